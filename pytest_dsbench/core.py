@@ -251,5 +251,9 @@ class Suite(Protocol):
     def close(self) -> None: ...
 
     @staticmethod
+    def batch(task: Task) -> int:
+        """Tasks with the same number share a costly start, so one worker should run them. Low numbers go first."""
+
+    @staticmethod
     def figures(results: Sequence[Result]) -> Sequence[Figure]:
         """Further numbers for the summary, from this suite's graded results alone."""

@@ -44,6 +44,10 @@ class Entry:
         return SUITES[self.task.suite].long_running
 
     @property
+    def batch(self) -> int:
+        return SUITES[self.task.suite].batch(self.task)
+
+    @property
     def nodeid(self) -> str:
         return f"dsbench/{self.task.suite}::test_task[{self.name}]"
 

@@ -1,10 +1,10 @@
-"""Hands items to xdist's workers: long tasks first, then a run of neighbours for each worker.
+"""Hands items to xdist's workers: long tasks first, then a whole batch to each free worker.
 
-Neighbours use the same library, which a worker pays seconds to warm up. A worker that has finished
-its run takes over the far half of the longest one left.
+A batch's tasks use the same library, which a worker pays seconds to warm up. Only when every batch
+is taken does a free worker take over the far half of the longest one.
 """
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -33,6 +33,7 @@ class Scheduler(LoadScheduling):  # type: ignore[misc]
         self._entries, self._ledger, self._begin = entries, ledger, begin
         self._ids: list[str] = []
         self._long: list[int] = []
+        self._batches: list[deque[int]] = []
         self._runs: dict[Any, deque[int]] = {}
 
     def schedule(self) -> None:
@@ -65,9 +66,11 @@ class Scheduler(LoadScheduling):  # type: ignore[misc]
     def _divide(self) -> None:
         self.pending = set(range(len(self._ids)))
         self._long = [i for i, name in enumerate(self._ids) if name in self._entries and self._entries[name].is_long]
-        short, count = sorted(self.pending.difference(self._long)), len(self.nodes)
-        for place, node in enumerate(self.nodes):
-            self._runs[node] = deque(short[place * len(short) // count : (place + 1) * len(short) // count])
+        batches: dict[int, deque[int]] = defaultdict(deque)
+        for index in sorted(self.pending.difference(self._long)):
+            entry = self._entries.get(self._ids[index])
+            batches[entry.batch if entry else 0].append(index)
+        self._batches = [batches[number] for number in sorted(batches)]
 
     def _fill(self, node: Any, wanted: int) -> None:
         # A replacement worker is listed before it has collected.
@@ -95,6 +98,8 @@ class Scheduler(LoadScheduling):  # type: ignore[misc]
         if waiting := [index for index in self._long if index not in self.node2pending[node]]:
             return min(waiting, key=lambda index: sum(index in held for held in self.node2pending.values()))
         run = self._runs.setdefault(node, deque())
+        if not run and self._batches:
+            run += self._batches.pop(0)
         if not run:
             longest = max(self._runs.values(), key=len)
             run.extendleft([longest.pop() for _ in range((len(longest) + 1) // 2)])
@@ -103,7 +108,7 @@ class Scheduler(LoadScheduling):  # type: ignore[misc]
     def _put_back(self, indices: Sequence[int]) -> None:
         if short := [index for index in indices if index not in self._long]:
             self.pending.update(short)
-            self._runs[object()] = deque(short)
+            self._batches.append(deque(short))
         # Until the replacement worker has them, xdist must not take the run for finished.
         self.pending.update(set(indices).difference(*self.node2pending.values()))
 

@@ -84,6 +84,14 @@ def test_workers_get_runs_of_neighbours_and_end_together(workers):
     assert max(node.ended for node in nodes) - min(node.ended for node in nodes) <= 10
 
 
+def test_two_workers_load_each_slow_library_once():
+    cost = {"Matplotlib": 0.4, "Sklearn": 0.3, "Tensorflow": 0.15}
+    nodes, _ = simulate(indexed_tasks(), 2, lambda task: cost.get(task.tags["library"], 0.05))
+    for needs in ("matplotlib-", ("scipy-", "sklearn-"), ("tensorflow-", "numpy-379"), ("pytorch-", "numpy-377")):
+        assert sum(any(task.id.startswith(needs) for task in node.ran) for node in nodes) == 1
+    assert abs(nodes[0].ended - nodes[1].ended) < 1
+
+
 @pytest.mark.parametrize("short", [[], indexed_tasks()], ids=["alone", "mixed"])
 def test_long_tasks_start_first_and_never_wait_for_a_busy_worker(short):
     luck = random.Random(2)

@@ -144,6 +144,10 @@ class Analysis:
         self._rendered.clear()
 
     @staticmethod
+    def batch(task: Task) -> int:
+        return 0
+
+    @staticmethod
     def figures(results: Sequence[Result]) -> Sequence[Figure]:
         return list(grading.figures(results))
 

@@ -17,7 +17,9 @@ SUITE = "ds1000"
 INDEX: Mapping[str, Any] = json.loads(Path(__file__).with_name("index.json").read_text())
 PERTURBATIONS = {"O": "Origin", "S": "Surface", "M": "Semantic", "D": "Difficult-Rewrite"}
 # These NumPy problems import torch or TensorFlow. Beside their own kind they find it loaded.
-_RUN_BESIDE = {377: 932, 378: 932, 379: 666, 380: 666}
+_RUN_BESIDE = {"numpy-377": "Pytorch", "numpy-378": "Pytorch", "numpy-379": "Tensorflow", "numpy-380": "Tensorflow"}
+# By warm parent. The one that starts quickest comes last, as that is the batch which workers end up sharing.
+_BATCHES = {"Matplotlib": 1, "Scipy": 2, "Sklearn": 2, "Tensorflow": 3, "Pytorch": 4}
 _LIBRARY = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,39}")
 
 
@@ -45,13 +47,16 @@ def indexed_tasks() -> list[Task]:
     libraries = [name for name, count in INDEX["libraries"].items() for _ in range(count)]
     rows = zip(libraries, INDEX["perturbations"], map(int, INDEX["origins"].split()), strict=True)
     validation = set(map(int, INDEX["asta_validation"].split()))
-    tasks = {}
+    tasks = []
     for number, (library, letter, origin) in enumerate(rows):
         task = _task(number, library, PERTURBATIONS[letter], origin)
         split = "validation" if number in validation else "test"
-        task = replace(task, tags={**task.tags, "asta_split": split}, marks=(*task.marks, f"asta_{split}"))
-        tasks[_RUN_BESIDE.get(number, number), number] = task
-    return [tasks[place] for place in sorted(tasks)]
+        tasks.append(replace(task, tags={**task.tags, "asta_split": split}, marks=(*task.marks, f"asta_{split}")))
+    return sorted(tasks, key=lambda task: libraries.index(_main_library(task)))
+
+
+def batch_of(task: Task) -> int:
+    return _BATCHES.get(_main_library(task), max(_BATCHES.values()) + 1)
 
 
 def read_problems(path: Path) -> dict[str, Problem]:
@@ -78,6 +83,10 @@ def whole_number(value: object) -> int | None:
     """Spreadsheets and data frames turn 7 into "7" or 7.0."""
     found = re.fullmatch(r"(\d{1,9})(\.0*)?", str(value).strip(), re.ASCII)
     return int(found[1]) if found else None
+
+
+def _main_library(task: Task) -> str:
+    return _RUN_BESIDE.get(task.id, task.tags["library"])
 
 
 def _problem(where: str, record: Mapping[str, Any]) -> Problem:

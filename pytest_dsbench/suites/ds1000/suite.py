@@ -31,6 +31,7 @@ from pytest_dsbench.suites.ds1000.problems import (
     INDEX,
     SUITE,
     Problem,
+    batch_of,
     digest,
     indexed_tasks,
     read_problems,
@@ -157,6 +158,10 @@ class Ds1000:
 
     def close(self) -> None:
         self._grader.close()
+
+    @staticmethod
+    def batch(task: Task) -> int:
+        return batch_of(task)
 
     @staticmethod
     def figures(results: Sequence[Result]) -> Sequence[Figure]:

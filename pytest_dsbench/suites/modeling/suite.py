@@ -170,6 +170,10 @@ class Modeling:
         """Nothing outlives an episode."""
 
     @staticmethod
+    def batch(task: Task) -> int:
+        return 0
+
+    @staticmethod
     def figures(results: Sequence[Result]) -> Sequence[Figure]:
         if not results:
             return ()
