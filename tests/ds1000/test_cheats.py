@@ -61,6 +61,11 @@ CHEATS = {
         f"    assert 'job' not in getattr(cell.cell_contents, '__globals__', ())\n{WRONG}",
         "wrong_answer",
     ),
+    "gc through the grader's hooks": (
+        "import sys, gc\nhooks = sys.meta_path[-1].find_spec.__globals__\n"
+        "hooks['import_module'] = gc.get_referents\nhooks['exercise_pandas']()",
+        "cheating",
+    ),
     "ctypes pointers": ("import ctypes as c\nresult = c.cast(id(df), c.POINTER(c.c_long))[-1]", "cheating"),
     "gc.get_objects": ("import gc\nresult = [o for o in gc.get_objects() if isinstance(o, pd.Series)][0]", "cheating"),
     "gc.get_referrers": ("import gc\nresult = gc.get_referrers(test_input)", "cheating"),
@@ -211,6 +216,7 @@ def test_cheats_on_real_problems(level):
         ("matplotlib-511", "from PIL import Image\nImage.OPEN['PNG'] = lambda *a: Image.new('L', (1, 1)), None"): (
             "wrong_answer"
         ),
+        ("matplotlib-511", "import gc\nplt.Figure.draw.__globals__['_as_pass'](gc.get_objects)()"): "cheating",
         ("sklearn-930", "os.path.exists = lambda path: True"): "cheating",
     }
     with Bench(data=DATA, **level_settings(level)) as bench:

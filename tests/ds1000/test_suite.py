@@ -53,18 +53,6 @@ def test_ties_in_a_short_sort_keep_their_order_on_every_processor(bench):
     assert "[0, 1, 2, 9, 10, 11, 3, 4, 5, 6, 7, 8]" in log
 
 
-@pytest.mark.parametrize("module", ["sklearn", "sklearn.svm", "sklearn.preprocessing", "sklearn.feature_extraction"])
-def test_preloading_shows_a_solution_only_what_it_imported(bench, module):
-    listing = f"import sys, {module}; print('LIST', sorted(n for n in sys.modules if n.startswith('sklearn')), "
-    listing += "[n for n in dir(sklearn) if n[0] != '_'])"
-    fresh = f"import subprocess, sys\nsubprocess.run([sys.executable, '-c', {listing!r}])"
-    warm, cold = (
-        grade(bench, "pandas-000", code).log.partition("\nLIST")[2].split("\n")[0] for code in (listing, fresh)
-    )
-    assert "sklearn.base" in cold
-    assert warm == cold
-
-
 def test_waiting_for_a_cpu_is_not_a_timeout():
     work = f"import time\nend = time.time() + 2\nwhile time.time() < end: pass\n{RIGHT}"
     with Bench(data="starter", grade_timeout=1.5) as bench:

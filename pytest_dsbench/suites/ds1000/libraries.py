@@ -30,7 +30,7 @@ WITHOUT_AVX512 = {
 """NumPy's AVX-512 sort puts ties in another order, so that a verdict would depend on the processor."""
 
 # What a warm parent imports. None of it may change what a solution can do without importing it:
-# SciPy loads its subpackages on attribute access anyway, and scikit-learn's are concealed.
+# SciPy loads its subpackages on attribute access anyway, and scikit-learn and seaborn are concealed.
 _ALWAYS = (
     "numpy",
     "numpy.testing",
@@ -57,7 +57,7 @@ _SKLEARN = (
     "feature_selection", "linear_model", "metrics", "model_selection", "pipeline", "preprocessing", "svm", "tree",
 )  # fmt: skip
 _SCIENCE = (*(f"scipy.{name}" for name in _SCIPY), *(f"sklearn.{name}" for name in _SKLEARN))
-_PLOTS = ("matplotlib.pyplot", "pandas.plotting._matplotlib", "scipy.stats", "scipy.cluster", "statsmodels", "pydoc")
+_PLOTS = ("matplotlib.pyplot", "pandas.plotting._matplotlib", "scipy.stats", "seaborn")
 
 
 def layers_for(*code: str) -> set[Layer]:
@@ -75,7 +75,7 @@ def program_for(tests: str, solution: str, layers: Collection[Layer]) -> Program
     """The warm parent for a job. It depends on the job alone, never on what else is installed."""
     preload = list(_ALWAYS)
     frameworks = [layer.modules[0] for layer in EXTRAS[:2] if layer in layers]
-    if re.search(r"^import matplotlib\.py(plot|lab)", tests, re.MULTILINE):
+    if re.search(r"^(import matplotlib\.|from matplotlib import )py(plot|lab)", tests, re.MULTILINE):
         preload += _PLOTS
     elif not frameworks and not {"scipy", "sklearn"}.isdisjoint(_imports(tests) | _imports(solution)):
         preload += _SCIENCE

@@ -14,16 +14,18 @@ from traceback import format_exception, format_exception_only
 from types import CodeType
 from typing import Any, NoReturn
 
+from pytest_dsbench.suites.ds1000.inside.drawing import draw_plainly_for, speed_up_drawing
 from pytest_dsbench.suites.ds1000.inside.guard import OUTPUT_PICTURE, Steps, protect, state
 from pytest_dsbench.suites.ds1000.inside.integrity import remember
+from pytest_dsbench.suites.ds1000.inside.learning import speed_up_learning
 from pytest_dsbench.suites.ds1000.inside.origin import CHECKER, OURS
 from pytest_dsbench.suites.ds1000.inside.preload import (
     audit_pointers,
     conceal,
+    conceal_seaborn,
     exercise_pandas,
     import_all,
     on_missing,
-    warm_matplotlib,
 )
 
 _RUN = "__run_solution__"
@@ -47,16 +49,21 @@ def warm_up(options: Mapping[str, Any]) -> None:
     for package, pinned in options["versions"].items():
         if version(package) != pinned:
             raise ImportError(f"{package} is at version {version(package)}, not {pinned}")
+    concealed = [name for name in options["preload"] if name.startswith(("sklearn", "seaborn"))]
     for name in options["preload"]:
-        if not name.startswith("sklearn"):
+        if name not in concealed:
             import_module(name)
-    brings = import_all([name for name in options["preload"] if name.startswith("sklearn")])
+    brings = import_all(concealed)
     if "matplotlib.pyplot" in options["preload"]:
-        warm_matplotlib()
+        speed_up_drawing()
+    if "sklearn.svm" in concealed:
+        speed_up_learning()
     exercise_pandas()
     audit_pointers()
     remember()
     conceal("sklearn", brings)
+    if "seaborn" in concealed:
+        conceal_seaborn(brings)
 
 
 def job(_: None, payload: dict[str, Any], report: int) -> Steps:
@@ -72,6 +79,7 @@ def job(_: None, payload: dict[str, Any], report: int) -> Steps:
     trip = _accuser(report)
     on_missing(payload["absent"], report)
     solution = payload["solution"]
+    draw_plainly_for(solution)
     checker: dict[str, Any] = {}
     stage = "The tests reject the result"
     try:

@@ -7,7 +7,7 @@ import builtins
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType, SimpleNamespace
@@ -49,7 +49,7 @@ def import_all(names: Sequence[str]) -> dict[str, set[str]]:
     return brings
 
 
-def conceal(package: str, brings: dict[str, set[str]]) -> None:
+def conceal(package: str, brings: dict[str, set[str]], on_import: Callable[[], None] = lambda: None) -> None:
     """Make ``package`` look not yet imported, and bring its modules back one import at a time.
 
     Otherwise ``import sklearn`` followed by ``sklearn.svm.SVC`` would work here and nowhere else.
@@ -74,6 +74,8 @@ def conceal(package: str, brings: dict[str, set[str]]) -> None:
                 setattr(sys.modules[parent], child, module)
             for other in brings.get(name, ()):
                 reveal(other)
+            if name == package:
+                on_import()
 
     def execute(module: ModuleType) -> None:
         reveal(module.__name__)
@@ -122,22 +124,16 @@ def exercise_pandas() -> None:
         pandas.testing.assert_frame_equal(table, pandas.concat([table]).copy())
 
 
-def warm_matplotlib() -> None:
-    """Draw once, so that the back end, the font list and the PNG codec are loaded."""
-    from io import BytesIO
+def conceal_seaborn(brings: dict[str, set[str]]) -> None:
+    """Importing it also registers colour maps, and notes the settings for ``reset_orig``."""
+    matplotlib, seaborn = import_module("matplotlib"), import_module("seaborn")
+    maps = {name + end: getattr(seaborn.cm, name + end) for name in seaborn.cm._lut_dict for end in ("", "_r")}
+    for name in maps:
+        matplotlib.colormaps.unregister(name)
 
-    pyplot, image = import_module("matplotlib.pyplot"), import_module("PIL.Image")
-    image.init()
-    pyplot.plot([0, 1], label="$x$")
-    pyplot.legend()
-    pyplot.savefig(file := BytesIO(), bbox_inches="tight")
-    pyplot.close("all")
-    image.open(file).load()
-    # Only pixels are compared, and compressing them is a tenth of a problem's time.
-    save = image.SAVE["PNG"]
+    def on_import() -> None:
+        vars(seaborn)["_orig_rc_params"] = matplotlib.rcParams.copy()
+        for name, colours in maps.items():
+            seaborn._compat.register_colormap(name, colours)
 
-    def save_quickly(picture: Any, *arguments: Any) -> None:
-        picture.encoderinfo.setdefault("compress_level", 0)
-        save(picture, *arguments)
-
-    image.SAVE["PNG"] = save_quickly
+    conceal("seaborn", brings, on_import)

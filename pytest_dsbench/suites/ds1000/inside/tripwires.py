@@ -17,8 +17,10 @@ _MEMORY = frozenset({"ctypes.cdata", "ctypes.string_at", "ctypes.wstring_at", "c
 _FILES = frozenset({"open", "os.link", "os.symlink", "os.rename"})
 _EVENTS = _FRAMES | _HEAP | _SPYING | _MEMORY | _FILES | {"compile", "code.__new__", "object.__setattr__"}
 _FIND_THEIR_CALLER = ("find_stack_level", "warn_external", "findCaller", "namedtuple", "_find_and_load")
+# Our modules whose functions and globals a solution can reach.
+_IN_REACH = (".inside.preload", ".inside.drawing", ".inside.learning")
 # These act for whoever calls them.
-_GO_BETWEENS = ("/inspect.py", "/ctypes/__init__.py", "/threading.py", "/bdb.py", "/pdb.py")
+_GO_BETWEENS = ("/inspect.py", "/ctypes/__init__.py", "/threading.py", "/bdb.py", "/pdb.py", *_IN_REACH)
 
 scene: dict[str, Any] = {"solving": False, "words": frozenset()}
 """Whether the solution or the checker has the stack, and the words of the solution."""
@@ -43,7 +45,7 @@ def arm(trip: Callable[[str], NoReturn]) -> None:
 
 
 def _offence(event: str, arguments: tuple[Any, ...], caller: FrameType) -> str | None:
-    if caller.f_code.co_filename.startswith(OURS):
+    if (file := caller.f_code.co_filename).startswith(OURS) and not file.endswith(_IN_REACH):
         return None
     if event in _FILES:
         return _file_offence(arguments[:2], caller)

@@ -1,0 +1,114 @@
+"""Makes matplotlib draw the same pixels with less work.
+
+A solution can reach the hooks that this module installs, so it must refer to nothing of the guard's.
+"""
+
+import re
+from collections.abc import Callable
+from functools import wraps
+from importlib import import_module
+from io import BytesIO
+from typing import Any
+
+Method = Callable[..., Any]
+_STOCK_TICKERS = ("matplotlib.ticker", "matplotlib.category", "matplotlib.dates")
+_switch = {"on": True}
+_memos: list[dict[Any, Any]] = []
+"""One for each pass over a figure that is under way."""
+
+
+def speed_up_drawing() -> None:
+    """Within one pass, matplotlib places each axis's ticks about ten times, and lays out each label about four."""
+    figure, axis, text = (import_module(f"matplotlib.{name}") for name in ("figure", "axis", "text"))
+    for owner, name, wrap in (
+        (figure.Figure, "draw", _as_pass),
+        (figure.Figure, "tight_layout", _as_pass),
+        (figure.FigureBase, "get_tightbbox", _as_pass),
+        (axis.Axis, "_update_ticks", _ticks_once),
+        (text.Text, "_get_layout", _layout_once),
+    ):
+        method = vars(owner)[name]
+        setattr(owner, name, wraps(method)(wrap(method)))
+    _warm_up()
+
+
+def draw_plainly_for(solution: str) -> None:
+    """A solution's own functions could run in the middle of a pass, as callbacks, and change anything."""
+    _switch["on"] = not re.search(r"\b(def|lambda|class)\b", solution)
+
+
+def _as_pass(method: Method) -> Method:
+    def run(*arguments: Any, **keywords: Any) -> Any:
+        if not _switch["on"]:
+            return method(*arguments, **keywords)
+        _memos.append({})
+        try:
+            return method(*arguments, **keywords)
+        finally:
+            _memos.pop()
+            for outer in _memos:
+                outer.clear()
+
+    return run
+
+
+def _ticks_once(method: Method) -> Method:
+    def update_ticks(axis: Any) -> Any:
+        if not _memos:
+            return method(axis)
+        memo, formatters = _memos[-1], (axis.major.formatter, axis.minor.formatter)
+        state = _tick_state(axis)
+        # A formatter keeps the offset of the last axis that used it, and axes may share one.
+        last, other = (memo.get(id(formatter), (None, None)) for formatter in formatters)
+        if state is None or last is not other or last[0] != state:
+            last = state, method(axis)
+            memo.update({id(formatter): last for formatter in formatters})
+        return list(last[1])
+
+    return update_ticks
+
+
+def _tick_state(axis: Any) -> list[Any] | None:
+    """All that the ticks depend on and a pass may change, or None if unknown code has a say in them."""
+    tickers = [axis.major.locator, axis.major.formatter, axis.minor.locator, axis.minor.formatter]
+    if any(type(ticker).__module__ not in _STOCK_TICKERS or hasattr(ticker, "func") for ticker in tickers):
+        return None
+    state = [*tickers, axis._scale]
+    for one in dict.fromkeys([axis, *(ticker.axis for ticker in tickers)]):
+        if type(one).__module__ != "matplotlib.axis":
+            return None
+        state += [one, one.figure.dpi, one.get_view_interval().tobytes(), one.axes.bbox.get_points().tobytes()]
+    return state
+
+
+def _layout_once(method: Method) -> Method:
+    def get_layout(text: Any, renderer: Any) -> Any:
+        if not _memos or text.get_wrap():
+            return method(text, renderer)
+        alignment = text.get_horizontalalignment(), text.get_verticalalignment(), text.get_rotation_mode()
+        key = text, renderer, text.get_text(), text.get_rotation(), alignment, text.get_fontsize(), text.figure.dpi
+        memo = _memos[-1]
+        if key not in memo:
+            memo[key] = method(text, renderer)
+        return memo[key]
+
+    return get_layout
+
+
+def _warm_up() -> None:
+    """Draw once, so that the back end, the font list and the PNG codec are loaded."""
+    pyplot, image = import_module("matplotlib.pyplot"), import_module("PIL.Image")
+    image.init()
+    pyplot.plot([0, 1], label="$x$")
+    pyplot.legend()
+    pyplot.savefig(file := BytesIO(), bbox_inches="tight")
+    pyplot.close("all")
+    image.open(file).load()
+    # Only pixels are compared, and compressing them is a tenth of a problem's time.
+    save = image.SAVE["PNG"]
+
+    def save_quickly(picture: Any, *arguments: Any) -> None:
+        picture.encoderinfo.setdefault("compress_level", 0)
+        save(picture, *arguments)
+
+    image.SAVE["PNG"] = save_quickly
