@@ -12,9 +12,10 @@ import hashlib, io, numpy as np, pandas as pd, matplotlib.pyplot as plt, matplot
 from PIL import Image
 x = np.arange(1, 11)
 {}
+first = plt.gcf().canvas.print_to_buffer()[0]
 plt.savefig(file := io.BytesIO(), bbox_inches='tight')
 texts = [(text.get_text(), text.get_position()) for text in plt.gcf().findobj(plt.Text)]
-print('OUT', hashlib.sha256(Image.open(file).tobytes()).hexdigest(), texts)
+print('OUT', hashlib.sha256(first + Image.open(file).tobytes()).hexdigest(), texts)
 """
 FIGURES = {
     "labels and a legend": "plt.plot(x, label='$x^2$\\nb'); plt.legend(); plt.xticks(rotation=45); plt.xlabel('a')",
@@ -23,6 +24,7 @@ FIGURES = {
     "shared and twin axes": "_, (a, b) = plt.subplots(2, sharex=True); a.plot(x + 1e6, x); b.twinx().semilogy(x + 1e6, x)",
     "a changing layout": "_, axes = plt.subplots(1, 3, figsize=(5, 2), layout='constrained')\n"
     "for ax in axes: plt.colorbar(ax.imshow([x * 1e3], aspect='auto'))",
+    "ticks that the layout changes": "plt.figure(figsize=(3, 3), layout='constrained'); plt.plot(x); plt.title('a\\n' * 7)",
     "a tight layout": "plt.subplots(2, 2, figsize=(3, 3)); plt.plot(x * 1e4); plt.tight_layout()",
     "limits that follow the aspect": "_, (a, b) = plt.subplots(1, 2, sharey=True); b.plot(x, x * 9); b.axis('equal')",
     "a secondary axis": "plt.plot(x); plt.gca().secondary_xaxis('top', functions=(np.exp2, np.log2)); plt.xlim(1, 5)",
