@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 from pathlib import Path
 
 from pytest_dsbench.sandbox.client import Program
@@ -84,6 +85,7 @@ def program_for(tests: str, solution: str, layers: Collection[Layer]) -> Program
     return Program(f"{__package__}.inside.checker", [layer.name for layer in in_order(layers)], options)
 
 
-def _imports(code: str) -> set[str]:
+@lru_cache(maxsize=64)
+def _imports(code: str) -> frozenset[str]:
     lines = re.findall(r"\bfrom[ \t]+(\w+)[\w.]*[ \t]+import\b|\bimport[ \t]+([\w., \t]+)", code)
-    return {word for package, names in lines for word in (package, *re.findall(r"(?:^|,)\s*(\w+)", names))}
+    return frozenset(word for package, names in lines for word in (package, *re.findall(r"(?:^|,)\s*(\w+)", names)))

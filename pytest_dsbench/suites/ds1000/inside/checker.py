@@ -64,6 +64,7 @@ def warm_up(options: Mapping[str, Any]) -> None:
     conceal("sklearn", brings)
     if "seaborn" in concealed:
         conceal_seaborn(brings)
+    remember()  # Or each job would have to copy what concealing changed.
 
 
 def job(_: None, payload: dict[str, Any], report: int) -> Steps:

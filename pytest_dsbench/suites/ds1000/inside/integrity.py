@@ -43,8 +43,8 @@ _stamps: list[tuple[int, Callable[[Any], tuple[int, ...]], tuple[int, ...]]] = [
 """For each batch of ``_watched``: where it starts, how to read its versions, and the last reading."""
 _cells: list[tuple[str, Any, object]] = []
 _known: dict[str, Any] = {}
-_known_stamp = [0]
-"""The version of ``sys.modules`` when it was copied to ``_known``."""
+_known_until: dict[str, Any] = {"stamp": 0, "name": None}
+"""The version of ``sys.modules``, and its last entry, when it was copied to ``_known``."""
 
 
 def remember() -> None:
@@ -52,18 +52,17 @@ def remember() -> None:
     for index in _changed():
         owner, live, _ = _watched[index]
         _watched[index] = owner, live, live.copy()
-    fresh = [(owner, live, live.copy()) for module in _new_modules() for owner, live in _parts(module)]
+    # Only the news, which stand last: even reading an older entry would write to its page, and so copy it.
+    news = {name: modules[name] for name in list(iter(reversed(modules).__next__, _known_until["name"]))}
+    unseen = [module for name, module in news.items() if name not in _known and _is_library(module)]
+    fresh = [(owner, live, live.copy()) for module in unseen for owner, live in _parts(module)]
     if fresh:
         words = [id(live) // 8 + _VERSION_WORD for _, live, _ in fresh]
         read = itemgetter(*words, words[0])  # With one index it would not give a tuple.
         _stamps.append((len(_watched), read, read(_MEMORY)))
         _watched.extend(fresh)
-    if _modules_stamp() != _known_stamp[0]:
-        # Only the news: storing a module again would write to its page, and so copy it.
-        _known.update({name: modules[name] for name in _new_names()})
-        if modules != _known:
-            _known.update(modules)
-        _known_stamp[0] = _modules_stamp()
+    _known.update(news)
+    _known_until.update(stamp=_modules_stamp(), name=next(reversed(modules)))
 
 
 def repair(checker_words: Collection[str]) -> str | None:
@@ -80,15 +79,23 @@ def repair(checker_words: Collection[str]) -> str | None:
                 found.append(f"{_title(owner)}.{name}")
             _restore(owner, live, name, before.get(name, _MISSING))
         _watched[index] = owner, live, live.copy()
-    if _modules_stamp() != _known_stamp[0] and modules != _known:
-        for name, module in _known.items():
-            if modules.get(name, module) is not module and _is_library(module) and not _is_library(modules[name]):
-                modules[name] = module
-    for module in _new_modules():
+    if _modules_stamp() != _known_until["stamp"]:
+        _known_until["name"] = None  # The solution may have changed their order.
+        found += _repair_modules(checker_words)
+    return found[0] if found else None
+
+
+def _repair_modules(checker_words: Collection[str]) -> list[str]:
+    """Put replaced modules back, and give the solution's functions in those that it imported first."""
+    found = []
+    for name, module in _known.items():
+        if modules.get(name, module) is not module and _is_library(module) and not _is_library(modules[name]):
+            modules[name] = module
+    for module in filter(_is_library, [modules[name] for name in modules.keys() - _known.keys()]):
         for owner, live in _parts(module):
             planted = (name for name, value in live.items() if _is_from_solution(value))
             found += [f"{_title(owner)}.{name}" for name in planted if name in checker_words or _is_testing(owner)]
-    return found[0] if found else None
+    return found
 
 
 def _changed() -> Iterator[int]:
@@ -96,14 +103,6 @@ def _changed() -> Iterator[int]:
         if (now := read(_MEMORY)) != before:
             _stamps[batch] = start, read, now
             yield from [start + n for n in range(len(now) - 1) if now[n] != before[n]]
-
-
-def _new_modules() -> list[ModuleType]:
-    return [module for name in _new_names() if _is_library(module := modules[name])]
-
-
-def _new_names() -> Collection[str]:
-    return () if _modules_stamp() == _known_stamp[0] else modules.keys() - _known.keys()
 
 
 def _modules_stamp() -> int:
