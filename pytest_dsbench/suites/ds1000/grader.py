@@ -43,13 +43,14 @@ class Grader:
         with self._sandbox(layers) as sandbox:
             sandbox.warm(program_for(problem.tests, "", layers))
 
-    def grade(self, problem: Problem, solution: str) -> Verdict:
+    def grade(self, problem: Problem, solution: str, lasting: int | None = None) -> Verdict:
         allowed = [name for name in _SPECIAL_METHODS if f"def {name}" in problem.reference]
         if not pictures.is_standard(problem.tests):
             return self._run(problem.tests, solution, allowed)[0]
-        verdict, pixels = self._run(pictures.assertions_only(problem.tests), solution, allowed)
-        if not pixels:
+        verdict, pixels = self._run(pictures.assertions_only(problem.tests, lasting), solution, allowed)
+        if verdict.status in (Status.PASSED, Status.INVALID):
             return verdict
+        # Even with no pixels to compare: whatever stopped the solution may stop the reference too.
         drawing, expected = self._run(pictures.picture_only(problem.tests), "", allowed)
         if not expected:
             raise BrokenEnvironment(f"the reference picture could not be drawn: {drawing.message}")

@@ -1,10 +1,11 @@
-"""Spares most plotting problems the rendering of their reference picture, which is a third of their time.
+"""Spares most plotting problems their reference picture, which is half of their time.
 
 Their tests pass if the solution's picture equals the reference's, *or* if some assertions hold. So the
 assertions are tried first, against a picture that nothing can equal. Only if they fail does a second
 job render the reference, from the same seed, and compare it with the first job's pixels.
 """
 
+import ast
 import re
 
 _SAVE = '    plt.savefig("ans.png", bbox_inches="tight")\n    plt.close()\n    return None, None\n'
@@ -30,7 +31,19 @@ def is_standard(tests: str) -> bool:
     return _SAVE in tests and _COMPARE in tests and "for i in range(1):" in tests and not uses_picture
 
 
-def assertions_only(tests: str) -> str:
+def assertions_only(tests: str, lasting: int | None = None) -> str:
+    """``lasting`` is how many of the reference's statements must run, for their effect on the solution.
+
+    They may draw random numbers, change settings or leave a figure open. The rest only build the picture.
+    """
+    if lasting is not None:
+        before_saving = ast.parse(tests[: tests.index(_SAVE)]).body[-1]
+        assert isinstance(before_saving, ast.FunctionDef)
+        if skipped := before_saving.body[lasting:]:
+            lines = tests.split("\n")
+            span = slice(skipped[0].lineno - 1, skipped[-1].end_lineno)
+            lines[span] = [""] * len(lines[span])
+            tests = "\n".join(lines)
     return tests.replace(_SAVE, _NOISE, 1)
 
 

@@ -34,6 +34,7 @@ from pytest_dsbench.suites.ds1000.problems import (
     batch_of,
     digest,
     indexed_tasks,
+    lasting_statements,
     read_problems,
 )
 
@@ -147,13 +148,13 @@ class Ds1000:
             code = extract.robust(code, problem.prompt, problem.template)
         elif submission.is_reply:
             code = extract.official(code)
-        verdict = self._grader.grade(problem, code)
+        verdict = self._grader.grade(problem, code, self._lasting.get(task.id))
         if verdict.status is Status.FORBIDDEN and self._kind == "cache" and (missing := self._missing_tables(code)):
             # Whether a table is cached must not decide a verdict.
             for table in missing:
                 source.fetch_table(self._folder, table, lambda line: None)
             self._grader.close()
-            verdict = self._grader.grade(problem, code)
+            verdict = self._grader.grade(problem, code, self._lasting.get(task.id))
         return replace(verdict, log=f"--- graded code\n{code}\n--- output\n{verdict.log}")
 
     def close(self) -> None:
@@ -179,6 +180,10 @@ class Ds1000:
     @cached_property
     def _digest(self) -> str:
         return digest(self._problems.values())
+
+    @cached_property
+    def _lasting(self) -> dict[str, int]:
+        return lasting_statements() if self._digest == INDEX["digest"] else {}
 
     def _problem(self, task: Task) -> Problem:
         if task.id not in self._problems:
