@@ -14,6 +14,7 @@ import time
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from statistics import median
 
 from official import grade_all
 
@@ -64,20 +65,23 @@ def product(sandbox: str, workers: int, *, weigh: bool = False) -> tuple[float, 
 
 
 def speed() -> bool:
-    ours, passed, _ = product("bwrap", CORES)
+    """A virtual machine's speed drifts, so the short run is timed before, between and after the long ones."""
+    runs = [product("bwrap", CORES)]
     problems = read_problems(arguments.data / "ds1000" / "ds1000.jsonl.gz").values()
     codes = [json.loads(line)["code"] for line in arguments.answers.read_text().splitlines()]
     replies = [code if isinstance(code, str) else code[0] for code in codes]
     jobs = [(problem.tests, official(reply)) for problem, reply in zip(problems, replies, strict=True)]
-    ratios = {}
+    times, passed = {}, runs[0][1]
     for name in ("as shipped", "tuned"):
         started = time.monotonic()
         verdicts = grade_all(jobs, arguments.data, tuned=name == "tuned")
-        seconds = time.monotonic() - started
-        theirs, ratios[name] = {number for number, verdict in enumerate(verdicts) if verdict}, seconds / ours
+        seconds = times[name] = time.monotonic() - started
+        theirs = {number for number, verdict in enumerate(verdicts) if verdict}
         print(f"official method, {name}: {seconds:.1f} s, {len(theirs)} passed; differs on {sorted(theirs ^ passed)}")
+        runs.append(product.__wrapped__("bwrap", CORES))
+    ratios = {name: seconds / median(run[0] for run in runs) for name, seconds in times.items()}
     print(f"{ratios['as shipped']:.2f} times faster than as shipped (target: 5), {ratios['tuned']:.2f} than tuned")
-    return ratios["as shipped"] >= 5
+    return ratios["as shipped"] >= 5 and all(run[1] == passed for run in runs)
 
 
 def docker() -> bool:
