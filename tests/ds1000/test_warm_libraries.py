@@ -8,12 +8,12 @@ from pytest_dsbench.core import Submission
 PLOTS, SCIENCE = "matplotlib-012", "sklearn-018"
 
 DRAW = """
-import hashlib, io, numpy as np, pandas as pd, matplotlib.pyplot as plt, matplotlib.ticker as ticker
+import hashlib, numpy as np, pandas as pd, matplotlib.pyplot as plt, matplotlib.ticker as ticker
 from PIL import Image
 x = np.arange(1, 11)
 {}
 first = plt.gcf().canvas.print_to_buffer()[0]
-plt.savefig(file := io.BytesIO(), bbox_inches='tight')
+plt.savefig(file := 'output.png', bbox_inches='tight')
 texts = [(text.get_text(), text.get_position()) for text in plt.gcf().findobj(plt.Text)]
 print('OUT', hashlib.sha256(first + Image.open(file).tobytes()).hexdigest(), texts)
 """

@@ -4,6 +4,8 @@ A solution can reach the hooks that this module installs, so it must refer to no
 """
 
 import re
+import struct
+import zlib
 from collections.abc import Callable
 from functools import wraps
 from importlib import import_module
@@ -14,16 +16,17 @@ Method = Callable[..., Any]
 _STOCK_TICKERS = ("matplotlib.ticker", "matplotlib.category", "matplotlib.dates")
 _switch = {"on": True}
 _memos: list[dict[Any, Any]] = []
-"""One for each pass over a figure that is under way."""
+"""Has one while a figure is being saved, drawn or laid out, which is called a pass here."""
 
 
 def speed_up_drawing() -> None:
-    """Within one pass, matplotlib places each axis's ticks about ten times, and lays out each label about four."""
+    """To save a figure, matplotlib places the same ticks and lays out the same labels many times over."""
     figure, axis, text = (import_module(f"matplotlib.{name}") for name in ("figure", "axis", "text"))
     for owner, name, wrap in (
+        (import_module("matplotlib.pyplot"), "savefig", _as_pass),
+        (figure.Figure, "savefig", _as_pass),
         (figure.Figure, "draw", _as_pass),
         (figure.Figure, "tight_layout", _as_pass),
-        (figure.FigureBase, "get_tightbbox", _as_pass),
         (axis.Axis, "_update_ticks", _ticks_once),
         (text.Text, "_get_layout", _layout_once),
     ):
@@ -39,15 +42,13 @@ def draw_plainly_for(solution: str) -> None:
 
 def _as_pass(method: Method) -> Method:
     def run(*arguments: Any, **keywords: Any) -> Any:
-        if not _switch["on"]:
+        if _memos or not _switch["on"]:
             return method(*arguments, **keywords)
         _memos.append({})
         try:
             return method(*arguments, **keywords)
         finally:
             _memos.pop()
-            for outer in _memos:
-                outer.clear()
 
     return run
 
@@ -86,7 +87,8 @@ def _layout_once(method: Method) -> Method:
         if not _memos or text.get_wrap():
             return method(text, renderer)
         alignment = text.get_horizontalalignment(), text.get_verticalalignment(), text.get_rotation_mode()
-        key = text, renderer, text.get_text(), text.get_rotation(), alignment, text.get_fontsize(), text.figure.dpi
+        scale = type(renderer), renderer.points_to_pixels(1), text.figure.dpi, text.get_fontsize()
+        key = text, text.get_text(), text.get_rotation(), alignment, scale
         memo = _memos[-1]
         if key not in memo:
             memo[key] = method(text, renderer)
@@ -104,11 +106,21 @@ def _warm_up() -> None:
     pyplot.savefig(file := BytesIO(), bbox_inches="tight")
     pyplot.close("all")
     image.open(file).load()
-    # Only pixels are compared, and compressing them is a tenth of a problem's time.
-    save = image.SAVE["PNG"]
+    image.SAVE["PNG"] = _unfiltered(image.SAVE["PNG"])
 
-    def save_quickly(picture: Any, *arguments: Any) -> None:
-        picture.encoderinfo.setdefault("compress_level", 0)
-        save(picture, *arguments)
 
-    image.SAVE["PNG"] = save_quickly
+def _unfiltered(save: Method) -> Method:
+    """Only the pixels of the checker's picture are read. Filtering and compressing them is a tenth of a job."""
+
+    def save_quickly(picture: Any, file: Any, name: Any) -> None:
+        if picture.mode != "RGBA" or not str(name).endswith("output.png"):
+            save(picture, file, name)
+            return
+        put_chunk, (width, height) = import_module("PIL.PngImagePlugin").putchunk, picture.size
+        rows = picture.tobytes("raw", "RGBA", 4 * width + 1)  # Each row's padding is the next one's filter type.
+        file.write(b"\x89PNG\r\n\x1a\n")
+        put_chunk(file, b"IHDR", struct.pack(">IIBBBBB", width, height, 8, 6, 0, 0, 0))
+        put_chunk(file, b"IDAT", zlib.compress(b"\0" + rows[:-1], 0))
+        put_chunk(file, b"IEND", b"")
+
+    return save_quickly
