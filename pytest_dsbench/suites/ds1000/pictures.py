@@ -1,4 +1,4 @@
-"""Spares most plotting problems their reference picture, which is half of their time.
+"""Spares most plotting problems the building and rendering of their reference picture.
 
 Their tests pass if the solution's picture equals the reference's, *or* if some assertions hold. So the
 assertions are tried first, against a picture that nothing can equal. Only if they fail does a second

@@ -52,7 +52,7 @@ def indexed_tasks() -> list[Task]:
         task = _task(number, library, PERTURBATIONS[letter], origin)
         split = "validation" if number in validation else "test"
         tasks.append(replace(task, tags={**task.tags, "asta_split": split}, marks=(*task.marks, f"asta_{split}")))
-    return sorted(tasks, key=lambda task: libraries.index(_main_library(task)))
+    return sorted(tasks, key=lambda task: list(INDEX["libraries"]).index(_main_library(task)))
 
 
 def lasting_statements() -> dict[str, int]:

@@ -56,7 +56,7 @@ def warm_up(options: Mapping[str, Any]) -> None:
     brings = import_all(concealed)
     if "matplotlib.pyplot" in options["preload"]:
         speed_up_drawing()
-    if "sklearn.svm" in concealed:
+    if any(name.startswith("sklearn") for name in concealed):
         speed_up_learning()
     exercise_pandas()
     audit_pointers()
