@@ -90,6 +90,9 @@ class Runner:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        if call.excinfo and _RESULT in item.stash:
+            # The result's headline takes its place, and pytest would spend milliseconds on sifting it.
+            call.excinfo.traceback = call.excinfo.traceback[-1:]
         report = yield
         entry = entry_of(item)
         if entry is None or (report.when != "call" and report.passed) or (report.skipped and _RESULT not in item.stash):

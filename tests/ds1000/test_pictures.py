@@ -1,58 +1,70 @@
 """Plotting problems draw their reference only when it can matter."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
+from make_index_plots import left_behind, picture, reads_geometry
 
 from pytest_dsbench import Bench
-from pytest_dsbench.suites.ds1000 import pictures
-from pytest_dsbench.suites.ds1000.problems import lasting_statements, read_problems
+from pytest_dsbench.core import Submission
+from pytest_dsbench.suites.ds1000.plots import Plot, known_plots
 from support import DATA
 
-pytestmark = pytest.mark.shared
 
-PRINT_STATE = """
-def test_execution(solution):
-    generate_test_case(1)
-    import matplotlib, os, random, sys, warnings
-    numpy, pyplot = sys.modules["numpy"], sys.modules["matplotlib.pyplot"]
-    print("STATE", random.random(), numpy.random.normal(), numpy.random.default_rng().random())
-    print(dict(matplotlib.rcParams), pyplot.colormaps(), matplotlib.colors.get_named_colors_mapping())
-    print([(kind, type(converter)) for kind, converter in matplotlib.units.registry.items()])
-    figures = map(pyplot.figure, pyplot.get_fignums())
-    print([(figure.number, figure.subplotpars.__dict__, list(map(str, figure.findobj()))) for figure in figures])
-    print(sorted(sys.modules), warnings.filters, os.listdir(), dict(os.environ))
-    exec("", {})
-"""
+@pytest.fixture(scope="module")
+def suite():
+    with Bench(data=DATA, extract="official") as bench:
+        yield bench.suites["ds1000"]
 
 
-def state_after(bench, tests):
-    """All that the reference leaves behind for a solution."""
-    verdict, _ = bench.suites["ds1000"]._grader._run(tests + PRINT_STATE, "", [])
-    assert verdict.status == "passed", verdict
-    return verdict.log.partition("STATE")[2]
-
-
+@pytest.mark.shared
 @pytest.mark.slow
-def test_skipped_statements_leave_nothing_behind():
-    problems = read_problems(DATA / "ds1000/ds1000.jsonl.gz")
-    with Bench(data=DATA) as bench:
-
-        def state(name, lasting=None):
-            return state_after(bench, pictures.assertions_only(problems[name].tests, lasting))
-
-        assert [name for name, lasting in lasting_statements().items() if state(name, lasting) != state(name)] == []
-        # Random data, a setting, a bootstrap and an open figure.
-        for name in ("matplotlib-511", "matplotlib-527", "matplotlib-565", "matplotlib-558"):
-            assert state(name, 0) != state(name)
+def test_the_index_is_true_of_each_reference(suite):
+    assert len(known_plots()) == 155
+    for name, plot in known_plots().items():
+        tests = suite._problems[name].tests
+        assert left_behind(suite._grader, tests, plot) == left_behind(suite._grader, tests), name
+        assert not plot.rules_out(picture(suite._grader, tests)), name
+        assert plot.redraw == reads_geometry(tests), name
 
 
-def test_a_spoilt_table_is_an_error_though_only_the_solution_read_it(tmp_path):
+@pytest.mark.shared
+@pytest.mark.parametrize(("number", "fact"), [(511, "words"), (565, "seeds"), (527, "lasting"), (558, "lasting")])
+def test_a_wrong_index_would_show(suite, number, fact):
+    """Random data, a bootstrap, a setting and an open figure."""
+    tests, plot = suite._problems[f"matplotlib-{number}"].tests, known_plots()[f"matplotlib-{number}"]
+    assert left_behind(suite._grader, tests, replace(plot, **{fact: 0})) != left_behind(suite._grader, tests)
+
+
+@pytest.mark.parametrize(
+    ("pixels", "ruled_out"),
+    [
+        ("500 400 1000 900 800 0 digest", False),
+        ("500 400 1000 900 815 0 digest", False),
+        ("500 400 1000 900 830 0 digest", True),
+        ("501 398 2000 900 800 0 digest", False),
+        ("500 403 1000 900 800 0 digest", True),
+        ("", False),
+    ],
+)
+def test_only_a_plainly_different_picture_is_ruled_out(pixels, ruled_out):
+    assert Plot(0, 0, 0, 0, (500, 400, 1000, 900, 800, 0)).rules_out(pixels) is ruled_out
+
+
+@pytest.mark.shared
+@pytest.mark.parametrize(("change", "status"), [("", "passed"), ("plt.figtext(0.5, 0.5, '.')", "wrong_answer")])
+def test_the_same_picture_passes_where_the_assertions_fail(suite, change, status):
+    problem = suite._problems["matplotlib-582"]  # Its own reference fails them.
+    assert suite.grade(problem.task, Submission(f"{problem.reference}\n{change}")).status == status
+
+
+@pytest.mark.shared
+def test_a_spoilt_table_is_an_error(tmp_path):
     shutil.copytree(DATA / "ds1000", tmp_path / "ds1000", copy_function=shutil.copyfile)
     (tmp_path / "ds1000/seaborn-data/planets.csv").write_text("a,b\n1,2\n")
     with Bench(data=tmp_path) as bench:
         (task,) = (task for task in bench.tasks("ds1000") if task.id == "matplotlib-539")
         reference = bench.suites["ds1000"].reference(task).content
         result = bench.run(task, lambda episode: reference)
-    assert lasting_statements()[task.id] == 0
     assert (result.status, result.reward) == ("environment_error", None)

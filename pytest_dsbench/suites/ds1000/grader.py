@@ -12,6 +12,7 @@ from pytest_dsbench.sandbox.client import WorkerSandbox
 from pytest_dsbench.sandbox.spec import Backend, Finished, Layer, Limits, SandboxSpec
 from pytest_dsbench.suites.ds1000 import pictures
 from pytest_dsbench.suites.ds1000.libraries import EXTRAS, in_order, layers_for, program_for
+from pytest_dsbench.suites.ds1000.plots import Plot
 from pytest_dsbench.suites.ds1000.problems import Problem
 
 SEED = 20221118
@@ -43,12 +44,13 @@ class Grader:
         with self._sandbox(layers) as sandbox:
             sandbox.warm(program_for(problem.tests, "", layers))
 
-    def grade(self, problem: Problem, solution: str, lasting: int | None = None) -> Verdict:
+    def grade(self, problem: Problem, solution: str, plot: Plot | None = None) -> Verdict:
         allowed = [name for name in _SPECIAL_METHODS if f"def {name}" in problem.reference]
         if not pictures.is_standard(problem.tests):
             return self._run(problem.tests, solution, allowed)[0]
-        verdict, pixels = self._run(pictures.assertions_only(problem.tests, lasting), solution, allowed)
-        if verdict.status in (Status.PASSED, Status.INVALID):
+        tests = pictures.assertions_only(problem.tests, plot)
+        verdict, pixels = self._run(tests, solution, allowed, redraw=not plot or bool(plot.redraw))
+        if verdict.status in (Status.PASSED, Status.INVALID) or (plot and plot.rules_out(pixels)):
             return verdict
         # Even with no pixels to compare: whatever stopped the solution may stop the reference too.
         drawing, expected = self._run(pictures.picture_only(problem.tests), "", allowed)
@@ -56,14 +58,14 @@ class Grader:
             raise BrokenEnvironment(f"the reference picture could not be drawn: {drawing.message}")
         return replace(_PASSED, log=verdict.log) if pixels == expected else verdict
 
-    def _run(self, tests: str, solution: str, allowed: list[str]) -> tuple[Verdict, str]:
-        """Gives a verdict and, for a wrong answer that saved a picture, a digest of its pixels."""
+    def _run(self, tests: str, solution: str, allowed: list[str], *, redraw: bool = True) -> tuple[Verdict, str]:
+        """Gives a verdict and, for a wrong answer that saved a picture, a summary of its pixels."""
         layers = layers_for(tests, solution)
         may_retry = True
         while True:
             token = secrets.token_hex(16)
             absent = {module: layer for layer in EXTRAS if layer not in layers for module in layer.modules}
-            payload = {"tests": tests, "solution": solution, "seed": SEED, "token": token}
+            payload = {"tests": tests, "solution": solution, "seed": SEED, "token": token, "redraw": redraw}
             with self._sandbox(layers) as sandbox:
                 program, limits = program_for(tests, solution, layers), sandbox.limits
                 finished = sandbox.call(program, payload | {"absent": list(absent), "allowed": allowed}, limits.seconds)

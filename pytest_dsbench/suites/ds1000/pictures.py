@@ -8,6 +8,8 @@ job render the reference, from the same seed, and compare it with the first job'
 import ast
 import re
 
+from pytest_dsbench.suites.ds1000.plots import Plot
+
 _SAVE = '    plt.savefig("ans.png", bbox_inches="tight")\n    plt.close()\n    return None, None\n'
 _COMPARE = """
     code_img = np.array(Image.open("output.png"))
@@ -17,6 +19,10 @@ _COMPARE = """
     )
     if not sample_image_stat:
 """
+_USE_UP = (
+    '    np.random.randint(2**32, size={0.words}, dtype="uint32")\n'
+    "    for _ in range({0.seeds}): np.random.bit_generator.randbits(128)\n"
+)
 _NOISE = """\
     Image.frombytes("L", (32, 1), __import__("os").urandom(32)).save("ans.png")
     plt.close()
@@ -31,20 +37,18 @@ def is_standard(tests: str) -> bool:
     return _SAVE in tests and _COMPARE in tests and "for i in range(1):" in tests and not uses_picture
 
 
-def assertions_only(tests: str, lasting: int | None = None) -> str:
-    """``lasting`` is how many of the reference's statements must run, for their effect on the solution.
-
-    They may draw random numbers, change settings or leave a figure open. The rest only build the picture.
-    """
-    if lasting is not None:
-        before_saving = ast.parse(tests[: tests.index(_SAVE)]).body[-1]
-        assert isinstance(before_saving, ast.FunctionDef)
-        if skipped := before_saving.body[lasting:]:
-            lines = tests.split("\n")
-            span = slice(skipped[0].lineno - 1, skipped[-1].end_lineno)
-            lines[span] = [""] * len(lines[span])
-            tests = "\n".join(lines)
-    return tests.replace(_SAVE, _NOISE, 1)
+def assertions_only(tests: str, plot: Plot | None = None) -> str:
+    """Of a known plot's reference, only those statements run that affect the solution."""
+    if plot is None:
+        return tests.replace(_SAVE, _NOISE, 1)
+    before_saving = ast.parse(tests[: tests.index(_SAVE)]).body[-1]
+    assert isinstance(before_saving, ast.FunctionDef)
+    if skipped := before_saving.body[plot.lasting :]:
+        lines = tests.split("\n")
+        span = slice(skipped[0].lineno - 1, skipped[-1].end_lineno)
+        lines[span] = [""] * len(lines[span])
+        tests = "\n".join(lines)
+    return tests.replace(_SAVE, _USE_UP.format(plot) + _NOISE, 1)
 
 
 def picture_only(tests: str) -> str:

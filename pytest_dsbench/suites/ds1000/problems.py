@@ -55,12 +55,6 @@ def indexed_tasks() -> list[Task]:
     return sorted(tasks, key=lambda task: list(INDEX["libraries"]).index(_main_library(task)))
 
 
-def lasting_statements() -> dict[str, int]:
-    """For each of the benchmark's plotting problems, the argument of ``pictures.assertions_only``."""
-    plots = [task.id for task in indexed_tasks() if task.tags["library"] == "Matplotlib"]
-    return dict(zip(plots, map(int, INDEX["lasting_statements"].split()), strict=True))
-
-
 def batch_of(task: Task) -> int:
     return _BATCHES.get(_main_library(task), max(_BATCHES.values()) + 1)
 

@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+from hashlib import sha256
 from pathlib import Path
 
 from pytest_dsbench.core import Progress
@@ -35,6 +36,11 @@ def tables_in(code: str) -> list[str]:
     names = re.findall(r"""load_dataset\(\s*["'](\w+)""", code)
     tables = [f"{SEABORN}/{name}.csv" for name in names if name in SEABORN_TABLES]
     return [*tables, HOUSING] if "fetch_california_housing(" in code else tables
+
+
+def has_pinned_tables(folder: Path, code: str) -> bool:
+    files = [folder / table for table in tables_in(code)]
+    return all(sha256(file.read_bytes()).hexdigest() == SEABORN_TABLES.get(file.stem) for file in files)
 
 
 def fetch_problems(folder: Path, progress: Progress) -> None:

@@ -27,6 +27,7 @@ from pytest_dsbench.sandbox.tools import bash_tool
 from pytest_dsbench.suites.ds1000 import extract, source
 from pytest_dsbench.suites.ds1000.grader import SEED, Grader
 from pytest_dsbench.suites.ds1000.libraries import BASE, LAYERS, WITHOUT_AVX512, in_order, layers_for
+from pytest_dsbench.suites.ds1000.plots import Plot, known_plots
 from pytest_dsbench.suites.ds1000.problems import (
     INDEX,
     SUITE,
@@ -34,7 +35,6 @@ from pytest_dsbench.suites.ds1000.problems import (
     batch_of,
     digest,
     indexed_tasks,
-    lasting_statements,
     read_problems,
 )
 
@@ -148,13 +148,13 @@ class Ds1000:
             code = extract.robust(code, problem.prompt, problem.template)
         elif submission.is_reply:
             code = extract.official(code)
-        verdict = self._grader.grade(problem, code, self._lasting.get(task.id))
+        verdict = self._grader.grade(problem, code, self._plot(problem))
         if verdict.status is Status.FORBIDDEN and self._kind == "cache" and (missing := self._missing_tables(code)):
             # Whether a table is cached must not decide a verdict.
             for table in missing:
                 source.fetch_table(self._folder, table, lambda line: None)
             self._grader.close()
-            verdict = self._grader.grade(problem, code, self._lasting.get(task.id))
+            verdict = self._grader.grade(problem, code, self._plot(problem))
         return replace(verdict, log=f"--- graded code\n{code}\n--- output\n{verdict.log}")
 
     def close(self) -> None:
@@ -181,9 +181,10 @@ class Ds1000:
     def _digest(self) -> str:
         return digest(self._problems.values())
 
-    @cached_property
-    def _lasting(self) -> dict[str, int]:
-        return lasting_statements() if self._digest == INDEX["digest"] else {}
+    def _plot(self, problem: Problem) -> Plot | None:
+        """What is known holds for the benchmark's own problems and tables alone."""
+        plot = known_plots().get(problem.task.id) if self._digest == INDEX["digest"] else None
+        return plot if plot and source.has_pinned_tables(self._folder, problem.tests) else None
 
     def _problem(self, task: Task) -> Problem:
         if task.id not in self._problems:

@@ -14,7 +14,7 @@ from traceback import format_exception, format_exception_only
 from types import CodeType
 from typing import Any, NoReturn
 
-from pytest_dsbench.suites.ds1000.inside.drawing import draw_plainly_for, speed_up_drawing
+from pytest_dsbench.suites.ds1000.inside.drawing import choose_shortcuts, speed_up_drawing
 from pytest_dsbench.suites.ds1000.inside.guard import OUTPUT_PICTURE, Steps, protect, state
 from pytest_dsbench.suites.ds1000.inside.integrity import remember
 from pytest_dsbench.suites.ds1000.inside.learning import speed_up_learning
@@ -80,7 +80,7 @@ def job(_: None, payload: dict[str, Any], report: int) -> Steps:
     trip = _accuser(report)
     on_missing(payload["absent"], report)
     solution = payload["solution"]
-    draw_plainly_for(solution)
+    choose_shortcuts(solution, redraw=payload["redraw"])
     checker: dict[str, Any] = {}
     stage = "The tests reject the result"
     try:
@@ -117,10 +117,13 @@ def _accuser(report: int) -> Callable[[str], NoReturn]:
 
 
 def _pixels() -> str:
-    """A digest of the picture that a plotting problem saved, if it did."""
+    """Of the picture that a plotting problem saved, if it did: its size, its ink in each channel, and a digest."""
     with suppress(Exception):
-        array = sys.modules["numpy"].array(sys.modules["PIL.Image"].open(OUTPUT_PICTURE))
-        return f"{array.shape} {sha256(array.tobytes()).hexdigest()}"
+        picture = sys.modules["PIL.Image"].open(OUTPUT_PICTURE)
+        ink = [0, 0, 0, 0]
+        for index, count in enumerate(picture.histogram()):
+            ink[index // 256] += count * (255 - index % 256)
+        return " ".join(map(str, [*picture.size, *ink, sha256(picture.tobytes()).hexdigest()]))
     return ""
 
 

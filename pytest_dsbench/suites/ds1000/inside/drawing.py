@@ -14,7 +14,7 @@ from typing import Any
 
 Method = Callable[..., Any]
 _STOCK_TICKERS = ("matplotlib.ticker", "matplotlib.category", "matplotlib.dates")
-_switch = {"on": True}
+_switch = {"on": True, "redraw": True}
 _memos: list[dict[Any, Any]] = []
 """Has one while a figure is being saved, drawn or laid out, which is called a pass here."""
 
@@ -27,6 +27,7 @@ def speed_up_drawing() -> None:
         (figure.Figure, "savefig", _as_pass),
         (figure.Figure, "draw", _as_pass),
         (figure.Figure, "tight_layout", _as_pass),
+        (import_module("matplotlib.backend_bases").FigureCanvasBase, "draw_idle", _unless_settled),
         (axis.Axis, "_update_ticks", _ticks_once),
         (text.Text, "_get_layout", _layout_once),
     ):
@@ -35,9 +36,10 @@ def speed_up_drawing() -> None:
     _warm_up()
 
 
-def draw_plainly_for(solution: str) -> None:
+def choose_shortcuts(solution: str, *, redraw: bool) -> None:
     """A solution's own functions could run in the middle of a pass, as callbacks, and change anything."""
     _switch["on"] = not re.search(r"\b(def|lambda|class)\b", solution)
+    _switch["redraw"] = redraw
 
 
 def _as_pass(method: Method) -> Method:
@@ -51,6 +53,29 @@ def _as_pass(method: Method) -> Method:
             _memos.pop()
 
     return run
+
+
+def _unless_settled(method: Method) -> Method:
+    """After saving a figure, pyplot draws it again for a screen. Only a layout that is still moving shows that."""
+
+    def draw_idle(canvas: Any, *arguments: Any, **keywords: Any) -> None:
+        if _switch["redraw"] or not _memos or not _is_settled(canvas.figure):
+            method(canvas, *arguments, **keywords)
+
+    return draw_idle
+
+
+def _is_settled(figure: Any) -> bool:
+    engine = type(figure.get_layout_engine()).__name__
+    return (
+        engine in ("NoneType", "PlaceHolderLayoutEngine")
+        and import_module("matplotlib").rcParams["savefig.dpi"] == "figure"
+        and all(
+            (axes.name, axes.get_aspect(), axes.get_box_aspect()) == ("rectilinear", "auto", None)
+            and not (axes.get_axes_locator() or axes.child_axes)
+            for axes in figure.axes
+        )
+    )
 
 
 def _ticks_once(method: Method) -> Method:

@@ -1,0 +1,50 @@
+"""What is known about the benchmark's plotting references. ``tools/make_index_plots.py`` measures it."""
+
+import csv
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+INDEX_FILE = Path(__file__).with_name("plots.csv")
+# Rounding on another processor may move an edge by a pixel. It does not come near these.
+_SIZE_SLACK = 2
+_INK_SLACK = 0.02
+
+
+@dataclass(frozen=True)
+class Plot:
+    lasting: int
+    """How many of the reference's statements must run, for their effect on the solution. They may change
+    settings or leave a figure open. The rest only build the picture, and use up random numbers:"""
+    words: int
+    """This many from NumPy's global generator,"""
+    seeds: int
+    """and this many seeds for new generators."""
+    redraw: int
+    """1 if the assertions read a position on the canvas, which pyplot's drawing after ``savefig`` puts back."""
+    outline: tuple[int, ...]
+    """The picture's width, height and ink in each channel."""
+
+    def rules_out(self, pixels: str) -> bool:
+        """Whether a picture with this summary from the checker is plainly not the reference's."""
+        found = outline(pixels)
+        if found[:2] != self.outline[:2]:
+            return _distance(found[:2], self.outline[:2]) > _SIZE_SLACK
+        return _distance(found[2:], self.outline[2:]) > _INK_SLACK * max(self.outline[2:])
+
+
+def outline(pixels: str) -> tuple[int, ...]:
+    return tuple(map(int, pixels.split()[:-1]))
+
+
+@cache
+def known_plots() -> dict[str, Plot]:
+    plots = {}
+    for name, *cells in list(csv.reader(INDEX_FILE.read_text().splitlines()))[1:]:
+        lasting, words, seeds, redraw, *rest = map(int, cells)
+        plots[name] = Plot(lasting, words, seeds, redraw, tuple(rest))
+    return plots
+
+
+def _distance(one: tuple[int, ...], other: tuple[int, ...]) -> int:
+    return max((abs(a - b) for a, b in zip(one, other, strict=False)), default=0)
