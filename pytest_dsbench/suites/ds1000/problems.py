@@ -19,7 +19,8 @@ PERTURBATIONS = {"O": "Origin", "S": "Surface", "M": "Semantic", "D": "Difficult
 # These NumPy problems import torch or TensorFlow. Beside their own kind they find it loaded.
 _RUN_BESIDE = {"numpy-377": "Pytorch", "numpy-378": "Pytorch", "numpy-379": "Tensorflow", "numpy-380": "Tensorflow"}
 # By warm parent. The one that starts quickest comes last, as that is the batch which workers end up sharing.
-_BATCHES = {"Matplotlib": 1, "Scipy": 2, "Sklearn": 2, "Tensorflow": 3, "Pytorch": 4}
+# Some of its solutions import SciPy, whose parent is then still there.
+_BATCHES = {"Matplotlib": 1, "Tensorflow": 2, "Pytorch": 3, "Scipy": 4, "Sklearn": 4}
 _LIBRARY = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,39}")
 
 

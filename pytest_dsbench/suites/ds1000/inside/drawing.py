@@ -33,6 +33,8 @@ def speed_up_drawing() -> None:
     ):
         method = vars(owner)[name]
         setattr(owner, name, wraps(method)(wrap(method)))
+    boxes = import_module("matplotlib.transforms").BboxBase
+    boxes.union = staticmethod(wraps(boxes.union)(_in_one_array(boxes.union)))
     _warm_up()
 
 
@@ -120,6 +122,19 @@ def _layout_once(method: Method) -> Method:
         return memo[key]
 
     return get_layout
+
+
+def _in_one_array(original: Method) -> Method:
+    """The original asks NumPy for each edge of each box."""
+    array, box = import_module("numpy").array, import_module("matplotlib.transforms").Bbox
+
+    def union(bboxes: Any) -> Any:
+        if not len(bboxes):
+            return original(bboxes)
+        corners = array([one.get_points() for one in bboxes])
+        return box([corners.min((0, 1)), corners.max((0, 1))])
+
+    return union
 
 
 def _warm_up() -> None:

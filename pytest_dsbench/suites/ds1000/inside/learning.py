@@ -12,6 +12,8 @@ from typing import Any
 def speed_up_learning() -> None:
     _seed_once()
     _read_signatures_once()
+    arrays = import_module("sklearn.utils._array_api")._NUMPY_API_WRAPPER_INSTANCE
+    arrays.isdtype = cache(arrays.isdtype)  # Asked several times of each array, and builds a dozen types to answer.
 
 
 def _seed_once() -> None:
