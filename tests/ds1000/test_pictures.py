@@ -67,14 +67,14 @@ def test_the_same_picture_passes_where_the_assertions_fail(suite, change, status
         (519, "plt.plot(x); plt.tight_layout()", 2),
         (519, "plt.figure(layout='constrained'); plt.plot(x)", 3),
         (519, "plt.plot(x); plt.axis('equal')", 3),
-        (519, "plt.plot(x); plt.rcParams['savefig.dpi'] = 50", 3),
+        (519, "plt.style.use('classic'); plt.plot(x)", 3),  # It saves at another resolution.
         (519, "plt.plot(x)\ndef callback(): pass", 3),
         (552, "plt.plot(x)", 3),
     ],
 )
 def test_a_saved_figure_is_drawn_again_where_that_could_show(suite, number, figure, draws):
     """Saving draws it twice. Problem 552 reads a position."""
-    solution = f"{figure}\nplt.gcf().canvas.mpl_connect('draw_event', print)"
+    solution = f"x = [1, 3, 2]\n{figure}\nplt.gcf().canvas.mpl_connect('draw_event', print)"
     log = suite.grade(suite._problems[f"matplotlib-{number}"].task, Submission(solution)).log
     assert log.count("DrawEvent") == draws
 
