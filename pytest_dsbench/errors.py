@@ -45,6 +45,10 @@ class Status(StrEnum):
             return "pass"
         return "error" if self in _ERRORS else "failure"
 
+    def __reduce_ex__(self, protocol: object) -> tuple[type["Status"], tuple[str]]:
+        """By value. Python 3.11.2 would pickle a call of ``getattr``, which the controller takes from no worker."""
+        return Status, (self.value,)
+
 
 _ERRORS = frozenset(
     {
