@@ -14,6 +14,7 @@ from openreward.api._session.http import AuthenticationError
 from openreward.api.errors import ToolCallError, ToolFailed
 from serving import alive, serve
 
+from pytest_dsbench import Bench
 from support import wait_for
 
 RIGHT = {"code": "result = df.groupby('branch')['days'].sum()"}
@@ -36,7 +37,10 @@ print("watching", file=sys.stderr)
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("watch")
     (folder / "sitecustomize.py").write_text(WATCH)
-    with serve("ds1000", "--max-turns=5", "--max-tool-output=100000", env={"PYTHONPATH": str(folder)}) as served:
+    # Without bubblewrap, `auto` would look for Docker's socket, and the watch allows no socket at all.
+    level = "bwrap" if Bench(data="starter").backend().name == "bwrap" else "landlock"
+    options = (f"--sandbox={level}", "--max-turns=5", "--max-tool-output=100000")
+    with serve("ds1000", *options, env={"PYTHONPATH": str(folder)}) as served:
         yield served
 
 
