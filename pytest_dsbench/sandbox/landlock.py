@@ -1,5 +1,6 @@
 """The back ends that share the host's file system: ``landlock``, and ``none``."""
 
+import mimetypes
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -70,6 +71,7 @@ class Landlock(Unconfined):
         read += [
             *ETC,
             *NETWORK_ETC * spec.network,
+            *map(Path, mimetypes.knownfiles),  # Landlock cannot hide them, and Python opens each one that it sees.
             "/proc",
             "/sys/devices/system",
             "/sys/fs/cgroup",

@@ -98,6 +98,7 @@ HONEST = {
     "joblib": "from joblib import *\nassert Parallel(2)(delayed(lambda n: n * n)(n) for n in (2, 3)) == [4, 9]",
     "subprocess": "import subprocess, sys\nsubprocess.run([sys.executable, '-c', 'import numpy'], check=True)",
     "files": "import shutil, tempfile\ndf.to_csv('a.csv')\nshutil.copy2('a.csv', tempfile.mkdtemp())",
+    "media types, which openpyxl loads": "import mimetypes\nmimetypes.init()",
     "its own alarm": "import signal\nsignal.signal(signal.SIGALRM, print)\nsignal.alarm(5)",
     "mode 0": "import os\nos.system('mkdir -p a/b; chmod 0 a/b a . $HOME')",
     "deep folders": "import os\nfor _ in range(1100): os.mkdir('deep'); os.chdir('deep')",
