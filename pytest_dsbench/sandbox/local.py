@@ -121,8 +121,7 @@ class ProcessLink:
             with suppress(OSError):  # The worker has removed it, unless it was killed.
                 wipe(scratch)
                 os.rmdir(scratch)
-        if self._errors.closed:
-            return ""
-        with self._errors:
+        with suppress(ValueError), self._errors:  # Another thread may close the link too.
             self._errors.seek(0)
             return self._errors.read(2000).decode(errors="replace")
+        return ""
