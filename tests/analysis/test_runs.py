@@ -209,10 +209,12 @@ def test_a_model_and_a_judge_run_the_complete_questions_in_two_workers(project, 
         options = ("--dsbench-judge=judge", f"--dsbench-workbooks={mode}", "-k", "analysis", "-n", "2")
         run = project.pytest("--agent=test-model", *options, data=DATA, env=server.env)
     errors = [result for result in run.results.values() if result["reward"] is None]
-    assert (len(run.results), len(errors)) == (466, 319)
+    assert (len(run.results), len(errors)) == (466, 63)
     for error in errors:
         assert re.search(rf"challenge 0+{error['task'][1:3]}'s (workbook|image).* missing from", error["message"])
-    assert sum(request.body["model"] == "judge" for request in server.requests) == 147
+    assert sum(request.body["model"] == "judge" for request in server.requests) == 403
     assert float(properties(run.junit)["analysis.judge_disagreements"]) == 0
     seen = [output for request in server.requests for output in request.results]
-    assert seen == ["MO14-Round-1-Dealing-With-Data-Workbook.xlsx\n"] * (7 if mode == "files" else 0)
+    assert seen.count("MO14-Round-1-Dealing-With-Data-Workbook.xlsx\n") == (7 if mode == "files" else 0)
+    assert len(seen) == sum("input/" in r.prompt and not r.results for r in server.requests if r.tools)
+    assert not [listing for listing in seen if "answer" in listing.lower()]
