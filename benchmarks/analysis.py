@@ -14,7 +14,7 @@ import time
 from datetime import date, timedelta
 from pathlib import Path
 
-from pytest_dsbench.errors import DataError
+from pytest_dsbench.core.errors import DataError
 from pytest_dsbench.suites.analysis import grading
 from pytest_dsbench.suites.analysis.challenges import FOLDER, read_questions
 from pytest_dsbench.suites.analysis.sheets.package import MAX_FILE_BYTES

@@ -20,7 +20,7 @@ CHALLENGES, QUESTIONS = 70, 22
 
 AGENT = """
 import random
-from pytest_dsbench.core import Usage
+from pytest_dsbench.core.records import Usage
 
 def agent(episode):
     for turn in range(5):

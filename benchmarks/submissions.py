@@ -44,7 +44,7 @@ def write(root, metric, kind, rows):
 def grade(root):
     started = time.perf_counter()
     from pytest_dsbench import Bench
-    from pytest_dsbench.core import Submission
+    from pytest_dsbench.core.records import Submission
 
     def agent(episode):
         episode.submit(Submission((root / "submission.csv").read_bytes()))

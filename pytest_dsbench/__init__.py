@@ -8,13 +8,18 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pytest_dsbench.bench import Bench
-    from pytest_dsbench.core import Result, Task
-    from pytest_dsbench.episode import Episode
-    from pytest_dsbench.errors import EpisodeOver, Outage
+    from pytest_dsbench.core.episode import Episode
+    from pytest_dsbench.core.errors import EpisodeOver, Outage
+    from pytest_dsbench.core.records import Result, Task
 
 __all__ = ["Bench", "Episode", "EpisodeOver", "Outage", "Result", "Task"]
 
-_HOMES = {"bench": ("Bench",), "core": ("Result", "Task"), "episode": ("Episode",), "errors": ("EpisodeOver", "Outage")}
+_HOMES = {
+    "bench": ("Bench",),
+    "core.records": ("Result", "Task"),
+    "core.episode": ("Episode",),
+    "core.errors": ("EpisodeOver", "Outage"),
+}
 
 
 def __getattr__(name: str) -> object:

@@ -9,8 +9,8 @@ from dataclasses import fields
 import pytest
 from uv import find_uv_bin
 
-from pytest_dsbench.errors import Status
-from pytest_dsbench.settings import Settings, option_name
+from pytest_dsbench.core.errors import Status
+from pytest_dsbench.core.settings import Settings, option_name
 from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

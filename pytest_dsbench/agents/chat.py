@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from pytest_dsbench.agents.config import own_limits
-from pytest_dsbench.agents.dialects import Call, Conversation, Json, Reply, ToolResult
-from pytest_dsbench.agents.model import Model, ModelError, Observer
-from pytest_dsbench.agents.refusals import Kind
 from pytest_dsbench.agents.window import Window
-from pytest_dsbench.core import Tool, Usage
-from pytest_dsbench.episode import ALREADY_OVER, Episode, is_path, tool
-from pytest_dsbench.errors import AgentError, Status
+from pytest_dsbench.core.episode import ALREADY_OVER, Episode
+from pytest_dsbench.core.errors import AgentError, Status
+from pytest_dsbench.core.records import Tool, Usage
+from pytest_dsbench.core.tools import is_path, tool
+from pytest_dsbench.providers.dialects import Call, Conversation, Json, Reply, ToolResult
+from pytest_dsbench.providers.model import Model, ModelError, Observer
+from pytest_dsbench.providers.refusals import Kind
 
 MAX_NUDGES = 2
 LATE_SECONDS = 10

@@ -8,12 +8,14 @@ from hashlib import sha256
 from itertools import islice
 from pathlib import Path
 
-from pytest_dsbench.agents.config import CommandConfig, expanded, own_limits
-from pytest_dsbench.core import Tool
-from pytest_dsbench.episode import MAX_ANSWER_CHARACTERS, Episode, is_path
-from pytest_dsbench.errors import AgentError, SettingsError, Status, ToolError
-from pytest_dsbench.sandbox.spec import Finished
-from pytest_dsbench.text import keep_named_secrets, one_line, redact
+from pytest_dsbench.agents.config import CommandConfig, own_limits
+from pytest_dsbench.core.episode import MAX_ANSWER_CHARACTERS, Episode
+from pytest_dsbench.core.errors import AgentError, SettingsError, Status, ToolError
+from pytest_dsbench.core.records import Tool
+from pytest_dsbench.core.sandbox import Finished
+from pytest_dsbench.core.tools import is_path
+from pytest_dsbench.providers.config import expanded
+from pytest_dsbench.util.text import keep_named_secrets, one_line, redact
 
 PROMPT_FILE = "prompt.md"
 _CANNOT_START = (126, 127)

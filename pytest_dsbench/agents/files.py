@@ -7,9 +7,10 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from pytest_dsbench.agents.config import CommandConfig, ModelConfig
-from pytest_dsbench.data.folder import read_text
-from pytest_dsbench.errors import DataError, SettingsError
+from pytest_dsbench.agents.config import CommandConfig
+from pytest_dsbench.core.errors import DataError, SettingsError
+from pytest_dsbench.providers.config import ModelConfig
+from pytest_dsbench.store.data import read_text
 
 MAX_BYTES = 1 << 20
 MAX_ALIASES = 20

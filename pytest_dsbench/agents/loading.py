@@ -12,14 +12,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pytest_dsbench.agents.stored import Reference, Replay
-from pytest_dsbench.core import Agent, Judge, Suite
-from pytest_dsbench.data.folder import SUITE_FOLDERS, data_folder
-from pytest_dsbench.errors import Outage, SettingsError
-from pytest_dsbench.settings import Settings, cache_dir
-from pytest_dsbench.text import suggestion
+from pytest_dsbench.core.episode import Agent
+from pytest_dsbench.core.errors import Outage, SettingsError
+from pytest_dsbench.core.settings import Settings, cache_dir
+from pytest_dsbench.core.suite import Judge, Suite
+from pytest_dsbench.store.data import SUITE_FOLDERS, data_folder
+from pytest_dsbench.util.text import suggestion
 
 if TYPE_CHECKING:
-    from pytest_dsbench.agents.config import CommandConfig, ModelConfig
+    from pytest_dsbench.agents.config import CommandConfig
+    from pytest_dsbench.providers.config import ModelConfig
 
 _SUFFIXES = (".yaml", ".yml", ".py")
 _ENDPOINT_VARIABLES = ("OPENAI_BASE_URL", "OPENAI_API_KEY", "AZURE_OPENAI_ENDPOINT")
@@ -73,8 +75,8 @@ def load_agent(name: str, suites: Mapping[str, Suite], folders: Sequence[Path], 
 
 
 def load_judge(settings: Settings, folders: Sequence[Path]) -> Judge:
-    from pytest_dsbench.agents.config import ModelConfig
-    from pytest_dsbench.agents.judge import ModelJudge
+    from pytest_dsbench.providers.config import ModelConfig
+    from pytest_dsbench.providers.judge import ModelJudge
 
     name = settings.judge
     if name != "reference" and not name.startswith("replay:"):
@@ -107,8 +109,8 @@ def _names(folders: Sequence[Path]) -> list[str]:
 
 
 def _config(name: str, path: Path | None, role: str, hint: str) -> "ModelConfig | CommandConfig":
-    from pytest_dsbench.agents.config import ModelConfig
     from pytest_dsbench.agents.files import read_config
+    from pytest_dsbench.providers.config import ModelConfig
 
     if path:
         return read_config(path)
@@ -138,7 +140,7 @@ def _require_endpoint(name: str, role: str, hint: str) -> None:
 
 def _chat_agent(config: "ModelConfig", label: str, suites: Collection[str], settings: Settings) -> LoadedAgent:
     from pytest_dsbench.agents.chat import ChatAgent
-    from pytest_dsbench.agents.model import Model
+    from pytest_dsbench.providers.model import Model
 
     model = Model(config)
     agent = ChatAgent(model)

@@ -7,12 +7,13 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from pytest_dsbench.core import Submission, Suite, item_name
-from pytest_dsbench.data.folder import json_lines
-from pytest_dsbench.episode import Episode
-from pytest_dsbench.errors import DataError, Outage, Status
-from pytest_dsbench.results.folder import Key, read_attempt, read_run, split_item, task_folder
-from pytest_dsbench.text import suggestion
+from pytest_dsbench.core.episode import Episode
+from pytest_dsbench.core.errors import DataError, Outage, Status
+from pytest_dsbench.core.records import Submission, item_name
+from pytest_dsbench.core.suite import Suite
+from pytest_dsbench.store.data import json_lines
+from pytest_dsbench.store.folder import Key, read_attempt, read_run, split_item, task_folder
+from pytest_dsbench.util.text import suggestion
 
 Entry = tuple[str, str, Submission | Path]
 """Where an answer stands, the id of its task, and the answer or its file."""

@@ -2,11 +2,11 @@
 
 import json
 
-from pytest_dsbench.agents.config import ModelConfig
-from pytest_dsbench.agents.dialects import Conversation, Reply, ToolResult
-from pytest_dsbench.core import Usage
-from pytest_dsbench.episode import Episode
-from pytest_dsbench.text import cut_middle
+from pytest_dsbench.core.episode import Episode
+from pytest_dsbench.core.records import Usage
+from pytest_dsbench.providers.config import ModelConfig
+from pytest_dsbench.providers.dialects import Conversation, Reply, ToolResult
+from pytest_dsbench.util.text import cut_middle
 
 SHED = "[This output was removed to make room.]"
 CHARACTERS_PER_TOKEN = 2.5

@@ -5,7 +5,7 @@ from dataclasses import fields
 
 import pytest
 
-from pytest_dsbench.settings import Settings, option_name
+from pytest_dsbench.core.settings import Settings, option_name
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -9,21 +9,21 @@ from typing import Any, cast
 import pytest
 
 from pytest_dsbench.agents.loading import LoadedAgent
-from pytest_dsbench.bench import Bench
-from pytest_dsbench.errors import Outage, SettingsError
+from pytest_dsbench.core.errors import Outage, SettingsError
+from pytest_dsbench.core.registry import SUITES
+from pytest_dsbench.core.settings import LATEST, Settings, option_name
+from pytest_dsbench.engine.engine import Engine
+from pytest_dsbench.engine.fingerprint import fingerprint
 from pytest_dsbench.plugin import fixtures, other_plugins
 from pytest_dsbench.plugin.collection import Collection, take_benchmark_args
 from pytest_dsbench.plugin.controller import Controller
-from pytest_dsbench.plugin.fingerprint import fingerprint
 from pytest_dsbench.plugin.interrupts import Interrupts
 from pytest_dsbench.plugin.ledger import Arrival, Ledger, RemoteLedger
 from pytest_dsbench.plugin.resuming import check_same, run_to_resume
 from pytest_dsbench.plugin.runner import RUNNER, Runner
 from pytest_dsbench.plugin.terminal import Terminal
 from pytest_dsbench.plugin.workers import Arriving, Workers, choose_distribution
-from pytest_dsbench.settings import LATEST, Settings, option_name
-from pytest_dsbench.suites import SUITES
-from pytest_dsbench.text import redact
+from pytest_dsbench.util.text import redact
 
 
 def activate(config: pytest.Config) -> None:
@@ -52,12 +52,12 @@ def activate(config: pytest.Config) -> None:
 def _controller_plugins(config: pytest.Config, interrupts: Interrupts) -> dict[str, object]:
     other_plugins.check_options(config)
     choose_distribution(config)
-    bench, agent = _load(config, _given_settings(config))
-    if resumed := run_to_resume(config, bench.settings, agent.label):
-        check_same(resumed, fingerprint(bench, agent, resumed.info.suites))
-    collection = Collection(bench, agent, take_benchmark_args(config), resumed.info.items if resumed else None)
-    controller = Controller(config, bench, agent, collection, resumed, interrupts)
-    runner = config.stash[RUNNER] = Runner(bench, agent, controller.ledger, "main", interrupts)
+    engine, agent = _load(config, _given_settings(config))
+    if resumed := run_to_resume(config, engine.settings, agent.label):
+        check_same(resumed, fingerprint(engine, agent, resumed.info.suites))
+    collection = Collection(engine, agent, take_benchmark_args(config), resumed.info.items if resumed else None)
+    controller = Controller(config, engine, agent, collection, resumed, interrupts)
+    runner = config.stash[RUNNER] = Runner(engine, agent, controller.ledger, "main", interrupts)
     return {
         "controller": controller,
         "workers": Workers(config, controller),
@@ -73,17 +73,17 @@ def _worker_plugins(
     settings = handed["settings"]
     if handed["host"] and os.environ.get("DSBENCH_DATA") and settings["data"] != "starter":
         settings = {**settings, "data": ""}  # This host keeps its copy in another place.
-    bench, agent = _load(config, settings)
-    collection = Collection(bench, agent, take_benchmark_args(config), handed["items"])
-    runner = config.stash[RUNNER] = Runner(bench, agent, ledger, name, interrupts)
+    engine, agent = _load(config, settings)
+    collection = Collection(engine, agent, take_benchmark_args(config), handed["items"])
+    runner = config.stash[RUNNER] = Runner(engine, agent, ledger, name, interrupts)
     arriving = Arriving(runner, collection, handed["host"], handed["suites"])
     return {"runner": runner, "collection": collection, "arriving": arriving}
 
 
-def _load(config: pytest.Config, settings: Mapping[str, object]) -> tuple[Bench, LoadedAgent]:
-    bench = Bench(Path.cwd(), config.rootpath, **settings)
-    config.add_cleanup(bench.close)
-    return bench, bench.load_agent()
+def _load(config: pytest.Config, settings: Mapping[str, object]) -> tuple[Engine, LoadedAgent]:
+    engine = Engine(Path.cwd(), config.rootpath, **settings)
+    config.add_cleanup(engine.close)
+    return engine, engine.load_agent()
 
 
 def _given_settings(config: pytest.Config) -> dict[str, object]:

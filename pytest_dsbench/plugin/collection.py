@@ -10,15 +10,15 @@ import pytest
 
 from pytest_dsbench.agents.loading import LoadedAgent
 from pytest_dsbench.agents.stored import Replay
-from pytest_dsbench.bench import Bench
-from pytest_dsbench.core import Task, item_name
-from pytest_dsbench.errors import SettingsError
+from pytest_dsbench.core.errors import SettingsError
+from pytest_dsbench.core.records import Task, item_name
+from pytest_dsbench.core.registry import SUITES
+from pytest_dsbench.core.settings import shard_of
+from pytest_dsbench.engine.engine import Engine
+from pytest_dsbench.engine.selection import sample, shard
 from pytest_dsbench.plugin import item as item_module
-from pytest_dsbench.plugin.selection import sample, shard
-from pytest_dsbench.results.folder import Key, split_item
-from pytest_dsbench.settings import shard_of
-from pytest_dsbench.suites import SUITES
-from pytest_dsbench.text import suggestion
+from pytest_dsbench.store.folder import Key, split_item
+from pytest_dsbench.util.text import suggestion
 
 _PARAMETER = "_dsbench_entry"
 _BENCHMARK_ARG = re.compile(r"dsbench(/[^/:]*)?/?(::.*)?")
@@ -71,15 +71,15 @@ def _is_benchmark_arg(arg: str) -> bool:
 
 
 class Collection:
-    def __init__(self, bench: Bench, agent: LoadedAgent, args: Sequence[str], resumed: Sequence[Key] | None) -> None:
+    def __init__(self, engine: Engine, agent: LoadedAgent, args: Sequence[str], resumed: Sequence[Key] | None) -> None:
         """``resumed`` has the items of a run that is being finished, which fix the selection."""
-        self._settings, self._is_resumed = bench.settings, resumed is not None
+        self._settings, self._is_resumed = engine.settings, resumed is not None
         self._answerable = agent.suites
         within = resumed or (agent.play.items if isinstance(agent.play, Replay) else None)
-        epochs = bench.settings.epochs or max((split_item(item)[1] for _, item in within or ()), default=1)
+        epochs = engine.settings.epochs or max((split_item(item)[1] for _, item in within or ()), default=1)
         pasted = [int(found[1]) for arg in args if (found := re.search(r"@(\d{1,2})]$", arg))]
         numbers = sorted({*range(1, epochs + 1), *pasted})
-        repeats = (Entry(task, epoch) for task in bench.tasks() for epoch in numbers if epoch)
+        repeats = (Entry(task, epoch) for task in engine.tasks() for epoch in numbers if epoch)
         everything = {entry.nodeid: entry for entry in repeats}
         self._within = set(within) if within else None
         self.entries = _named(everything, args) if args else everything

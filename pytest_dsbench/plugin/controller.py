@@ -11,40 +11,40 @@ from pathlib import Path
 import pytest
 
 from pytest_dsbench.agents.loading import LoadedAgent
-from pytest_dsbench.bench import Bench, reads_inputs
-from pytest_dsbench.errors import Outage, SettingsError, Status
+from pytest_dsbench.core.errors import Outage, SettingsError, Status
+from pytest_dsbench.engine.engine import Engine, reads_inputs
+from pytest_dsbench.engine.fingerprint import fingerprint
 from pytest_dsbench.plugin.collection import Collection, Entry
-from pytest_dsbench.plugin.fingerprint import fingerprint
 from pytest_dsbench.plugin.interrupts import Interrupts
 from pytest_dsbench.plugin.ledger import Ledger
 from pytest_dsbench.plugin.other_plugins import check_ids
 from pytest_dsbench.plugin.resuming import check_same
 from pytest_dsbench.plugin.runner import error_result, put_result
-from pytest_dsbench.results.folder import Run, RunInfo, Selection
-from pytest_dsbench.results.gates import Gates
-from pytest_dsbench.results.journal import Journal, agent_folder, new_run_folder, refuse_used
-from pytest_dsbench.results.junit import complete_junit
-from pytest_dsbench.results.reports import write_reports
-from pytest_dsbench.results.scores import SuiteScore, suite_scores
-from pytest_dsbench.text import redact
+from pytest_dsbench.reports.gates import Gates
+from pytest_dsbench.reports.junit import complete_junit
+from pytest_dsbench.reports.reports import write_reports
+from pytest_dsbench.reports.scores import SuiteScore, suite_scores
+from pytest_dsbench.store.folder import Run, RunInfo, Selection
+from pytest_dsbench.store.journal import Journal, agent_folder, new_run_folder, refuse_used
+from pytest_dsbench.util.text import redact
 
 
 class Controller:
     def __init__(
         self,
         config: pytest.Config,
-        bench: Bench,
+        engine: Engine,
         agent: LoadedAgent,
         collection: Collection,
         resumed: Run | None,
         interrupts: Interrupts,
     ) -> None:
-        self.bench, self.agent, self.entries, self.resumed = bench, agent, collection.entries, resumed
-        self.ledger = Ledger(bench.settings.max_cost)
+        self.engine, self.agent, self.entries, self.resumed = engine, agent, collection.entries, resumed
+        self.ledger = Ledger(engine.settings.max_cost)
         if resumed:
             self.ledger.take_over(resumed)
-        elif bench.settings.out and not config.option.collectonly:
-            refuse_used(Path(bench.settings.out).expanduser())
+        elif engine.settings.out and not config.option.collectonly:
+            refuse_used(Path(engine.settings.out).expanduser())
         self.selected = 0
         """How many items this sitting has."""
         self.run: Run | None = None
@@ -53,7 +53,7 @@ class Controller:
         self.unwritten = ""
         """Why reports are missing, if any are."""
         self._config, self._collection, self._interrupts = config, collection, interrupts
-        self._gates = Gates(bench.settings)
+        self._gates = Gates(engine.settings)
         self._failed_reports = 0
 
     @pytest.hookimpl(trylast=True)
@@ -132,11 +132,11 @@ class Controller:
         return session.exitstatus
 
     def _prepare(self, entries: Sequence[Entry]) -> Run:
-        bench, say = self.bench, self.ledger.say
+        engine, say = self.engine, self.ledger.say
         info = self._describe(entries)
         say(f"agent {self.agent.label}, sandbox {info.fingerprint['sandbox']}")
         for name, selection in info.suites.items():
-            facts = ", ".join(f"{key} {value}" for key, value in bench.suites[name].identity().items())
+            facts = ", ".join(f"{key} {value}" for key, value in engine.suites[name].identity().items())
             epochs = f" in {selection.epochs} epochs" if selection.epochs > 1 else ""
             count = len(selection.tasks)
             say(f"{name}, {count} {'task' if count == 1 else 'tasks'}{epochs}: {facts}")
@@ -150,12 +150,12 @@ class Controller:
         for note in self.agent.notes:  # The check can add some.
             say(note)
         if tasks and self._runs_tasks_here():
-            bench.check_judge(tasks)
-            bench.prepare(tasks, say, inputs=reads_inputs(self.agent.play))
+            engine.check_judge(tasks)
+            engine.prepare(tasks, say, inputs=reads_inputs(self.agent.play))
         if self.resumed:
             return replace(self.resumed, info=info)
         parent = agent_folder(self._config.invocation_params.dir, self.agent.label)
-        folder, lock = new_run_folder(bench.settings.out, parent)
+        folder, lock = new_run_folder(engine.settings.out, parent)
         self._config.add_cleanup(partial(os.close, lock))
         return Run(folder, info, ())
 
@@ -167,14 +167,14 @@ class Controller:
         planned = self._entries_of(next((arrival.planned for arrival in arrivals), self._collection.planned))
         selections = {
             name: Selection(suite.origin(), len(suite.tasks()), _names(entries, name), _names(planned, name) or None)
-            for name, suite in self.bench.suites.items()
+            for name, suite in self.engine.suites.items()
             if any(entry.task.suite == name for entry in planned or entries)
         }
         return RunInfo(
             agent=self.agent.label,
             started=datetime.now().astimezone().isoformat(timespec="seconds"),
             version=version("pytest-dsbench"),
-            settings=self.bench.settings.to_json(),
+            settings=self.engine.settings.to_json(),
             fingerprint=self._fingerprint(list(selections)),
             suites=selections,
         )
@@ -182,11 +182,11 @@ class Controller:
     def _fingerprint(self, suites: Sequence[str]) -> dict[str, str]:
         levels = {arrival.sandbox: worker for worker, arrival in self.ledger.arrivals.items() if arrival.sandbox}
         if self._runs_tasks_here():
-            levels[self.bench.sandbox_level(task for name in suites for task in self.bench.tasks(name))] = "this host"
+            levels[self.engine.sandbox_level(task for name in suites for task in self.engine.tasks(name))] = "this host"
         if len(levels) > 1:
             found = ", ".join(f"{level} on {place}" for level, place in levels.items())
             raise SettingsError(f"The hosts would use different sandboxes: {found}. Choose one with --dsbench-sandbox.")
-        return fingerprint(self.bench, self.agent, suites) | {"sandbox": next(iter(levels))}
+        return fingerprint(self.engine, self.agent, suites) | {"sandbox": next(iter(levels))}
 
     def _runs_tasks_here(self) -> bool:
         arrivals = self.ledger.arrivals.values()

@@ -5,11 +5,12 @@ from contextlib import closing
 
 import pytest
 
-from pytest_dsbench.core import Agent, Result, Task
+from pytest_dsbench.core.episode import Agent
+from pytest_dsbench.core.records import Result, Task
+from pytest_dsbench.core.sandbox import Sandbox
 from pytest_dsbench.plugin.collection import Entry, entry_of
 from pytest_dsbench.plugin.runner import RUNNER
-from pytest_dsbench.results.junit import headline
-from pytest_dsbench.sandbox.spec import Sandbox
+from pytest_dsbench.reports.junit import headline
 
 
 @pytest.fixture
@@ -31,7 +32,7 @@ def sandbox(request: pytest.FixtureRequest, task: Task) -> Iterator[Sandbox]:
     """The agent's sandbox for this task. It starts on first use."""
     runner = request.config.stash[RUNNER]
     runner.prepare(request.session)
-    with closing(runner.bench.sandbox(task)) as lazy:
+    with closing(runner.engine.sandbox(task)) as lazy:
         yield lazy
 
 

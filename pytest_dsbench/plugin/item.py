@@ -2,8 +2,8 @@
 
 import pytest
 
-from pytest_dsbench.core import Result
-from pytest_dsbench.results.junit import headline
+from pytest_dsbench.core.records import Result
+from pytest_dsbench.reports.junit import headline
 
 
 def test_task(_dsbench_result: Result) -> None:

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from pytest_dsbench.core import Attempt, Progress, Result, Submission, Usage, Verdict
-from pytest_dsbench.errors import Outage, Status
-from pytest_dsbench.results.folder import Key, Run, read_attempt
-from pytest_dsbench.results.journal import Journal
+from pytest_dsbench.core.errors import Outage, Status
+from pytest_dsbench.core.records import Attempt, Progress, Result, Submission, Usage, Verdict
+from pytest_dsbench.store.folder import Key, Run, read_attempt
+from pytest_dsbench.store.journal import Journal
 
 
 @dataclass(frozen=True)

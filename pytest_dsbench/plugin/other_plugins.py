@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterable
 
 import pytest
 
-from pytest_dsbench.errors import SettingsError
+from pytest_dsbench.core.errors import SettingsError
+from pytest_dsbench.core.registry import SUITES
 from pytest_dsbench.plugin.collection import entry_of
-from pytest_dsbench.suites import SUITES
 
 _PICK_BY_OUTCOME = {"lf": "--lf", "stepwise": "--sw", "stepwise_skip": "--sw-skip", "stepwise_reset": "--sw-reset"}
 

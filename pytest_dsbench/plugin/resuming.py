@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from pytest_dsbench.errors import SettingsError
-from pytest_dsbench.results.folder import Run, differences, read_run
-from pytest_dsbench.results.journal import agent_folder, lock_folder
-from pytest_dsbench.settings import LATEST, SELECTING, Settings, option_name
+from pytest_dsbench.core.errors import SettingsError
+from pytest_dsbench.core.settings import LATEST, SELECTING, Settings, option_name
+from pytest_dsbench.store.folder import Run, differences, read_run
+from pytest_dsbench.store.journal import agent_folder, lock_folder
 
 
 def run_to_resume(config: pytest.Config, settings: Settings, agent: str) -> Run | None:

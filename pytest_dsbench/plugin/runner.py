@@ -9,26 +9,27 @@ from _pytest.runner import pytest_runtest_protocol as run_once
 
 from pytest_dsbench.agents.loading import LoadedAgent
 from pytest_dsbench.agents.stored import Replay
-from pytest_dsbench.bench import Bench, reads_inputs, result_of
-from pytest_dsbench.core import Agent, Attempt, Result, Task, Verdict
-from pytest_dsbench.errors import Outage, Status
+from pytest_dsbench.core.episode import Agent
+from pytest_dsbench.core.errors import Outage, Status
+from pytest_dsbench.core.records import Attempt, Result, Task, Verdict
+from pytest_dsbench.core.sandbox import Sandbox
+from pytest_dsbench.engine.engine import Engine, reads_inputs, result_of
 from pytest_dsbench.plugin.collection import Entry, entry_of
 from pytest_dsbench.plugin.interrupts import INTERRUPTED, Interrupts
 from pytest_dsbench.plugin.ledger import Ledger
-from pytest_dsbench.results.junit import case_properties, headline
-from pytest_dsbench.sandbox.spec import Sandbox
-from pytest_dsbench.text import redact
+from pytest_dsbench.reports.junit import case_properties, headline
+from pytest_dsbench.util.text import redact
 
 RUNNER = pytest.StashKey["Runner"]()
 _RESULT = pytest.StashKey[Result]()
 
 
 class Runner:
-    def __init__(self, bench: Bench, agent: LoadedAgent, ledger: Ledger, worker: str, interrupts: Interrupts) -> None:
-        self.bench, self.agent, self.ledger, self.worker = bench, agent, ledger, worker
+    def __init__(self, engine: Engine, agent: LoadedAgent, ledger: Ledger, worker: str, interrupts: Interrupts) -> None:
+        self.engine, self.agent, self.ledger, self.worker = engine, agent, ledger, worker
         self._interrupts = interrupts
         self._prepared = False
-        bench.on_fatal = ledger.stop
+        engine.on_fatal = ledger.stop
 
     def unfinished_tasks(self, session: pytest.Session) -> list[Task]:
         tasks = {entry.key: entry.task for entry in map(entry_of, session.items) if entry}
@@ -37,7 +38,7 @@ class Runner:
     def prepare(self, session: pytest.Session) -> None:
         """This host is ready by now, but each process must find that out for itself."""
         if not self._prepared:
-            self.bench.prepare(self.unfinished_tasks(session), inputs=reads_inputs(self.agent.play))
+            self.engine.prepare(self.unfinished_tasks(session), inputs=reads_inputs(self.agent.play))
             self._prepared = True
 
     def run(self, item: pytest.Item, entry: Entry, agent: Agent, sandbox: Sandbox) -> Result:
@@ -48,7 +49,7 @@ class Runner:
             warnings.simplefilter("ignore", ResourceWarning)
             self.prepare(item.session)
             attempt = self.ledger.begin_episode(entry.key) or self._play(entry, agent, sandbox)
-            verdict, seconds = self.bench.judge(entry.task, attempt)
+            verdict, seconds = self.engine.judge(entry.task, attempt)
             self._interrupts.check()
             self._interrupts.patient = True
             if verdict.judge_usage:
@@ -63,7 +64,7 @@ class Runner:
             self.agent.play.epoch = entry.epoch
         attempt = None
         try:
-            played = self.bench.play(entry.task, agent, sandbox, _Budget(self.ledger, self._interrupts))
+            played = self.engine.play(entry.task, agent, sandbox, _Budget(self.ledger, self._interrupts))
             if not self._interrupts.patient:
                 self._interrupts.check()  # The agent may have swallowed an interruption.
             self._interrupts.patient, attempt = True, played

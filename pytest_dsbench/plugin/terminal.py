@@ -8,13 +8,13 @@ from typing import Any
 
 import pytest
 
-from pytest_dsbench.core import Result
+from pytest_dsbench.core.records import Result
 from pytest_dsbench.plugin.controller import Controller
 from pytest_dsbench.plugin.interrupts import INTERRUPTED
-from pytest_dsbench.results.folder import Run
-from pytest_dsbench.results.junit import headline
-from pytest_dsbench.results.scores import percent
-from pytest_dsbench.results.table import summary_lines
+from pytest_dsbench.reports.junit import headline
+from pytest_dsbench.reports.scores import percent
+from pytest_dsbench.reports.table import summary_lines
+from pytest_dsbench.store.folder import Run
 
 _LOG_INTERVAL_SECONDS = 15
 _LINE_WIDTH = 170

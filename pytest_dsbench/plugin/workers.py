@@ -7,16 +7,16 @@ from typing import Any
 
 import pytest
 
-from pytest_dsbench.bench import reads_inputs
-from pytest_dsbench.errors import Outage
+from pytest_dsbench.core.errors import Outage
+from pytest_dsbench.engine.engine import reads_inputs
+from pytest_dsbench.engine.fingerprint import fingerprint
 from pytest_dsbench.plugin.collection import Collection
 from pytest_dsbench.plugin.controller import Controller
-from pytest_dsbench.plugin.fingerprint import fingerprint
 from pytest_dsbench.plugin.interrupts import GRACE_SECONDS, INTERRUPTED
 from pytest_dsbench.plugin.ledger import Arrival, serve
 from pytest_dsbench.plugin.runner import Runner
-from pytest_dsbench.results.folder import differences
-from pytest_dsbench.text import redact
+from pytest_dsbench.store.folder import differences
+from pytest_dsbench.util.text import redact
 
 _ASK_VERSION = """
 from importlib.metadata import distributions
@@ -61,7 +61,7 @@ class Workers:
         serve(self._ledger, channel)
         resumed = self._controller.resumed
         node.workerinput["dsbench"] = {
-            "settings": self._controller.bench.settings.to_json(),
+            "settings": self._controller.engine.settings.to_json(),
             "ledger": channel,
             "items": resumed and resumed.info.items,
             "suites": list(resumed.info.suites) if resumed else [],
@@ -75,7 +75,7 @@ class Workers:
             raise pytest.UsageError(f"On {_name(node.gateway)}: {arrival.problem}")
         if theirs := arrival.fingerprint:
             controller = self._controller
-            ours = fingerprint(controller.bench, controller.agent, {key.partition(".")[0] for key in theirs})
+            ours = fingerprint(controller.engine, controller.agent, {key.partition(".")[0] for key in theirs})
             if found := differences(theirs, ours, "there", "here"):
                 raise pytest.UsageError(f"{_name(node.gateway)} would score differently:\n  " + "\n  ".join(found))
 
@@ -113,17 +113,17 @@ class Arriving:
         runner.ledger.arrive(runner.worker, arrival)
 
     def _get_ready(self, session: pytest.Session) -> Arrival:
-        runner, bench = self._runner, self._runner.bench
+        runner, engine = self._runner, self._runner.engine
         tasks = runner.unfinished_tasks(session)
         entries, nodeids = self._collection.entries, self._collection.planned or [item.nodeid for item in session.items]
         suites = self._resumed_suites or {entries[nodeid].task.suite for nodeid in nodeids if nodeid in entries}
-        sandbox = bench.sandbox_level(task for task in bench.tasks() if task.suite in suites)
+        sandbox = engine.sandbox_level(task for task in engine.tasks() if task.suite in suites)
         if tasks:
             runner.agent.check()
-            bench.check_judge(tasks)
+            engine.check_judge(tasks)
             inputs = reads_inputs(runner.agent.play)
-            bench.prepare(tasks, lambda line: runner.ledger.say(f"{self._host}: {line}"), inputs=inputs)
-        return Arrival(self._collection.planned, fingerprint(bench, runner.agent, suites), sandbox)
+            engine.prepare(tasks, lambda line: runner.ledger.say(f"{self._host}: {line}"), inputs=inputs)
+        return Arrival(self._collection.planned, fingerprint(engine, runner.agent, suites), sandbox)
 
 
 def _is_remote(spec: Any) -> bool:

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
 
-from pytest_dsbench.data.cache import exclusive
-from pytest_dsbench.errors import SettingsError
+from pytest_dsbench.core.errors import SettingsError
+from pytest_dsbench.core.sandbox import Layer
+from pytest_dsbench.core.settings import cache_dir
 from pytest_dsbench.sandbox.environment import PYTHON, uv
-from pytest_dsbench.sandbox.spec import Layer
-from pytest_dsbench.settings import cache_dir
+from pytest_dsbench.store.cache import exclusive
 
 _VERSION = r"(?:[=!~]=|[<>]=?)\s*\d[\w.*+!]*"
 _REQUIREMENT = re.compile(

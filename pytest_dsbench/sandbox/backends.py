@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from pytest_dsbench.errors import SandboxError
+from pytest_dsbench.core.errors import SandboxError
+from pytest_dsbench.core.sandbox import Backend
+from pytest_dsbench.core.settings import Settings
 from pytest_dsbench.sandbox.bwrap import Bubblewrap
 from pytest_dsbench.sandbox.docker import Docker
 from pytest_dsbench.sandbox.landlock import Landlock, Unconfined
-from pytest_dsbench.sandbox.spec import Backend
-from pytest_dsbench.settings import Settings
 
 BACKENDS: dict[str, Callable[[Settings], Backend]] = {
     "bwrap": Bubblewrap,

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pytest_dsbench.errors import SandboxError
+from pytest_dsbench.core.errors import SandboxError
+from pytest_dsbench.core.sandbox import WRITABLE, Link, SandboxSpec
 from pytest_dsbench.sandbox.environment import empty_venv, interpreter, layer_dir
 from pytest_dsbench.sandbox.local import (
     ETC,
@@ -18,7 +19,6 @@ from pytest_dsbench.sandbox.local import (
     python_folders,
     require_linux,
 )
-from pytest_dsbench.sandbox.spec import WRITABLE, Link, SandboxSpec
 
 _PYTHON = Path("/opt/python")
 _INSTALL = "Install the bubblewrap package, with apt or dnf."

@@ -8,9 +8,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pytest_dsbench.errors import BrokenEnvironment, SandboxError, Status, ToolError
+from pytest_dsbench.core.errors import BrokenEnvironment, SandboxError, Status, ToolError
+from pytest_dsbench.core.sandbox import Backend, Finished, Limits, Link, SandboxSpec
 from pytest_dsbench.sandbox.inside.wire import boot_message, pack, unpack
-from pytest_dsbench.sandbox.spec import Backend, Finished, Limits, Link, SandboxSpec
 
 SILENCE_SECONDS = 180
 """A working worker sends a pulse each second."""

@@ -12,12 +12,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pytest_dsbench.core import Progress
-from pytest_dsbench.errors import SandboxError
+from pytest_dsbench.core.errors import SandboxError
+from pytest_dsbench.core.records import Progress
+from pytest_dsbench.core.sandbox import WRITABLE, Layer, Link, SandboxSpec
+from pytest_dsbench.core.settings import Settings
 from pytest_dsbench.sandbox.images import Images
 from pytest_dsbench.sandbox.owner import is_gone, this_owner
-from pytest_dsbench.sandbox.spec import WRITABLE, Layer, Link, SandboxSpec
-from pytest_dsbench.settings import Settings
 
 OWNER_LABEL = "dsbench.owner"
 _NOBODY = "65534:65534"

@@ -4,10 +4,10 @@ import re
 import shlex
 from functools import partial
 
-from pytest_dsbench.core import Tool
-from pytest_dsbench.episode import tool
-from pytest_dsbench.errors import ToolError
-from pytest_dsbench.sandbox.spec import Sandbox
+from pytest_dsbench.core.errors import ToolError
+from pytest_dsbench.core.records import Tool
+from pytest_dsbench.core.sandbox import Sandbox
+from pytest_dsbench.core.tools import tool
 
 MAX_FILE_BYTES = 32 << 20
 VIEW_LINES = 200

@@ -10,11 +10,11 @@ from functools import cache
 from hashlib import sha256
 from pathlib import Path
 
-from pytest_dsbench.core import Progress
-from pytest_dsbench.data.cache import building, exclusive
-from pytest_dsbench.errors import BrokenEnvironment
-from pytest_dsbench.sandbox.spec import Layer
-from pytest_dsbench.settings import cache_dir
+from pytest_dsbench.core.errors import BrokenEnvironment
+from pytest_dsbench.core.records import Progress
+from pytest_dsbench.core.sandbox import Layer
+from pytest_dsbench.core.settings import cache_dir
+from pytest_dsbench.store.cache import building, exclusive
 
 PYTHON = "3.11"
 COMPILE = ("-I", "-m", "compileall", "-qq", "-j", "0", "-x", "/tests/")

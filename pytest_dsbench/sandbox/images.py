@@ -12,12 +12,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from pytest_dsbench.core import Progress
-from pytest_dsbench.data.cache import exclusive
-from pytest_dsbench.errors import BrokenEnvironment
+from pytest_dsbench.core.errors import BrokenEnvironment
+from pytest_dsbench.core.records import Progress
+from pytest_dsbench.core.sandbox import Layer
+from pytest_dsbench.core.settings import cache_dir
 from pytest_dsbench.sandbox.environment import COMPILE, PYTHON, without_shortcut
-from pytest_dsbench.sandbox.spec import Layer
-from pytest_dsbench.settings import cache_dir
+from pytest_dsbench.store.cache import exclusive
 
 REPOSITORY = "dsbench-env"
 BASE_LABEL = "dsbench.base"

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from pytest_dsbench.errors import SandboxError
+from pytest_dsbench.core.errors import SandboxError
+from pytest_dsbench.core.sandbox import Link, SandboxSpec
 from pytest_dsbench.sandbox.environment import empty_venv, interpreter, layer_dir
 from pytest_dsbench.sandbox.local import (
     ETC,
@@ -18,7 +19,6 @@ from pytest_dsbench.sandbox.local import (
     require_linux,
 )
 from pytest_dsbench.sandbox.owner import this_owner
-from pytest_dsbench.sandbox.spec import Link, SandboxSpec
 
 SCRATCH_PREFIX = "dsbench-sandbox-"
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/shm")

@@ -11,13 +11,13 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from pytest_dsbench.core import Progress
-from pytest_dsbench.errors import SandboxError
+from pytest_dsbench.core.errors import SandboxError
+from pytest_dsbench.core.records import Progress
+from pytest_dsbench.core.sandbox import Layer, Link, SandboxSpec
+from pytest_dsbench.core.settings import Settings, cache_dir
 from pytest_dsbench.sandbox.client import WorkerSandbox
 from pytest_dsbench.sandbox.environment import PYTHON, ensure_layer, interpreter
 from pytest_dsbench.sandbox.inside.files import wipe
-from pytest_dsbench.sandbox.spec import Layer, Link, SandboxSpec
-from pytest_dsbench.settings import Settings, cache_dir
 
 SYSTEM = tuple(map(Path, ("/usr", "/bin", "/sbin", "/lib", "/lib64")))
 ETC = tuple(Path("/etc", name) for name in ("ld.so.cache", "alternatives", "passwd", "group", "nsswitch.conf"))

@@ -10,7 +10,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pytest_dsbench.settings import cache_dir
+from pytest_dsbench.core.settings import cache_dir
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock

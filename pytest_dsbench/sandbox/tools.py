@@ -1,8 +1,8 @@
 """The ``bash`` tool."""
 
-from pytest_dsbench.core import Tool
-from pytest_dsbench.episode import tool
-from pytest_dsbench.sandbox.spec import Finished, Limits, Sandbox
+from pytest_dsbench.core.records import Tool
+from pytest_dsbench.core.sandbox import Finished, Limits, Sandbox
+from pytest_dsbench.core.tools import tool
 
 
 def bash_tool(sandbox: Sandbox, about: str) -> Tool:

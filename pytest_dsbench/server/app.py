@@ -15,12 +15,12 @@ from fastapi.responses import JSONResponse
 from openreward.environments import Server
 
 from pytest_dsbench.bench import Bench
-from pytest_dsbench.core import Progress
-from pytest_dsbench.errors import SettingsError
+from pytest_dsbench.core.errors import SettingsError
+from pytest_dsbench.core.records import Progress
 from pytest_dsbench.server.environments import environment_for
 from pytest_dsbench.server.gate import Gate, is_loopback
 from pytest_dsbench.server.session import Capacity
-from pytest_dsbench.text import one_line
+from pytest_dsbench.util.text import one_line
 
 # Longer than clients keep a connection, because they repeat a call whose connection closes.
 _KEEP_ALIVE_SECONDS = 60

@@ -23,11 +23,11 @@ from openreward.environments import (
 from openreward.environments.reconnect import CHUNK_SIZE
 
 from pytest_dsbench.bench import Bench
-from pytest_dsbench.core import Progress, Result, Task, Tool
-from pytest_dsbench.episode import Episode
-from pytest_dsbench.errors import Outage, Status
+from pytest_dsbench.core.episode import Episode
+from pytest_dsbench.core.errors import Outage, Status
+from pytest_dsbench.core.records import Progress, Result, Task, Tool
 from pytest_dsbench.server.session import Capacity, Refusal, Session
-from pytest_dsbench.text import one_line, suggestion
+from pytest_dsbench.util.text import one_line, suggestion
 
 NAMES = {"ds1000": "DS1000", "analysis": "DSBenchAnalysis", "modeling": "DSBenchModeling"}
 _log = logging.getLogger(__name__)

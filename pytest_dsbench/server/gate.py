@@ -15,7 +15,7 @@ from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from pytest_dsbench.text import one_line
+from pytest_dsbench.util.text import one_line
 
 MAX_REQUEST_BYTES = 4 << 20
 _SERVER_ROUTES = frozenset(

@@ -8,9 +8,10 @@ from contextlib import ExitStack
 from typing import Any, Literal
 
 from pytest_dsbench.bench import Bench
-from pytest_dsbench.core import Result, Task
-from pytest_dsbench.episode import MAX_ANSWER_CHARACTERS, Episode, checked_arguments
-from pytest_dsbench.errors import EpisodeOver, SandboxError, Stopped, ToolError
+from pytest_dsbench.core.episode import MAX_ANSWER_CHARACTERS, Episode
+from pytest_dsbench.core.errors import EpisodeOver, SandboxError, Stopped, ToolError
+from pytest_dsbench.core.records import Result, Task
+from pytest_dsbench.core.tools import checked_arguments
 
 _JUDGE_THREADS = 32
 _SPARE_THREADS = 16

@@ -6,7 +6,7 @@ import pytest
 
 from pytest_dsbench import Bench
 from pytest_dsbench.agents.files import read_config
-from pytest_dsbench.errors import SettingsError
+from pytest_dsbench.core.errors import SettingsError
 from support import ROOT
 
 SECRET = "sk-live-0123456789abcdef"

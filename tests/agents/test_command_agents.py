@@ -7,7 +7,7 @@ from model_server import KEY, ModelServer
 from named_problems import RIGHT, Cases, everything_written, write_problems
 
 from pytest_dsbench import Bench
-from pytest_dsbench.errors import SettingsError
+from pytest_dsbench.core.errors import SettingsError
 from support import ROOT, Project
 
 OTHER = "undeclared-7c1d9e02aa"

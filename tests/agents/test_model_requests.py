@@ -7,15 +7,16 @@ import pytest
 from model_server import KEY, ModelServer, Raw, call, calls, refuse, say
 
 from pytest_dsbench.agents.chat import ChatAgent
-from pytest_dsbench.agents.config import ModelConfig
-from pytest_dsbench.agents.dialects import Call, Conversation
 from pytest_dsbench.agents.files import read_config
-from pytest_dsbench.agents.judge import ModelJudge
-from pytest_dsbench.agents.model import Model
-from pytest_dsbench.agents.refusals import Kind, refusal
-from pytest_dsbench.core import Brief, EpisodeLimits, Image, Submission, Task, Usage
-from pytest_dsbench.episode import ALREADY_OVER, Episode, tool
-from pytest_dsbench.errors import AgentError, ApiError, EpisodeOver, JudgeError, SettingsError, Status
+from pytest_dsbench.core.episode import ALREADY_OVER, Episode
+from pytest_dsbench.core.errors import AgentError, ApiError, EpisodeOver, JudgeError, SettingsError, Status
+from pytest_dsbench.core.records import Brief, EpisodeLimits, Image, Submission, Task, Usage
+from pytest_dsbench.core.tools import tool
+from pytest_dsbench.providers.config import ModelConfig
+from pytest_dsbench.providers.dialects import Call, Conversation
+from pytest_dsbench.providers.judge import ModelJudge
+from pytest_dsbench.providers.model import Model
+from pytest_dsbench.providers.refusals import Kind, refusal
 from support import ROOT
 
 ANSWER = tool("answer", "Hand in.", lambda answer: Submission(answer), final=True, answer=("string", "It."))

@@ -11,7 +11,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from pytest_dsbench.bench import Bench
-from pytest_dsbench.errors import DataError, Status
+from pytest_dsbench.core.errors import DataError, Status
 from pytest_dsbench.suites.analysis import source
 from pytest_dsbench.suites.analysis.challenges import INDEX, read_questions
 

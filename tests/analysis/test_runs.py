@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 from model_server import ModelServer, call, refuse
 
-from pytest_dsbench.data.folder import STARTER
+from pytest_dsbench.store.data import STARTER
 from support import DATA, properties
 
 PNG = b"\x89PNG\r\n\x1a\n and the picture"

@@ -12,7 +12,7 @@ import xlsxwriter
 from openpyxl.formula.translate import Translator
 from openpyxl.utils import column_index_from_string, get_column_letter, rows_from_range
 
-from pytest_dsbench.errors import DataError
+from pytest_dsbench.core.errors import DataError
 from pytest_dsbench.suites.analysis.prompt import Prompt
 from pytest_dsbench.suites.analysis.sheets import package, render
 from pytest_dsbench.suites.analysis.sheets.grid import Sheet

@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from pytest_dsbench.data.download import download
-from pytest_dsbench.data.folder import STARTER
-from pytest_dsbench.errors import DataError
-from pytest_dsbench.settings import cache_dir
+from pytest_dsbench.core.errors import DataError
+from pytest_dsbench.core.settings import cache_dir
+from pytest_dsbench.store.data import STARTER
+from pytest_dsbench.store.download import download
 from pytest_dsbench.suites.ds1000.problems import indexed_tasks
 from pytest_dsbench.suites.ds1000.source import REPOSITORY, REVISION
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from pytest_dsbench import Bench
-from pytest_dsbench.core import Submission
+from pytest_dsbench.core.records import Submission
 from support import DATA, level_settings
 
 RIGHT = "result = df.groupby('branch')['days'].sum()"

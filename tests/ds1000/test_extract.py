@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_dsbench import Bench
-from pytest_dsbench.data.folder import STARTER
+from pytest_dsbench.store.data import STARTER
 from pytest_dsbench.suites.ds1000.extract import official, robust
 from pytest_dsbench.suites.ds1000.problems import read_problems
 from support import DATA, SHARED

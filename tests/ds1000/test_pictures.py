@@ -7,7 +7,7 @@ import pytest
 from make_index_plots import left_behind, picture, reads_geometry
 
 from pytest_dsbench import Bench
-from pytest_dsbench.core import Submission
+from pytest_dsbench.core.records import Submission
 from pytest_dsbench.suites.ds1000.plots import Plot, known_plots
 from support import DATA
 

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from pytest_dsbench import Bench
-from pytest_dsbench.core import Submission
-from pytest_dsbench.data.folder import STARTER
+from pytest_dsbench.core.records import Submission
+from pytest_dsbench.store.data import STARTER
 from pytest_dsbench.suites.ds1000 import pictures
 from pytest_dsbench.suites.ds1000.problems import indexed_tasks, read_problems
 from support import DATA, SHARED, properties

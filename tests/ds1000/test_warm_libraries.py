@@ -3,7 +3,7 @@
 import pytest
 
 from pytest_dsbench import Bench
-from pytest_dsbench.core import Submission
+from pytest_dsbench.core.records import Submission
 
 PLOTS, SCIENCE = "matplotlib-012", "sklearn-018"
 

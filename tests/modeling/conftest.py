@@ -1,7 +1,7 @@
 import pytest
 
 from pytest_dsbench import Bench
-from pytest_dsbench.core import Submission
+from pytest_dsbench.core.records import Submission
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from pytest_dsbench import Bench, Outage
-from pytest_dsbench.settings import cache_dir
+from pytest_dsbench.core.settings import cache_dir
 from pytest_dsbench.suites.modeling import source
 
 ANSWERS = b"PassengerId,Survived\n7,1\n3,0\n"

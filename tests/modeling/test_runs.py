@@ -6,7 +6,7 @@ import pytest
 from model_server import ModelServer, call
 
 from pytest_dsbench import Bench
-from pytest_dsbench.data.folder import STARTER
+from pytest_dsbench.store.data import STARTER
 from support import DATA, ROOT, SHARED, properties
 
 BASELINE = f"--agent={ROOT / 'agents' / 'baseline.py'}"

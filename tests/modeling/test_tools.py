@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from pytest_dsbench import Bench
-from pytest_dsbench.data.folder import STARTER
+from pytest_dsbench.store.data import STARTER
 
 FERRY = STARTER / "data_modeling" / "tasks" / "ferry-delays"
 

@@ -8,8 +8,8 @@ import subprocess
 import pytest
 from model_server import KEY, ModelServer, call, calls, refuse, say
 
-from pytest_dsbench.errors import DataError
-from pytest_dsbench.results.atif import export_trajectories
+from pytest_dsbench.core.errors import DataError
+from pytest_dsbench.reports.atif import export_trajectories
 from support import Project
 
 RIGHT = "result = df.groupby('branch')['days'].sum()"

@@ -4,10 +4,10 @@ import json
 import re
 import time
 
-from pytest_dsbench.core import Result, item_name
-from pytest_dsbench.errors import Status
-from pytest_dsbench.results.folder import Run, RunInfo, Selection
-from pytest_dsbench.results.journal import write_records
+from pytest_dsbench.core.errors import Status
+from pytest_dsbench.core.records import Result, item_name
+from pytest_dsbench.store.folder import Run, RunInfo, Selection
+from pytest_dsbench.store.journal import write_records
 from support import Run as Finished
 
 QUESTIONS = 24

@@ -3,8 +3,8 @@ import json
 import pytest
 from runs.kit import calls, make_run, write_agent
 
-from pytest_dsbench.errors import SettingsError
-from pytest_dsbench.settings import Settings, floors
+from pytest_dsbench.core.errors import SettingsError
+from pytest_dsbench.core.settings import Settings, floors
 from pytest_dsbench.suites.ds1000.problems import indexed_tasks
 from support import SHARED, properties
 

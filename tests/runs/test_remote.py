@@ -10,7 +10,7 @@ import sys
 import pytest
 from runs.kit import calls, verdicts, wait_for, write_agent, write_quiz
 
-from pytest_dsbench.settings import cache_dir
+from pytest_dsbench.core.settings import cache_dir
 from support import Project
 
 

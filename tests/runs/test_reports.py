@@ -9,8 +9,8 @@ import pytest
 from junitparser import Error, Failure, JUnitXml, Properties
 from runs.kit import make_run, run_info, write_agent
 
-from pytest_dsbench.core import Attempt, Submission
-from pytest_dsbench.results.journal import Journal
+from pytest_dsbench.core.records import Attempt, Submission
+from pytest_dsbench.store.journal import Journal
 from support import Run, properties
 
 FORMAT_1 = Path(__file__).with_name("format-1")

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from pytest_dsbench.core import Task
+from pytest_dsbench.core.records import Task
 from pytest_dsbench.plugin.collection import Entry
 from pytest_dsbench.plugin.ledger import Ledger
 from pytest_dsbench.plugin.scheduler import Scheduler

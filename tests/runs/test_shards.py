@@ -6,7 +6,7 @@ import pytest
 from runs.kit import calls, run_info, verdicts, write_agent, write_quiz
 
 from pytest_dsbench.bench import Bench
-from pytest_dsbench.plugin.selection import sample
+from pytest_dsbench.engine.selection import sample
 from support import Project, Run, properties
 
 

@@ -8,9 +8,9 @@ from statistics import fmean
 import pytest
 from runs.kit import make_run
 
-from pytest_dsbench.results.comparison import Comparison, Pair
-from pytest_dsbench.results.scores import suite_scores
-from pytest_dsbench.results.statistics import chance_of_drop, pass_at_k, score_interval
+from pytest_dsbench.reports.comparison import Comparison, Pair
+from pytest_dsbench.reports.scores import suite_scores
+from pytest_dsbench.reports.statistics import chance_of_drop, pass_at_k, score_interval
 from pytest_dsbench.suites.analysis import challenges
 from pytest_dsbench.suites.ds1000 import problems
 

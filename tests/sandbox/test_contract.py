@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from pytest_dsbench import Bench
-from pytest_dsbench.core import Submission
-from pytest_dsbench.errors import ToolError
+from pytest_dsbench.core.errors import ToolError
+from pytest_dsbench.core.records import Submission
+from pytest_dsbench.core.settings import cache_dir
 from pytest_dsbench.sandbox.environment import layer_dir
-from pytest_dsbench.settings import cache_dir
 from pytest_dsbench.suites.ds1000.libraries import BASE
 from support import ROOT, level_settings, processes_with
 

@@ -9,10 +9,10 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from pytest_dsbench import Bench
-from pytest_dsbench.errors import BrokenEnvironment
+from pytest_dsbench.core.errors import BrokenEnvironment
+from pytest_dsbench.core.sandbox import Layer
 from pytest_dsbench.sandbox.client import Program
 from pytest_dsbench.sandbox.environment import ensure_layer, interpreter, is_in_use, layer_dir, layer_state
-from pytest_dsbench.sandbox.spec import Layer
 from pytest_dsbench.suites.ds1000.libraries import BASE, layers_for
 from pytest_dsbench.suites.ds1000.problems import read_problems
 from support import DATA

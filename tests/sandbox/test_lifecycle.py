@@ -14,7 +14,7 @@ from tempfile import gettempdir, mkdtemp
 import pytest
 
 from pytest_dsbench import Bench
-from pytest_dsbench.errors import SandboxError
+from pytest_dsbench.core.errors import SandboxError
 from pytest_dsbench.sandbox.docker import OWNER_LABEL
 from pytest_dsbench.sandbox.owner import this_owner
 from support import DATA, SHARED, Run, level_options, level_settings, processes_with, properties, wait_for

@@ -10,9 +10,9 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from pytest_dsbench.core import Task
-from pytest_dsbench.data.folder import json_lines, read_text
-from pytest_dsbench.errors import DataError
+from pytest_dsbench.core.errors import DataError
+from pytest_dsbench.core.records import Task
+from pytest_dsbench.store.data import json_lines, read_text
 
 SUITE = "analysis"
 FOLDER = "data_analysis"

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from pytest_dsbench.core import Figure, Judge, Result, Scalar, Verdict
-from pytest_dsbench.errors import DataError, Status
+from pytest_dsbench.core.errors import DataError, Status
+from pytest_dsbench.core.records import Figure, Result, Scalar, Verdict
+from pytest_dsbench.core.suite import Judge
 from pytest_dsbench.suites.analysis import judge as judging
 from pytest_dsbench.suites.analysis.challenges import Question
-from pytest_dsbench.text import one_line
+from pytest_dsbench.util.text import one_line
 
 GRADER_VERSION = 1
 """Raise it with any change that can alter a verdict, the judge's prompt included."""

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from pytest_dsbench.core import Image
-from pytest_dsbench.errors import DataError
+from pytest_dsbench.core.errors import DataError
+from pytest_dsbench.core.records import Image
 from pytest_dsbench.suites.analysis.challenges import Challenge
 
 KINDS = {"workbook": (".xlsx", ".xlsm", ".xlsb"), "table": (".csv", ".tsv"), "image": (".jpg", ".jpeg", ".png")}

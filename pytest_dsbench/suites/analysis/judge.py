@@ -4,8 +4,9 @@ import re
 import unicodedata
 from hashlib import sha256
 
-from pytest_dsbench.core import Completion, Judge
-from pytest_dsbench.text import cut_middle
+from pytest_dsbench.core.records import Completion
+from pytest_dsbench.core.suite import Judge
+from pytest_dsbench.util.text import cut_middle
 
 MAX_SHOWN_CHARACTERS = 40_000
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pytest_dsbench.suites.analysis.sheets.grid import LEGEND, Sheet
-from pytest_dsbench.text import cut_middle
+from pytest_dsbench.util.text import cut_middle
 
 PROMPT_VERSION = 2
 """Raise it with any change to what an agent is shown, the notation of sheets included."""

@@ -6,10 +6,10 @@ import zipfile
 import zlib
 from pathlib import Path, PurePosixPath
 
-from pytest_dsbench.core import Progress
-from pytest_dsbench.data.cache import building, exclusive
-from pytest_dsbench.data.download import download, hub_url
-from pytest_dsbench.errors import DataError
+from pytest_dsbench.core.errors import DataError
+from pytest_dsbench.core.records import Progress
+from pytest_dsbench.store.cache import building, exclusive
+from pytest_dsbench.store.download import download, hub_url
 from pytest_dsbench.suites.analysis.challenges import FOLDER, INDEX
 from pytest_dsbench.suites.analysis.inputs import is_withheld
 

@@ -8,12 +8,13 @@ from hashlib import sha256
 from pathlib import Path
 from typing import ClassVar, Literal
 
-from pytest_dsbench.core import Brief, Context, EpisodeLimits, Figure, Progress, Result, Submission, Task, Verdict
-from pytest_dsbench.data.folder import data_folder
-from pytest_dsbench.episode import tool
-from pytest_dsbench.errors import DataError, SandboxError
-from pytest_dsbench.sandbox.spec import Layer, Sandbox, SandboxSpec
+from pytest_dsbench.core.errors import DataError, SandboxError
+from pytest_dsbench.core.records import Brief, EpisodeLimits, Figure, Progress, Result, Submission, Task, Verdict
+from pytest_dsbench.core.sandbox import Layer, Sandbox, SandboxSpec
+from pytest_dsbench.core.suite import Context
+from pytest_dsbench.core.tools import tool
 from pytest_dsbench.sandbox.tools import bash_tool
+from pytest_dsbench.store.data import data_folder
 from pytest_dsbench.suites.analysis import challenges, grading, source
 from pytest_dsbench.suites.analysis.challenges import INDEX, Challenge, Question
 from pytest_dsbench.suites.analysis.inputs import given_files, kind_of, read_image, require_files
@@ -116,6 +117,9 @@ class Analysis:
                 files = given_files(self._question(task).challenge)
         # File by file: their folder also holds what is withheld.
         return SandboxSpec(layers=(LAYER,), inputs={path.name: path for path in files})
+
+    def check(self, task: Task) -> None:
+        """The grader needs nothing that ``brief`` does not read."""
 
     def brief(self, task: Task, sandbox: Sandbox) -> Brief:
         question = self._question(task)

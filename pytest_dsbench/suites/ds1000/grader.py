@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from pytest_dsbench.core import Progress, Verdict
-from pytest_dsbench.errors import BrokenEnvironment, Status
+from pytest_dsbench.core.errors import BrokenEnvironment, Status
+from pytest_dsbench.core.records import Progress, Verdict
+from pytest_dsbench.core.sandbox import Backend, Finished, Layer, Limits, SandboxSpec
 from pytest_dsbench.sandbox.client import WorkerSandbox
-from pytest_dsbench.sandbox.spec import Backend, Finished, Layer, Limits, SandboxSpec
 from pytest_dsbench.suites.ds1000 import pictures
 from pytest_dsbench.suites.ds1000.libraries import EXTRAS, in_order, layers_for, program_for
 from pytest_dsbench.suites.ds1000.plots import Plot

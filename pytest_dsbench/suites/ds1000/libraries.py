@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable
 from functools import lru_cache
 from pathlib import Path
 
+from pytest_dsbench.core.sandbox import Layer
 from pytest_dsbench.sandbox.client import Program
-from pytest_dsbench.sandbox.spec import Layer
 
 TORCH_CPU = ("https://download.pytorch.org/whl/cpu", "torch==2.2.0+cpu")
 

@@ -9,9 +9,9 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from pytest_dsbench.core import Task
-from pytest_dsbench.data.folder import json_lines
-from pytest_dsbench.errors import DataError
+from pytest_dsbench.core.errors import DataError
+from pytest_dsbench.core.records import Task
+from pytest_dsbench.store.data import json_lines
 
 SUITE = "ds1000"
 INDEX: Mapping[str, Any] = json.loads(Path(__file__).with_name("index.json").read_text())

@@ -9,10 +9,10 @@ import sys
 from hashlib import sha256
 from pathlib import Path
 
-from pytest_dsbench.core import Progress
-from pytest_dsbench.data.cache import building, exclusive
-from pytest_dsbench.data.download import OFFLINE_ADVICE, download, hub_url, request
-from pytest_dsbench.errors import DataError
+from pytest_dsbench.core.errors import DataError
+from pytest_dsbench.core.records import Progress
+from pytest_dsbench.store.cache import building, exclusive
+from pytest_dsbench.store.download import OFFLINE_ADVICE, download, hub_url, request
 from pytest_dsbench.suites.ds1000.problems import indexed_tasks, read_problems
 
 REPOSITORY = "xlangai/DS-1000"

@@ -8,35 +8,18 @@ from functools import cached_property
 from hashlib import sha256
 from typing import ClassVar, Literal
 
-from pytest_dsbench.core import (
-    Brief,
-    Context,
-    EpisodeLimits,
-    Figure,
-    Progress,
-    Result,
-    Submission,
-    Task,
-    Verdict,
-)
-from pytest_dsbench.data.folder import data_folder
-from pytest_dsbench.episode import tool
-from pytest_dsbench.errors import DataError, Status
-from pytest_dsbench.sandbox.spec import Layer, Limits, Sandbox, SandboxSpec
+from pytest_dsbench.core.errors import DataError, Status
+from pytest_dsbench.core.records import Brief, EpisodeLimits, Figure, Progress, Result, Submission, Task, Verdict
+from pytest_dsbench.core.sandbox import Layer, Limits, Sandbox, SandboxSpec
+from pytest_dsbench.core.suite import Context
+from pytest_dsbench.core.tools import tool
 from pytest_dsbench.sandbox.tools import bash_tool
+from pytest_dsbench.store.data import data_folder
 from pytest_dsbench.suites.ds1000 import extract, source
 from pytest_dsbench.suites.ds1000.grader import SEED, Grader
 from pytest_dsbench.suites.ds1000.libraries import BASE, LAYERS, WITHOUT_AVX512, in_order, layers_for
 from pytest_dsbench.suites.ds1000.plots import Plot, known_plots
-from pytest_dsbench.suites.ds1000.problems import (
-    INDEX,
-    SUITE,
-    Problem,
-    batch_of,
-    digest,
-    indexed_tasks,
-    read_problems,
-)
+from pytest_dsbench.suites.ds1000.problems import INDEX, SUITE, Problem, batch_of, digest, indexed_tasks, read_problems
 
 GRADER_VERSION = 1
 """Raise it with any change that can alter a verdict."""
@@ -121,10 +104,12 @@ class Ds1000:
         problem = self._problems.get(task.id) if known else None
         return replace(self._common_spec(), layers=in_order(layers_for(problem.tests)) if problem else (BASE,))
 
+    def check(self, task: Task) -> None:
+        self._grader.warm(self._problem(task))
+
     def brief(self, task: Task, sandbox: Sandbox) -> Brief:
         problem = self._problem(task)
         self._require_tables(problem.tests)
-        self._grader.warm(problem)
         submit = tool(
             "submit",
             "Hand in your code. This ends the episode, and you will not see the outcome.",

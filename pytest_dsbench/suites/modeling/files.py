@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_dsbench.data.folder import json_lines
-from pytest_dsbench.errors import DataError
+from pytest_dsbench.core.errors import DataError
+from pytest_dsbench.store.data import json_lines
 from pytest_dsbench.suites.modeling.competitions import Competition, benchmark
 from pytest_dsbench.suites.modeling.own import own_tasks
-from pytest_dsbench.text import suggestion
+from pytest_dsbench.util.text import suggestion
 
 TEST = "test.csv"
 

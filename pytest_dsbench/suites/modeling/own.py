@@ -5,11 +5,11 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from pytest_dsbench.data.folder import read_text
-from pytest_dsbench.errors import DataError
+from pytest_dsbench.core.errors import DataError
+from pytest_dsbench.store.data import read_text
 from pytest_dsbench.suites.modeling.competitions import Competition, benchmark
 from pytest_dsbench.suites.modeling.metrics import METRICS
-from pytest_dsbench.text import suggestion
+from pytest_dsbench.util.text import suggestion
 
 FILE_NAMES = ("task.yaml", "task.yml")
 MAX_YAML_BYTES = 1 << 20

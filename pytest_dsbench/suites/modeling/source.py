@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, cast
 
-from pytest_dsbench.core import Progress
-from pytest_dsbench.data.cache import building, exclusive
-from pytest_dsbench.data.download import TRIES, download, hub_url, request
-from pytest_dsbench.errors import DataError
+from pytest_dsbench.core.errors import DataError
+from pytest_dsbench.core.records import Progress
+from pytest_dsbench.store.cache import building, exclusive
+from pytest_dsbench.store.download import TRIES, download, hub_url, request
 from pytest_dsbench.suites.modeling.files import Files
 
 REPOSITORY = "liqiang888/DSBench"

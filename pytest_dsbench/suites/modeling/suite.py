@@ -8,9 +8,9 @@ from functools import cached_property
 from hashlib import sha256
 from typing import TYPE_CHECKING, ClassVar, Literal
 
-from pytest_dsbench.core import (
+from pytest_dsbench.core.errors import DataError, Outage, Status
+from pytest_dsbench.core.records import (
     Brief,
-    Context,
     EpisodeLimits,
     Figure,
     Progress,
@@ -20,13 +20,13 @@ from pytest_dsbench.core import (
     Task,
     Verdict,
 )
-from pytest_dsbench.data.folder import data_folder
-from pytest_dsbench.episode import tool
-from pytest_dsbench.errors import DataError, Outage, Status
+from pytest_dsbench.core.sandbox import Layer, Limits, Sandbox, SandboxSpec
+from pytest_dsbench.core.suite import Context
+from pytest_dsbench.core.tools import tool
 from pytest_dsbench.sandbox.additions import added_layers, requirements_in
 from pytest_dsbench.sandbox.editor import file_tools
-from pytest_dsbench.sandbox.spec import Layer, Limits, Sandbox, SandboxSpec
 from pytest_dsbench.sandbox.tools import bash_tool
+from pytest_dsbench.store.data import data_folder
 from pytest_dsbench.suites.modeling import source
 from pytest_dsbench.suites.modeling.competitions import SUITE, Competition, benchmark
 from pytest_dsbench.suites.modeling.files import TEST, Files, checksum, competitions_in, files_of
@@ -119,6 +119,9 @@ class Modeling:
         with suppress(Outage):  # ``prepare`` and ``brief`` report it.
             spec = replace(spec, inputs=self._files(task).input_files(), layers=self._layers)
         return spec
+
+    def check(self, task: Task) -> None:
+        """The grader needs nothing that ``brief`` does not read."""
 
     def brief(self, task: Task, sandbox: Sandbox) -> Brief:
         from pytest_dsbench.suites.modeling.inputs import check_inputs

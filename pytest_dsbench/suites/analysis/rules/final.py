@@ -20,7 +20,7 @@ from pytest_dsbench.suites.analysis.rules.mentions import (
     opens,
 )
 from pytest_dsbench.suites.analysis.rules.reply import Reply, Sentence
-from pytest_dsbench.text import one_line
+from pytest_dsbench.util.text import one_line
 
 
 class _NoCommitment(Exception):

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 
-from pytest_dsbench.errors import DataError
+from pytest_dsbench.core.errors import DataError
 from pytest_dsbench.suites.analysis.sheets.grid import Row, Sheet, lay_out, show_text
 
 _END = "\ud800"  # No decoded text holds it.

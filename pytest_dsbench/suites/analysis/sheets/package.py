@@ -9,7 +9,7 @@ from pathlib import Path
 from struct import error as StructError
 from xml.etree import ElementTree
 
-from pytest_dsbench.errors import DataError
+from pytest_dsbench.core.errors import DataError
 
 MAX_FILE_BYTES = 100 << 20
 MAX_UNPACKED_BYTES = 256 << 20

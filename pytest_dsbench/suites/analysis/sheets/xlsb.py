@@ -6,7 +6,7 @@ from datetime import date, datetime, time, timedelta
 from pathlib import Path
 from zipfile import ZipFile
 
-from pytest_dsbench.errors import DataError
+from pytest_dsbench.core.errors import DataError
 from pytest_dsbench.suites.analysis.sheets.formats import Shower, is_percent, show_duration, show_moment, show_percent
 from pytest_dsbench.suites.analysis.sheets.grid import Cell, Row, Sheet, lay_out, show_number, show_text
 from pytest_dsbench.suites.analysis.sheets.package import linked, links, main_part

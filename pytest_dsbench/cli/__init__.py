@@ -1,0 +1,30 @@
+"""The ``dsbench`` command. Each module in ``commands`` is one subcommand."""
+
+import argparse
+import pkgutil
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from pytest_dsbench.cli import commands
+from pytest_dsbench.core.errors import Outage
+from pytest_dsbench.util.text import redact
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="dsbench", description="To run the benchmark: pytest --agent=NAME")
+    subcommands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for found in pkgutil.iter_modules(commands.__path__):
+        module = import_module(f"{commands.__name__}.{found.name}")
+        subparser = subcommands.add_parser(found.name, help=module.__doc__, description=module.__doc__)
+        module.configure(subparser)
+        subparser.set_defaults(run=module.run)
+    arguments = parser.parse_args(argv)
+    try:
+        status: int = arguments.run(arguments)
+    except Outage as problem:
+        print(f"dsbench: {redact(str(problem))}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return status

@@ -1,0 +1,31 @@
+"""Download data and build environments now, so that later runs need no network."""
+
+from argparse import ArgumentParser, Namespace
+
+from pytest_dsbench.bench import Bench
+from pytest_dsbench.cli.commands import add_settings, say, settings_in
+from pytest_dsbench.core.errors import DataError, SettingsError
+from pytest_dsbench.core.settings import cache_dir
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help="ds1000, analysis or modeling (default: all)")
+    parser.add_argument("-k", metavar="TEXT", default="", help="only the tasks whose id contains this")
+    add_settings(parser, "data", "sandbox", "image", "workbooks", "packages")
+
+
+def run(arguments: Namespace) -> int:
+    with Bench(**settings_in(arguments)) as bench:
+        tasks = [task for suite in arguments.suites or [None] for task in bench.tasks(suite)]
+        tasks = [task for task in tasks if arguments.k.lower() in f"{task.suite}/{task.id}".lower()]
+        if not tasks:
+            raise SettingsError("No task of this data matches.")
+        bench.prepare(tasks, say)
+        gaps: list[str] = []
+        for name, suite in bench.suites.items():
+            if chosen := [task for task in tasks if task.suite == name]:
+                gaps += suite.complete(chosen, say)
+    if gaps:
+        raise DataError("Not everything is ready for offline use:\n  " + "\n  ".join(gaps))
+    say(f"{len(tasks)} tasks are ready for offline use. The cache is {cache_dir()}")
+    return 0

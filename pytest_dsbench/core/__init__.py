@@ -1,0 +1,1 @@
+"""The records, protocols and settings that every other part shares."""

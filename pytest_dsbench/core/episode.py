@@ -1,0 +1,258 @@
+"""All that an agent sees. An episode owns its limits, its transcript and its single submission."""
+
+import math
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, NoReturn, Protocol
+
+from pytest_dsbench.core.errors import EpisodeOver, Outage, Status, Stopped, ToolError
+from pytest_dsbench.core.records import (
+    Attempt,
+    Brief,
+    EpisodeLimits,
+    Image,
+    Scalar,
+    Submission,
+    Task,
+    Tool,
+    Usage,
+    Verdict,
+)
+from pytest_dsbench.core.sandbox import Sandbox
+from pytest_dsbench.core.tools import checked_arguments
+from pytest_dsbench.util.text import cut_middle, redact, redact_bytes
+
+MAX_ANSWER_CHARACTERS = 1_000_000
+SUBMITTED = "Submitted. The episode is over."
+ALREADY_OVER = "error: the episode is over; this call did nothing."
+_DEEPEST_RECORD = 20
+
+
+class Budget(Protocol):
+    """The run's side of an episode, shared by all workers."""
+
+    def spend(self, cost: float | None) -> None: ...
+
+    def stop_reason(self) -> str | None: ...
+
+
+class Episode:
+    """One try at one task.
+
+    An agent needs ``task``, ``prompt``, ``images``, ``tools`` and ``call``. The rest serves the
+    built-in agents and the runner.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        brief: Brief | Outage,
+        sandbox: Sandbox,
+        limits: EpisodeLimits,
+        budget: Budget | None = None,
+        imposed: Mapping[str, Any] | None = None,
+    ) -> None:
+        """``imposed`` are the limits that the user set for the run, which an agent's own do not replace."""
+        self._imposed = imposed or {}
+        self.task = task
+        self.sandbox = sandbox
+        self.limits = replace(limits, **self._imposed)
+        self.is_waiting = False
+        self.on_new_limits: Callable[[], None] = lambda: None
+        self.details: dict[str, Scalar] = {}
+        """Facts for the result and its JUnit properties."""
+        self._brief = brief
+        # Weakly, because it leads to the suites and their answers. The caller keeps it alive.
+        self._budget = weakref.ref(budget) if budget else lambda: None
+        self._started = time.monotonic()
+        self._excused = 0.0
+        self._lock = threading.RLock()
+        self._transcript: list[dict[str, Any]] = []
+        self._usage: Usage | None = None
+        self._tokens = self._turns = self._calls = 0
+        self._ending: Submission | Verdict | None = None
+        if isinstance(brief, Brief) and brief.prompt:
+            self.record("prompt", text=brief.prompt, images=[image.name for image in brief.images])
+
+    @property
+    def brief(self) -> Brief:
+        # A missing input is an error only for agents that look at inputs.
+        if isinstance(self._brief, Outage):
+            self.abort(self._brief)
+            raise self._brief
+        return self._brief
+
+    @property
+    def prompt(self) -> str:
+        return self.brief.prompt
+
+    @property
+    def images(self) -> Sequence[Image]:
+        return self.brief.images
+
+    @property
+    def tools(self) -> Sequence[Tool]:
+        return self.brief.tools
+
+    @property
+    def finished(self) -> bool:
+        return self._ending is not None
+
+    @property
+    def seconds_left(self) -> float:
+        return self.limits.seconds + self._excused - (time.monotonic() - self._started)
+
+    def call(self, tool: str, /, **arguments: object) -> str:
+        """Use a tool. Misuse comes back as text that starts with ``error:``."""
+        with self._lock:
+            if self.finished:
+                return ALREADY_OVER
+            self.record("tool_call", name=tool, arguments=arguments)
+            output = "error: the episode ended during this call."
+            try:
+                self._check_time()
+                # An agent that does not announce its turns takes one with each call.
+                if not self._turns and self._calls >= self.limits.turns:
+                    self.fail(Status.TURN_LIMIT, f"no answer within {self.limits.turns} tool calls")
+                self._calls += 1
+                output = self._run(tool, arguments)
+            except ToolError as misuse:
+                output = f"error: {misuse}"
+            except Outage as outage:
+                self.abort(outage)
+                raise
+            finally:
+                output = cut_middle(redact(output), self.limits.tool_output)
+                self.record("tool_result", name=tool, text=output)
+            return output
+
+    def decline(self, tool: str, arguments: Mapping[str, object], why: str) -> str:
+        """Record a model's tool call that is not made, with ``why`` as its result."""
+        self.record("tool_call", name=tool, arguments=arguments)
+        self.record("tool_result", name=tool, text=why)
+        return why
+
+    def prefer_limits(self, limits: Mapping[str, Any]) -> None:
+        """Replace the suite's defaults with the agent's own."""
+        self.limits = replace(self.limits, **{**limits, **self._imposed})
+        self.on_new_limits()
+
+    def restate(self, system: str, prompt: str, images: Sequence[Image]) -> None:
+        """Have the transcript open with what the model is really given."""
+        later = [event for event in self._transcript if event["kind"] not in ("system", "prompt")]
+        opening = [{"kind": "system", "time": 0.0, "text": system}] if system else []
+        opening.append({"kind": "prompt", "time": 0.0, "text": prompt, "images": [image.name for image in images]})
+        self._transcript = [*_plain(opening), *later]
+
+    def submit(self, submission: Submission) -> None:
+        """End the episode with this answer, unless it has ended already."""
+        with self._lock:
+            if self.finished:
+                return
+            self._check_time()
+            content = submission.content
+            if isinstance(content, str) and len(content) > MAX_ANSWER_CHARACTERS:
+                self.fail(Status.INVALID, f"the answer is longer than {MAX_ANSWER_CHARACTERS:,} characters")
+            safe = redact(content) if isinstance(content, str) else redact_bytes(content)
+            self._ending = replace(submission, content=safe)
+
+    def begin_turn(self) -> None:
+        """Call before each model request. Raises if there must be none."""
+        self._check_time()
+        if self._turns >= self.limits.turns:
+            self.fail(Status.TURN_LIMIT, f"no answer within {self.limits.turns} turns")
+        if self._tokens >= self.limits.tokens:
+            self.fail(Status.TOKEN_LIMIT, f"no answer within {self.limits.tokens:,} tokens")
+        self.check_stop()
+        self._turns += 1
+
+    def check_stop(self) -> None:
+        """Raises if the run is ending early."""
+        if (budget := self._budget()) and (reason := budget.stop_reason()):
+            raise Stopped(reason)
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Hold off the alarm during a wait that has its own time limit, and may yet be excused."""
+        self.is_waiting = True
+        try:
+            yield
+        finally:
+            self.is_waiting = False
+
+    def spend(self, usage: Usage) -> None:
+        """Count one model reply, also one that came too late."""
+        self._usage = usage if self._usage is None else self._usage + usage
+        self._tokens += (usage.input_tokens or 0) + (usage.output_tokens or 0)
+        if budget := self._budget():
+            budget.spend(usage.cost)
+
+    def excuse(self, seconds: float) -> None:
+        """Give back time that was lost to something other than the agent, such as a rate limit."""
+        self._excused += seconds
+
+    def record(self, kind: str, **content: object) -> None:
+        """Add an event to the transcript, as plain JSON with no key in it."""
+        event = {"kind": kind, "time": round(time.monotonic() - self._started, 3), **content}
+        self._transcript.append(_plain(event))
+
+    def fail(self, status: Status, message: str) -> NoReturn:
+        """End the episode as the agent's failure."""
+        self._end(Verdict(status, message))
+        raise EpisodeOver(status, message)
+
+    def abort(self, outage: Outage) -> None:
+        """End the episode as an error. It stays one, whatever the agent does with the exception."""
+        self._end(Verdict(outage.status, str(outage), reward=None))
+
+    def attempt(self) -> Attempt:
+        """End the episode, if nothing else has, and say what came of it."""
+        self._end(Verdict(Status.NO_ANSWER, "the agent ended without an answer"))
+        ending = self._ending
+        return Attempt(
+            submission=ending if isinstance(ending, Submission) else None,
+            verdict=ending if isinstance(ending, Verdict) else None,
+            transcript=tuple(self._transcript),
+            usage=self._usage,
+            turns=self._turns or self._calls,
+            seconds=time.monotonic() - self._started,
+            details=dict(self.details),
+        )
+
+    def _end(self, verdict: Verdict) -> None:
+        if not self.finished:
+            self._ending = replace(verdict, message=redact(verdict.message))
+
+    def _check_time(self) -> None:
+        if self.seconds_left <= 0:
+            self.fail(Status.TIMEOUT, f"no answer within the episode's {self.limits.seconds:g} seconds")
+
+    def _run(self, name: str, arguments: Mapping[str, object]) -> str:
+        tools = {tool.name: tool for tool in self.tools}
+        if name not in tools:
+            raise ToolError(f"there is no tool {name!r}; the tools are {', '.join(tools)}")
+        output = tools[name].run(**checked_arguments(tools[name], arguments))
+        if isinstance(output, str):
+            return output
+        self.submit(output)
+        return SUBMITTED
+
+
+Agent = Callable[[Episode], str | None]
+"""Ends an episode by calling its final tool, or by returning its reply."""
+
+
+def _plain(value: object, depth: int = 0) -> Any:
+    if value is None or type(value) in (bool, int) or (type(value) is float and math.isfinite(value)):
+        return value
+    if depth > _DEEPEST_RECORD:
+        return "..."
+    if isinstance(value, Mapping):
+        return {redact(str(key)): _plain(inner, depth + 1) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(inner, depth + 1) for inner in value]
+    return redact(str(value) if isinstance(value, str) else repr(value))

@@ -1,0 +1,170 @@
+"""The records that pass between the parts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
+
+from pytest_dsbench.core.errors import Status
+
+Scalar = str | int | float | bool
+Progress = Callable[[str], None]
+"""Shows the user one line about slow set-up work."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """What anyone may know of a task. It never holds an answer."""
+
+    suite: str
+    id: str
+    tags: Mapping[str, str] = field(default_factory=dict, hash=False)
+    marks: tuple[str, ...] = ()
+    group: str = ""
+    """Tasks of one group are not independent: sibling problems, or one challenge's questions."""
+
+
+@dataclass(frozen=True)
+class Submission:
+    """An agent's answer: text, or the bytes of a file."""
+
+    content: str | bytes
+    is_reply: bool = False
+    """True for free text in which the answer must still be found, False for a final tool's argument."""
+
+
+@dataclass(frozen=True)
+class Tool:
+    """``run`` returns text for the agent, or a ``Submission`` that ends the episode."""
+
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+    """The JSON Schema of the arguments."""
+    run: Callable[..., str | Submission] = field(repr=False)
+    final: bool = False
+
+
+@dataclass(frozen=True)
+class Image:
+    name: str
+    media_type: str
+    data: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Brief:
+    """All that a suite tells an agent about one task."""
+
+    prompt: str
+    tools: Sequence[Tool] = ()
+    images: Sequence[Image] = ()
+    instructions: Mapping[str, str] = field(default_factory=dict)
+    """System prompts by mode: ``tools``, and ``direct`` where one completion can answer the task."""
+    fit: Callable[[int], str] | None = None
+    """Gives the prompt in at most that many characters, where part of it can be shortened."""
+
+
+@dataclass(frozen=True)
+class EpisodeLimits:
+    turns: int
+    tokens: int
+    seconds: float
+    tool_output: int
+    """Characters of one tool result."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What model calls consumed. ``None`` is unknown, and makes any sum unknown."""
+
+    input_tokens: int | None = None
+    cached_tokens: int | None = None
+    output_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    cost: float | None = None
+
+    def __add__(self, other: Usage) -> Usage:
+        pairs = ((getattr(self, f.name), getattr(other, f.name)) for f in fields(self))
+        return Usage(*(None if a is None or b is None else a + b for a, b in pairs))
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A grader's word on one submission. ``reward`` is ``None`` exactly for errors."""
+
+    status: Status
+    message: str
+    reward: float | None = 0.0
+    details: Mapping[str, Scalar] = field(default_factory=dict)
+    """Further JUnit properties."""
+    log: str = ""
+    judge_usage: Usage | None = None
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A finished episode, not yet graded: it has a submission, or a verdict that says why not."""
+
+    submission: Submission | None
+    verdict: Verdict | None
+    transcript: Sequence[Mapping[str, Any]] = ()
+    usage: Usage | None = None
+    turns: int = 0
+    seconds: float = 0.0
+    details: Mapping[str, Scalar] = field(default_factory=dict)
+    """Facts about the episode that its result keeps."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """One line of ``results.jsonl``."""
+
+    suite: str
+    task: str
+    status: Status
+    reward: float | None
+    message: str
+    epoch: int = 1
+    group: str = ""
+    tags: Mapping[str, str] = field(default_factory=dict)
+    details: Mapping[str, Scalar] = field(default_factory=dict)
+    usage: Usage | None = None
+    judge_usage: Usage | None = None
+    turns: int = 0
+    agent_seconds: float = 0.0
+    grade_seconds: float = 0.0
+
+    @property
+    def name(self) -> str:
+        return item_name(self.task, self.epoch)
+
+    def to_json(self) -> dict[str, Any]:
+        return {**asdict(self), "status": self.status.value}
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> Result:
+        usages = {key: Usage(**record[key]) for key in ("usage", "judge_usage") if record.get(key)}
+        return cls(**{**record, **usages, "status": Status(record["status"])})
+
+
+def item_name(task_id: str, epoch: int) -> str:
+    return task_id if epoch == 1 else f"{task_id}@{epoch}"
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A number that a suite reports beside its score."""
+
+    key: str
+    """Follows ``<suite>.`` in JUnit."""
+    label: str
+    value: float
+    text: str
+
+
+@dataclass(frozen=True)
+class Completion:
+    text: str
+    usage: Usage

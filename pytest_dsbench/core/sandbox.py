@@ -1,0 +1,147 @@
+"""What a sandbox is asked to be, and the protocols of sandboxes and back ends."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, Protocol
+
+from pytest_dsbench.core.errors import Status
+from pytest_dsbench.core.records import Progress
+from pytest_dsbench.core.settings import Settings
+
+WRITABLE = ("/workspace", "/tmp", "/dev/shm")
+"""The writable folders of a sandbox that has a root of its own. The first is the working folder."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    """For one command or graded solution, with everything that it starts."""
+
+    seconds: float = 120.0
+    cpus: int = 1
+    memory_mb: int = 2048
+    disk_mb: int = 512
+    processes: int = 128
+    output_mb: int = 256
+
+    def under(self, settings: Settings) -> Limits:
+        return replace(
+            self,
+            seconds=settings.command_timeout or self.seconds,
+            cpus=settings.cpus or self.cpus,
+            memory_mb=settings.memory or self.memory_mb,
+            disk_mb=settings.disk or self.disk_mb,
+        )
+
+    def explain(self, status: Status) -> str:
+        """How a limit was passed, as the end of a sentence."""
+        return {
+            Status.TIMEOUT: f"ran for more than {self.seconds:g} seconds",
+            Status.MEMORY_LIMIT: f"needed more than {self.memory_mb} MB of memory",
+            Status.DISK_LIMIT: f"wrote more than {self.disk_mb} MB of files",
+            Status.PROCESS_LIMIT: f"started more than {self.processes} processes",
+            Status.OUTPUT_LIMIT: f"printed more than {self.output_mb} MB",
+        }[status]
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Pinned packages in a folder of their own. An environment is one or more layers on Python 3.11."""
+
+    name: str
+    lock: str = field(repr=False)
+    """A complete requirements file with hashes."""
+    modules: tuple[str, ...] = ()
+    """Top-level imports that only this layer provides."""
+    shortcut: tuple[str, str] | None = None
+    """An index and a requirement that give the same on x86-64 in a smaller download, if reachable."""
+    system_packages: tuple[str, ...] = ()
+    """Debian packages that its wheels link against."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.name}-{sha256(self.lock.encode()).hexdigest()[:12]}"
+
+
+@dataclass(frozen=True)
+class SandboxSpec:
+    layers: tuple[Layer, ...] = ()
+    limits: Limits = field(default_factory=Limits)
+    inputs: Mapping[str, Path] = field(default_factory=dict)
+    """Host files or folders, by the name under which ``input/`` in the working folder shows them."""
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """``$INPUT`` in a value stands for the absolute path of ``input/``."""
+    network: bool = False
+
+
+@dataclass(frozen=True)
+class Finished:
+    """How a command or job ended."""
+
+    output: str
+    """Standard output and error together. The middle of a long one is cut, and says so."""
+    exit_code: int
+    """Negative for a signal."""
+    limit: Status | None = None
+    """The limit that ended it, if one did."""
+    report: bytes = b""
+    """What a warm job wrote to its private channel."""
+
+
+class Sandbox(Protocol):
+    """Files last from call to call; processes do not. Relative paths start in the working folder.
+
+    Misuse raises ``ToolError``, and a broken sandbox ``SandboxError``.
+    """
+
+    def run(self, command: str, timeout: float | None = None) -> Finished:
+        """Run ``command`` with bash."""
+
+    def read(self, path: str, max_bytes: int) -> bytes:
+        """A regular file in the working, temporary or input folder."""
+
+    def write(self, path: str, data: bytes) -> None:
+        """Create or replace a file, and the folders above it."""
+
+    def grant(self, *, env: Mapping[str, str], inputs: Mapping[str, Path], network: bool) -> None:
+        """Let more in. Only possible before first use."""
+
+    @property
+    def limits(self) -> Limits: ...
+
+    def close(self) -> None: ...
+
+
+class Link(Protocol):
+    """The standard streams of a launched worker."""
+
+    @property
+    def setup(self) -> Mapping[str, Any]:
+        """Where things are inside, and how the worker must confine itself: see ``inside/worker.py``."""
+
+    def send(self, data: bytes) -> None: ...
+
+    def receive(self, size: int, timeout: float) -> bytes:
+        """Up to ``size`` bytes, or none at the end. Raises ``TimeoutError``."""
+
+    def close(self) -> str:
+        """End the worker and all that it started. Returns what it wrote to standard error."""
+
+
+class Backend(Protocol):
+    """A sandbox level. Back ends differ only in how they build environments and launch the worker."""
+
+    @property
+    def name(self) -> str: ...
+
+    def check(self) -> None:
+        """Raise ``SandboxError``, with the remedy, if this level cannot work here."""
+
+    def prepare(self, layers: Sequence[Layer], progress: Progress) -> None:
+        """Build the environment unless it is there and whole. Safe beside other runs."""
+
+    def launch(self, spec: SandboxSpec, boot: str) -> Link:
+        """Start ``python -c boot`` in a new sandbox whose layers are prepared."""

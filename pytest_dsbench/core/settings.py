@@ -1,0 +1,168 @@
+"""Every setting of a run, declared once. Options, ini keys and ``Bench`` keywords come from here."""
+
+import math
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pytest_dsbench.core.errors import SettingsError
+from pytest_dsbench.util.text import suggestion
+
+T = TypeVar("T")
+LATEST = "latest"
+SELECTING = ("epochs", "sample", "seed", "shard")
+"""The settings that choose a run's items."""
+MOST_EPOCHS = 100
+
+
+def _one_of(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in choices:
+            raise ValueError(f"choose from {', '.join(choices)}")
+        return text.lower()
+
+    return parse
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ValueError("give a whole number above 0")
+    return int(text)
+
+
+def _amount(text: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not 0 < number < math.inf:
+        raise ValueError("give a number above 0")
+    return number
+
+
+def _switch(text: str) -> bool:
+    return _one_of("true", "false", "yes", "no", "on", "off", "1", "0")(text) in ("true", "yes", "on", "1")
+
+
+def _epochs(text: str) -> int:
+    if _count(text) > MOST_EPOCHS:
+        raise ValueError(f"the limit is {MOST_EPOCHS}")
+    return int(text)
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise ValueError("give a whole number")
+    return int(text)
+
+
+def shard_of(text: str) -> tuple[int, int]:
+    """The shard's number, and how many there are."""
+    found = re.fullmatch(r"(\d{1,6})\s*/\s*(\d{1,6})", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise ValueError("give I/N with I from 1 to N, such as 2/3")
+    return int(found[1]), int(found[2])
+
+
+def floors(text: str) -> dict[str, float]:
+    """The least score of each suite, from pairs such as ``ds1000:0.5, analysis:30%``."""
+    least: dict[str, float] = {}
+    for pair in re.findall(r"[^,;\s]+", re.sub(r"\s*:\s*", ":", text)):
+        if not (found := re.fullmatch(r"([\w-]+):(\d+\.?\d*|\.\d+)(%?)", pair)):
+            raise ValueError("give SUITE:SCORE, such as ds1000:0.5")
+        if (score := float(found[2]) / (100 if found[3] else 1)) > 1:
+            raise ValueError("scores run from 0 to 1")
+        least[found[1].lower()] = max(score, least.get(found[1].lower(), 0.0))
+    return least
+
+
+def _floors_text(text: str) -> str:
+    if not floors(text):
+        raise ValueError("give SUITE:SCORE, such as ds1000:0.5")
+    return text
+
+
+def _setting(
+    default: T, parse: Callable[[str], Any], metavar: str, help: str, *, bare: str = "", repeatable: bool = False
+) -> T:
+    """``bare`` is the value of an option that may be typed without one."""
+    about = {"parse": parse, "metavar": metavar, "help": help, "bare": bare, "repeatable": repeatable}
+    return field(default=default, metadata=about)
+
+
+@dataclass(frozen=True)
+class Settings:
+    agent: str = _setting("", str, "NAME", "reference, replay:PATH, an agent file, or a model's name")
+    data: str = _setting("", str, "DIR", "a data folder, or starter (default: DSBENCH_DATA, else the cache)")
+    out: str = _setting("", str, "DIR", "the run folder (default: reports/<agent>/<time>)")
+    extract: str = _setting(
+        "robust", _one_of("robust", "official"), "HOW", "how code is taken from a reply: robust or official"
+    )
+    judge: str = _setting("", str, "NAME", "the model that judges analysis answers (default: rules)")
+    workbooks: str = _setting("text", _one_of("text", "files"), "HOW", "analysis data as text in the prompt, or files")
+    packages: str = _setting("", str, "LIST", "more packages for the modeling sandbox, such as 'torch catboost'")
+
+    sandbox: str = _setting(
+        "auto",
+        _one_of("auto", "bwrap", "docker", "landlock", "none"),
+        "LEVEL",
+        "auto, bwrap, docker, landlock or none",
+    )
+    image: str = _setting("python:3.11-slim-bookworm", str, "IMAGE", "Docker's base image, with Python 3.11")
+    network: bool = _setting(False, _switch, "BOOL", "let the agent's sandbox use the network", bare="true")
+    cpus: int | None = _setting(None, _count, "N", "CPUs of a sandbox (default: by suite)")
+    memory: int | None = _setting(None, _count, "MB", "memory of a sandbox (default: 2048)")
+    disk: int | None = _setting(None, _count, "MB", "writable space of a sandbox (default: by suite)")
+    command_timeout: float | None = _setting(None, _amount, "SECONDS", "time for one bash call")
+    grade_timeout: float = _setting(120.0, _amount, "SECONDS", "time for a DS-1000 solution and its tests")
+
+    max_turns: int | None = _setting(None, _count, "N", "turns in an episode (default: by suite)")
+    max_tokens: int | None = _setting(None, _count, "N", "tokens in an episode (default: by suite)")
+    max_seconds: float | None = _setting(None, _amount, "SECONDS", "time for an episode (default: by suite)")
+    max_tool_output: int | None = _setting(None, _count, "CHARS", "length of a tool's result")
+    max_cost: float | None = _setting(None, _amount, "USD", "stop, resumably, at this spend")
+
+    resume: str = _setting("", str, "DIR", "finish that run (default: this agent's latest)", bare=LATEST)
+    epochs: int | None = _setting(None, _epochs, "N", "try each task N times, and report pass@k")
+    sample: int | None = _setting(None, _count, "N", "run a stratified subset of N tasks")
+    seed: int | None = _setting(None, _seed, "N", "the seed of that subset (default: 0)")
+    shard: str = _setting("", lambda text: "{}/{}".format(*shard_of(text)), "I/N", "run the Ith of N parts")
+    fail_under: str = _setting(
+        "", _floors_text, "SUITE:SCORE", "a gate: the least score of a suite, from 0 to 1; repeatable", repeatable=True
+    )
+    baseline: str = _setting("", str, "DIR", "a gate: fail if worse than that run beyond noise")
+
+    @classmethod
+    def parse(cls, given: Mapping[str, object]) -> "Settings":
+        """Check values, typed or not. Absent and ``None`` both mean the default."""
+        known = {setting.name: setting for setting in fields(cls)}
+        values = {"data": os.environ.get("DSBENCH_DATA", "")}
+        for name, value in given.items():
+            if name not in known:
+                raise SettingsError(f"There is no setting {name}.{suggestion(name, list(known))}")
+            if value is None or value == "":
+                continue
+            if isinstance(value, list):
+                value = ",".join(map(str, value))
+            try:
+                values[name] = known[name].metadata["parse"](str(value).strip())
+            except ValueError as problem:
+                raise SettingsError(f"{option_name(name)}={value} is not valid: {problem}.") from None
+        return cls(**values)  # type: ignore[arg-type]
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def option_name(setting: str) -> str:
+    return "--dsbench-" + setting.replace("_", "-")
+
+
+def cache_dir() -> Path:
+    """Where downloads and environments are kept."""
+    from platformdirs import user_cache_path
+
+    return Path(os.environ.get("DSBENCH_CACHE") or user_cache_path("pytest-dsbench")).expanduser().resolve()

@@ -1,0 +1,1 @@
+"""Runs episodes and grades them, without pytest."""

@@ -1,0 +1,40 @@
+"""A model as the ``Judge`` that suites consult."""
+
+from pytest_dsbench.core.errors import JudgeError, Outage
+from pytest_dsbench.core.records import Completion
+from pytest_dsbench.providers.config import ModelConfig
+from pytest_dsbench.providers.dialects import Conversation
+from pytest_dsbench.providers.model import Model, ModelError
+from pytest_dsbench.providers.refusals import Kind
+
+
+class ModelJudge:
+    def __init__(self, config: ModelConfig, *, needs_cost: bool) -> None:
+        self._needs_cost = needs_cost
+        # The suite writes the prompts, and a verdict is one completion.
+        unused: dict[str, object] = {"mode": "direct", "system_prompt": {}, "user_prompt": {}, "limits": None}
+        self._model = Model(config.model_copy(update=unused))
+
+    @property
+    def identity(self) -> str:
+        return self._model.config.identity
+
+    def check(self) -> None:
+        try:
+            self._model.check(needs_cost=self._needs_cost)
+        except Outage as problem:
+            # A busy server says nothing against the settings, and no verdict is needed yet.
+            if not (isinstance(problem, ModelError) and problem.kind in (Kind.PASSING, Kind.RATE)):
+                raise JudgeError(f"The judge cannot be used: {problem}", fatal=True) from None
+
+    def complete(self, system: str, user: str) -> Completion:
+        try:
+            reply = self._model.ask(Conversation(system, user))
+        except Outage as problem:
+            raise JudgeError(f"the judge failed: {problem}", fatal=problem.fatal) from None
+        text = reply.text.rpartition("</think>")[2].strip()
+        if reply.finish_reason in ("length", "model_length"):
+            raise JudgeError("the judge's reply was truncated; raise max_tokens in its agent file")
+        if not text or text.startswith("<think>"):
+            raise JudgeError("the judge's reply is empty")
+        return Completion(text, reply.usage)

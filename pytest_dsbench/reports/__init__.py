@@ -1,0 +1,1 @@
+"""Scores, statistics and gates, and the reports that show them."""

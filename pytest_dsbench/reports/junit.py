@@ -1,0 +1,127 @@
+"""JUnit XML: the properties of a test case and of the test suite, and the files that hold them."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+from pytest_dsbench.core.records import Result, Usage
+from pytest_dsbench.reports.scores import SuiteScore
+from pytest_dsbench.store.folder import Run
+from pytest_dsbench.util.files import replacing
+from pytest_dsbench.util.text import printable
+
+_COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+
+
+def headline(result: Result) -> str:
+    """Enough for a dashboard that shows no properties."""
+    return f"{result.status}: {result.message}"
+
+
+def case_properties(result: Result) -> dict[str, str]:
+    properties: dict[str, object] = {} if result.reward is None else {"reward": result.reward}
+    properties |= {"status": result.status.value, "message": result.message, **result.tags, **result.details}
+    properties |= {"turns": result.turns, "agent_seconds": result.agent_seconds, "grade_seconds": result.grade_seconds}
+    properties |= _usage_properties(result.usage, "") | _usage_properties(result.judge_usage, "judge_")
+    return {name: str(value) for name, value in properties.items()}
+
+
+def write_junit(path: Path, run: Run, scores: Sequence[SuiteScore]) -> None:
+    """The run folder's own file."""
+    _write(path, Element("testsuite", name="dsbench", timestamp=run.info.started), run, scores, "")
+
+
+def complete_junit(path: Path, run: Run, scores: Sequence[SuiteScore], prefix: str = "") -> None:
+    """Put the journal's results into the file that pytest wrote for ``--junitxml``.
+
+    pytest's own cases can lack a task that ended as the run was stopped, or list one twice whose worker died.
+    """
+    ours = re.compile(rf"(.*\.)?dsbench\.({'|'.join(map(re.escape, run.info.suites))})")
+    suite = Element("testsuite", name="pytest")
+    others = []
+    with suppress(OSError, ElementTree.ParseError):
+        for _, element in ElementTree.iterparse(path):
+            if element.tag == "testsuite":
+                suite = element
+            elif element.tag == "testcase":
+                is_ours = ours.fullmatch(element.get("classname", "")) and not _is_plain_skip(element)
+                if is_ours or "name" not in element.attrib:  # Ctrl-C leaves a nameless case.
+                    element.clear()
+                else:
+                    others.append(element)
+    suite[:] = [*suite.findall("properties"), *others]
+    _write(path, suite, run, scores, f"{prefix}." if prefix else "")
+
+
+def _is_plain_skip(case: Element) -> bool:
+    return case.find("skipped[@type='pytest.skip']") is not None
+
+
+def _write(path: Path, suite: Element, run: Run, scores: Sequence[SuiteScore], prefix: str) -> None:
+    """Add the run to ``suite``. Cases are written one by one, as a tree of them all is large."""
+    others = suite.findall("testcase")
+    outcomes = Counter(result.status.outcome for result in run.results)
+    outcomes.update(child.tag for case in others for child in case)
+    suite.attrib |= {name: str(outcomes[tag]) for name, tag in _COUNTED.items()}
+    suite.attrib["tests"] = str(len(run.results) + len(others))
+    suite.attrib.setdefault("time", f"{sum(map(_seconds, run.results)):.3f}")
+    _add_properties(suite, _suite_properties(run, scores))
+    with replacing(path) as file:
+        file.write(b'<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="dsbench">')
+        file.write(_encoded(suite).removesuffix(b"</testsuite>"))
+        file.writelines(b"\n" + _encoded(_case(result, prefix)) for result in run.results)
+        file.write(b"\n</testsuite></testsuites>\n")
+
+
+def _case(result: Result, prefix: str) -> Element:
+    names = {"classname": f"{prefix}dsbench.{result.suite}", "name": f"test_task[{result.name}]"}
+    case = Element("testcase", names, time=f"{_seconds(result):.3f}")
+    _add_properties(case, case_properties(result))
+    if (outcome := result.status.outcome) != "pass":
+        SubElement(case, outcome, message=headline(result), type=result.status.value).text = headline(result)
+    return case
+
+
+def _suite_properties(run: Run, scores: Iterable[SuiteScore]) -> dict[str, str]:
+    info = run.info
+    properties: dict[str, object] = {"agent": info.agent, "version": info.version, **info.fingerprint}
+    for score in scores:
+        total = score.total
+        own: dict[str, object] = {"score": "unknown" if total.score is None else total.score}
+        own |= {"ci_low": total.interval[0], "ci_high": total.interval[1]} if total.interval else {}
+        own |= {"complete": str(not score.ungraded).lower(), "origin": score.selection.origin}
+        own |= {"tasks": len(score.selection.items), "passed": total.passed, "errors": total.errors}
+        own |= {figure.key: figure.value for figure in score.figures}
+        own |= {"note": "; ".join(score.caveats)} if score.caveats else {}
+        properties |= {f"{score.name}.{key}": value for key, value in own.items()}
+    if info.gates:
+        properties["gate"] = "passed" if all(gate.passed for gate in info.gates) else "failed"
+    properties["turns"] = sum(result.turns for result in run.results)
+    properties["agent_seconds"] = round(sum(result.agent_seconds for result in run.results), 3)
+    properties |= _usage_properties(run.usage, "") | _usage_properties(run.judge_usage, "judge_")
+    return {name: str(value) for name, value in properties.items()}
+
+
+def _usage_properties(usage: Usage | None, prefix: str) -> dict[str, object]:
+    values = vars(usage) if usage else {}
+    return {prefix + name: "unknown" if value is None else round(value, 8) for name, value in values.items()}
+
+
+def _seconds(result: Result) -> float:
+    return result.agent_seconds + result.grade_seconds
+
+
+def _add_properties(parent: Element, properties: Mapping[str, str]) -> None:
+    holder = parent.find("properties")
+    if holder is None:
+        parent.insert(0, holder := Element("properties"))
+    for name, value in properties.items():
+        SubElement(holder, "property", name=name, value=value)
+
+
+def _encoded(element: Element) -> bytes:
+    return printable(ElementTree.tostring(element, encoding="unicode")).encode()

@@ -1,0 +1,59 @@
+"""The closing summary, as lines of plain text."""
+
+from collections.abc import Iterator, Sequence
+
+from pytest_dsbench.core.records import Usage
+from pytest_dsbench.reports.scores import SuiteScore, Tally, percent, span
+from pytest_dsbench.store.folder import Run
+
+
+def summary_lines(run: Run, scores: Sequence[SuiteScore]) -> Iterator[str]:
+    for score in scores:
+        yield from _score_lines(score)
+        yield ""
+    yield from usage_lines(run)
+    for gate in run.info.gates:
+        yield f"gate {'passed' if gate.passed else 'FAILED'}: {gate.suite}: {gate.message}"
+
+
+def usage_lines(run: Run) -> Iterator[str]:
+    if usage := run.usage:
+        turns, seconds = sum(r.turns for r in run.results), sum(r.agent_seconds for r in run.results)
+        lost = f", of which {dollars(run.lost_cost)} for episodes that were cut off" if run.lost_cost else ""
+        yield f"agent: {_describe_usage(usage)}{lost}; {turns:,} turns in {seconds:,.0f} s"
+    if usage := run.judge_usage:
+        yield f"judge: {_describe_usage(usage)}"
+
+
+def dollars(cost: float | None) -> str:
+    return "unknown" if cost is None else f"${cost:,.4f}"
+
+
+def tokens(count: int | None) -> str:
+    return "unknown" if count is None else f"{count:,}"
+
+
+def _score_lines(score: SuiteScore) -> Iterator[str]:
+    names = [value for parts in score.breakdowns.values() for value in parts]
+    width = max(map(len, [score.name, *names])) + 4
+    yield f"{'':{width}}{'score':>8}{'passed':>8}{'failed':>8}{'errors':>8}   95% interval"
+    yield _row(score.name, score.total, width) + (f"   ({'; '.join(score.caveats)})" if score.caveats else "")
+    for tag, parts in score.breakdowns.items():
+        yield f"  by {tag}"
+        yield from (_row(f"    {value}", tally, width) for value, tally in parts.items())
+    yield from (f"  {figure.label}: {figure.text}" for figure in score.figures)
+    if score.statuses:
+        yield "  not passed: " + ", ".join(f"{count} {status}" for status, count in score.statuses.items())
+
+
+def _describe_usage(usage: Usage) -> str:
+    return (
+        f"input tokens {tokens(usage.input_tokens)} (cached {tokens(usage.cached_tokens)}), "
+        f"output tokens {tokens(usage.output_tokens)} (reasoning {tokens(usage.reasoning_tokens)}); "
+        f"cost {dollars(usage.cost)}"
+    )
+
+
+def _row(name: str, tally: Tally, width: int) -> str:
+    counts = f"{tally.passed:>8}{tally.failed:>8}{tally.errors:>8}"
+    return f"{name:{width}}{percent(tally.score):>8}{counts}   {span(tally.interval)}"

@@ -1,1 +1,0 @@
-"""The run folder, and the reports that are built from it."""

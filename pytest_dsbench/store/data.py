@@ -1,0 +1,73 @@
+"""Chooses the data folder, and reads the line-by-line files in it."""
+
+import codecs
+import gzip
+import json
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pytest_dsbench.core.errors import DataError
+from pytest_dsbench.core.settings import Settings, cache_dir
+
+STARTER = Path(__file__).parents[1] / "data" / "starter"
+SUITE_FOLDERS = ("ds1000", "data_analysis", "data_modeling")
+MAX_TEXT_BYTES = 256 << 20
+
+
+@dataclass(frozen=True)
+class DataFolder:
+    """Only the cache is ever written to."""
+
+    root: Path
+    kind: Literal["cache", "starter", "folder"]
+
+
+def data_folder(settings: Settings) -> DataFolder:
+    if not settings.data:
+        return DataFolder(cache_dir() / "data", "cache")
+    if settings.data == "starter":
+        return DataFolder(STARTER, "starter")
+    root = Path(settings.data).expanduser().resolve()
+    if not root.is_dir():
+        raise DataError(f"The data folder {root} does not exist. Name a folder, or starter for the built-in set.")
+    if not any((root / name).is_dir() for name in SUITE_FOLDERS):
+        raise DataError(f"The data folder {root} has none of the folders {', '.join(SUITE_FOLDERS)}.")
+    return DataFolder(root, "starter" if root == STARTER.resolve() else "folder")
+
+
+def read_text(path: Path) -> str:
+    """UTF-8, or UTF-16 with its mark, gzipped or not, with any line ending."""
+    try:
+        with path.open("rb") as file:
+            zipped = file.peek(2)[:2] == b"\x1f\x8b"
+            data = (gzip.GzipFile(fileobj=file) if zipped else file).read(MAX_TEXT_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as problem:
+        raise DataError(f"{path} cannot be read: {getattr(problem, 'strerror', None) or problem}") from None
+    if len(data) > MAX_TEXT_BYTES:
+        raise DataError(f"{path} is larger than the limit of {MAX_TEXT_BYTES >> 20} MB")
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as problem:
+        line = data.count(b"\n", 0, problem.start) + 1
+        raise DataError(f"{path}:{line}: this is not UTF-8 text; save the file as UTF-8") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def json_lines(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each object of a JSON Lines file, after its ``path:line`` for messages."""
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if not (line := line.strip().lstrip("\ufeff")):
+            continue
+        where = f"{path}:{number}"
+        try:
+            record = json.loads(line)
+        except (ValueError, RecursionError) as problem:
+            cause = f"{problem.msg} at column {problem.colno}" if isinstance(problem, json.JSONDecodeError) else problem
+            raise DataError(f"{where}: not valid JSON ({cause}); each line must hold one whole object") from None
+        if not isinstance(record, dict):
+            raise DataError(f"{where}: each line must hold one JSON object, not a {type(record).__name__}")
+        yield where, record
