@@ -25,8 +25,11 @@ _PLAN = re.compile(r"(^|[.!:]\s+|\n)(\w+,? )?(let me|let's|i'll|i will|i need to
 
 
 class ChatAgent:
+    ends_itself = True
+
     def __init__(self, model: Model) -> None:
         self._model = model
+        self.throttle = model.throttle
 
     def check(self, *, needs_cost: bool) -> None:
         self._model.check([_TRIAL_TOOL] if self._model.config.mode == "tools" else [], needs_cost=needs_cost)
@@ -107,12 +110,12 @@ class _Session(Observer):
         episode = self._episode
         # Only the outcome of a request tells whose time it took, so the clock is read afterwards.
         with episode.waiting():
-            started = time.monotonic()
-            self._model.endpoint.client  # noqa: B018  The SDK takes seconds to load on a busy machine.
-            episode.excuse(time.monotonic() - started)
-            episode.begin_turn()
-            reply = self._ask()
-            episode.spend(reply.usage)
+            with episode.clock.paused():
+                self._model.endpoint.load()
+            with episode.reserving(self._model.highest_cost(self._talk)):
+                episode.begin_turn()
+                reply = self._ask()
+                episode.spend(reply.usage)
             episode.record(
                 "model",
                 text=reply.text,

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import time
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
 from itertools import islice
@@ -25,6 +24,7 @@ _HASHED_BYTES = 1 << 20
 
 class CommandAgent:
     needs_sandbox = True
+    ends_itself = True
 
     def __init__(self, config: CommandConfig, path: Path, private: Sequence[Path]) -> None:
         """``private`` are the folders that hold answers."""
@@ -55,12 +55,17 @@ class CommandAgent:
     def __call__(self, episode: Episode) -> None:
         episode.prefer_limits(own_limits(self._config))
         final = next(tool for tool in episode.tools if tool.final)
-        argument = final.parameters["required"][0]
-        is_file = is_path(final)
-        answer = self._config.answer.get(episode.task.suite, "submission.csv" if is_file else "answer.txt")
+        answer = self._config.answer.get(episode.task.suite, "submission.csv" if is_path(final) else "answer.txt")
         self._judge_exit(episode, self._run(episode, self._prompt(episode, final, answer), answer))
+        with episode.clock.paused():  # The command ended in time, however little was left.
+            episode.excuse(max(0.0, 0.001 - episode.seconds_left))
+            self._submit(episode, final, answer)
+
+    @staticmethod
+    def _submit(episode: Episode, final: Tool, answer: str) -> None:
+        argument = final.parameters["required"][0]
         try:
-            if is_file:
+            if is_path(final):
                 outcome = episode.call(final.name, **{argument: answer})
             else:
                 text = episode.sandbox.read(answer, 4 * MAX_ANSWER_CHARACTERS).decode("utf-8-sig", errors="replace")
@@ -93,7 +98,7 @@ class CommandAgent:
         ours = {"DSBENCH_PROMPT": PROMPT_FILE, "DSBENCH_ANSWER": answer}
         ours |= {"DSBENCH_SUITE": episode.task.suite, "DSBENCH_TASK": episode.task.id}
         episode.begin_turn()
-        seconds, started = episode.seconds_left, time.monotonic()
+        seconds = episode.seconds_left
         # The sandbox holds the command to its time, and does not charge it for waiting for a CPU.
         with episode.waiting():
             sandbox.grant(env=ours | expanded(config.env), inputs=self._mounts, network=config.network)
@@ -104,13 +109,12 @@ class CommandAgent:
             episode.record("tool_call", name="command", arguments={"command": config.command})
             finished = sandbox.run(f"mkdir -p -- {folder}; exec <{PROMPT_FILE}\n{config.command}", seconds)
             episode.record("tool_result", name="command", text=finished.output)
-            episode.excuse(time.monotonic() - started)
         return finished
 
     @staticmethod
     def _judge_exit(episode: Episode, finished: Finished) -> None:
         if finished.limit is Status.TIMEOUT:
-            episode.fail(Status.TIMEOUT, f"no answer within the episode's {episode.limits.seconds:g} seconds")
+            episode.time_out()
         if finished.limit:
             episode.fail(finished.limit, f"the command {episode.sandbox.limits.explain(finished.limit)}")
         if finished.exit_code:

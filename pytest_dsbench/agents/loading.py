@@ -1,20 +1,19 @@
 """Turns the value of ``--agent`` into an agent."""
 
 import importlib.util
-import inspect
 import os
 import sys
 import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pytest_dsbench.agents.stored import Reference, Replay
 from pytest_dsbench.core.episode import Agent
 from pytest_dsbench.core.errors import Outage, SettingsError
-from pytest_dsbench.core.settings import Settings, cache_dir
+from pytest_dsbench.core.settings import AUTO, Settings, cache_dir
 from pytest_dsbench.core.suite import Judge, Suite
 from pytest_dsbench.store.data import SUITE_FOLDERS, data_folder
 from pytest_dsbench.util.text import suggestion
@@ -40,17 +39,22 @@ class LoadedAgent:
     """The suites that it can answer, if not all."""
     notes: Sequence[str] = ()
     """Lines for the run's header. ``check`` may add some."""
+    concurrent: bool = False
+    """Whether many of its episodes run at once by default. A user's code may not be fit for that."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """What its file says, as JSON without secrets."""
 
 
 def load_agent(name: str, suites: Mapping[str, Suite], folders: Sequence[Path], settings: Settings) -> LoadedAgent:
     """``folders`` are those whose ``agents/`` is searched, in order."""
     if name == "reference":
-        return LoadedAgent(Reference(suites), name, name)
+        return LoadedAgent(Reference(suites), name, name, concurrent=True)
     if name.startswith("replay:"):
         recorded = Path(name.removeprefix("replay:")).expanduser()
         replay = Replay(recorded, suites)
         label = f"replay-{recorded.resolve().stem}"
-        return LoadedAgent(replay, label, f"replay@{replay.digest}", suites=replay.suites, notes=replay.notes)
+        identity = f"replay@{replay.digest}"
+        return LoadedAgent(replay, label, identity, suites=replay.suites, notes=replay.notes, concurrent=True)
     path = _find(name, folders)
     if path and path.suffix.lower() == ".py":
         return LoadedAgent(_python_agent(path), path.stem, f"{path.name}@{sha256(path.read_bytes()).hexdigest()[:12]}")
@@ -142,7 +146,7 @@ def _chat_agent(config: "ModelConfig", label: str, suites: Collection[str], sett
     from pytest_dsbench.agents.chat import ChatAgent
     from pytest_dsbench.providers.model import Model
 
-    model = Model(config)
+    model = Model(config, adaptive=settings.concurrency in (None, AUTO))
     agent = ChatAgent(model)
     left_out = []
     if config.mode == "direct":
@@ -153,8 +157,10 @@ def _chat_agent(config: "ModelConfig", label: str, suites: Collection[str], sett
         agent.check(needs_cost=settings.max_cost is not None)
         notes.extend(model.adaptations)
 
+    # An address, a header or a further field may hold a key.
+    public = config.model_dump(mode="json", exclude_defaults=True, exclude={"base_url", "headers", "extra_body"})
     answered = [suite for suite in suites if suite not in left_out] if left_out else None
-    return LoadedAgent(agent, label, config.identity, check, answered, notes)
+    return LoadedAgent(agent, label, config.identity, check, answered, notes, concurrent=True, settings=public)
 
 
 def _command_agent(config: "CommandConfig", path: Path, settings: Settings) -> LoadedAgent:
@@ -166,8 +172,9 @@ def _command_agent(config: "CommandConfig", path: Path, settings: Settings) -> L
     agent = CommandAgent(
         config, path, [root / name for root in roots for name in SUITE_FOLDERS if (root / name).exists()]
     )
+    public = config.model_dump(mode="json", exclude_defaults=True, exclude={"env", "mounts"})
     notes = ["the agent file gives its sandbox the network"] * config.network
-    return LoadedAgent(agent, path.stem, f"{path.name}@{agent.digest}", agent.check, notes=notes)
+    return LoadedAgent(agent, path.stem, f"{path.name}@{agent.digest}", agent.check, notes=notes, settings=public)
 
 
 def _python_agent(path: Path) -> Agent:
@@ -185,6 +192,4 @@ def _python_agent(path: Path) -> Agent:
     agent: Agent | None = getattr(module, "agent", None)
     if not callable(agent):
         raise SettingsError(f"{path} must define a function agent(episode).")
-    if inspect.iscoroutinefunction(agent):
-        raise SettingsError(f"{path}: agent must be a plain function. Wrap async code in asyncio.run().")
     return agent

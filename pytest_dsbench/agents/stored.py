@@ -21,6 +21,7 @@ Entry = tuple[str, str, Submission | Path]
 
 class Reference:
     reads_inputs = False
+    ends_itself = True
 
     def __init__(self, suites: Mapping[str, Suite]) -> None:
         self._suites = suites
@@ -33,13 +34,12 @@ class Reference:
 
 class Replay:
     reads_inputs = False
+    ends_itself = True
 
     def __init__(self, path: Path, suites: Mapping[str, Suite]) -> None:
         if not path.exists():
             raise DataError(f"{path} does not exist, so there is nothing to replay")
         self._suites = suites
-        self.epoch = 1
-        """Which of a task's repeats is being played. Only a run folder tells them apart."""
         self.items: Sequence[Key] | None = None
         """For a run folder, the items that it selected."""
         self._run: _RecordedRun | None = None
@@ -80,7 +80,7 @@ class Replay:
 
     def __call__(self, episode: Episode) -> None:
         if self._run:
-            self._run.play(episode, self.epoch)
+            self._run.play(episode)
             return
         _record_question(self._suites[episode.task.suite], episode)
         answer = self._answers.get((episode.task.suite, episode.task.id))
@@ -106,11 +106,12 @@ class _RecordedRun:
         self._folder = folder
         self._errors = {(result.suite, result.name): result for result in run.results if result.reward is None}
 
-    def play(self, episode: Episode, epoch: int) -> None:
-        key = episode.task.suite, item_name(episode.task.id, epoch)
+    def play(self, episode: Episode) -> None:
+        key = episode.task.suite, item_name(episode.task.id, episode.epoch)
         attempt = read_attempt(self._folder, key)
         for event in attempt.transcript if attempt else ():
             episode.record(**event)
+        episode.details.update(attempt.details if attempt else {})
         if attempt and attempt.submission:
             episode.submit(attempt.submission)
             return

@@ -4,7 +4,7 @@ import math
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NoReturn, Protocol
@@ -24,7 +24,9 @@ from pytest_dsbench.core.records import (
 )
 from pytest_dsbench.core.sandbox import Sandbox
 from pytest_dsbench.core.tools import checked_arguments
+from pytest_dsbench.util.clock import Clock
 from pytest_dsbench.util.text import cut_middle, redact, redact_bytes
+from pytest_dsbench.util.threads import spawn
 
 MAX_ANSWER_CHARACTERS = 1_000_000
 SUBMITTED = "Submitted. The episode is over."
@@ -33,7 +35,12 @@ _DEEPEST_RECORD = 20
 
 
 class Budget(Protocol):
-    """The run's side of an episode, shared by all workers."""
+    """The run's side of an episode, shared by all episodes."""
+
+    def reserve(self, cost: float) -> int:
+        """Wait until a request that may cost this much fits under the cap. Gives a number for ``release``."""
+
+    def release(self, reservation: int) -> None: ...
 
     def spend(self, cost: float | None) -> None: ...
 
@@ -55,10 +62,13 @@ class Episode:
         limits: EpisodeLimits,
         budget: Budget | None = None,
         imposed: Mapping[str, Any] | None = None,
+        epoch: int = 1,
     ) -> None:
         """``imposed`` are the limits that the user set for the run, which an agent's own do not replace."""
         self._imposed = imposed or {}
         self.task = task
+        self.epoch = epoch
+        self.clock = Clock()
         self.sandbox = sandbox
         self.limits = replace(limits, **self._imposed)
         self.is_waiting = False
@@ -68,8 +78,6 @@ class Episode:
         self._brief = brief
         # Weakly, because it leads to the suites and their answers. The caller keeps it alive.
         self._budget = weakref.ref(budget) if budget else lambda: None
-        self._started = time.monotonic()
-        self._excused = 0.0
         self._lock = threading.RLock()
         self._transcript: list[dict[str, Any]] = []
         self._usage: Usage | None = None
@@ -104,11 +112,11 @@ class Episode:
 
     @property
     def seconds_left(self) -> float:
-        return self.limits.seconds + self._excused - (time.monotonic() - self._started)
+        return self.limits.seconds + self.clock.starved - self.clock.seconds
 
     def call(self, tool: str, /, **arguments: object) -> str:
         """Use a tool. Misuse comes back as text that starts with ``error:``."""
-        with self._lock:
+        with self._lock, self.clock.current():
             if self.finished:
                 return ALREADY_OVER
             self.record("tool_call", name=tool, arguments=arguments)
@@ -129,6 +137,12 @@ class Episode:
                 output = cut_middle(redact(output), self.limits.tool_output)
                 self.record("tool_result", name=tool, text=output)
             return output
+
+    async def acall(self, tool: str, /, **arguments: object) -> str:
+        """``call`` for an ``async`` agent. Other episodes go on meanwhile."""
+        import asyncio
+
+        return await asyncio.wrap_future(spawn(lambda: self.call(tool, **arguments)))
 
     def decline(self, tool: str, arguments: Mapping[str, object], why: str) -> str:
         """Record a model's tool call that is not made, with ``why`` as its result."""
@@ -180,9 +194,23 @@ class Episode:
         """Hold off the alarm during a wait that has its own time limit, and may yet be excused."""
         self.is_waiting = True
         try:
-            yield
+            with self.clock.current():
+                yield
         finally:
             self.is_waiting = False
+
+    @contextmanager
+    def reserving(self, cost: float) -> Iterator[None]:
+        """Around a model request that may cost this much, and the ``spend`` that follows it."""
+        if not (budget := self._budget()):
+            yield
+            return
+        with self.clock.paused():
+            reservation = budget.reserve(cost)
+        try:
+            yield
+        finally:
+            budget.release(reservation)
 
     def spend(self, usage: Usage) -> None:
         """Count one model reply, also one that came too late."""
@@ -193,17 +221,20 @@ class Episode:
 
     def excuse(self, seconds: float) -> None:
         """Give back time that was lost to something other than the agent, such as a rate limit."""
-        self._excused += seconds
+        self.clock.exclude(seconds)
 
     def record(self, kind: str, **content: object) -> None:
         """Add an event to the transcript, as plain JSON with no key in it."""
-        event = {"kind": kind, "time": round(time.monotonic() - self._started, 3), **content}
+        event = {"kind": kind, "time": round(time.monotonic() - self.clock.started, 3), **content}
         self._transcript.append(_plain(event))
 
     def fail(self, status: Status, message: str) -> NoReturn:
         """End the episode as the agent's failure."""
         self._end(Verdict(status, message))
         raise EpisodeOver(status, message)
+
+    def time_out(self) -> NoReturn:
+        self.fail(Status.TIMEOUT, f"no answer within the episode's {self.limits.seconds:g} seconds")
 
     def abort(self, outage: Outage) -> None:
         """End the episode as an error. It stays one, whatever the agent does with the exception."""
@@ -219,7 +250,7 @@ class Episode:
             transcript=tuple(self._transcript),
             usage=self._usage,
             turns=self._turns or self._calls,
-            seconds=time.monotonic() - self._started,
+            seconds=self.clock.seconds,
             details=dict(self.details),
         )
 
@@ -229,7 +260,7 @@ class Episode:
 
     def _check_time(self) -> None:
         if self.seconds_left <= 0:
-            self.fail(Status.TIMEOUT, f"no answer within the episode's {self.limits.seconds:g} seconds")
+            self.time_out()
 
     def _run(self, name: str, arguments: Mapping[str, object]) -> str:
         tools = {tool.name: tool for tool in self.tools}
@@ -242,7 +273,7 @@ class Episode:
         return SUBMITTED
 
 
-Agent = Callable[[Episode], str | None]
+Agent = Callable[[Episode], str | Awaitable[str | None] | None]
 """Ends an episode by calling its final tool, or by returning its reply."""
 
 

@@ -16,6 +16,8 @@ LATEST = "latest"
 SELECTING = ("epochs", "sample", "seed", "shard")
 """The settings that choose a run's items."""
 MOST_EPOCHS = 100
+AUTO = "auto"
+MOST_IN_FLIGHT = 4096
 
 
 def _one_of(*choices: str) -> Callable[[str], str]:
@@ -50,6 +52,14 @@ def _switch(text: str) -> bool:
 def _epochs(text: str) -> int:
     if _count(text) > MOST_EPOCHS:
         raise ValueError(f"the limit is {MOST_EPOCHS}")
+    return int(text)
+
+
+def _concurrency(text: str) -> int | str:
+    if text.lower() == AUTO:
+        return AUTO
+    if not text.isdecimal() or not 1 <= int(text) <= MOST_IN_FLIGHT:
+        raise ValueError(f"give auto, or a whole number from 1 to {MOST_IN_FLIGHT}")
     return int(text)
 
 
@@ -124,6 +134,12 @@ class Settings:
     max_seconds: float | None = _setting(None, _amount, "SECONDS", "time for an episode (default: by suite)")
     max_tool_output: int | None = _setting(None, _count, "CHARS", "length of a tool's result")
     max_cost: float | None = _setting(None, _amount, "USD", "stop, resumably, at this spend")
+
+    concurrency: int | str | None = _setting(
+        None, _concurrency, "N", "episodes in flight, or auto (default: auto for models, else one a worker)"
+    )
+    max_sandboxes: int | None = _setting(None, _count, "N", "agents' sandboxes at one time (default: by memory)")
+    graders: int | None = _setting(None, _count, "N", "answers graded at one time (default: by CPUs and memory)")
 
     resume: str = _setting("", str, "DIR", "finish that run (default: this agent's latest)", bare=LATEST)
     epochs: int | None = _setting(None, _epochs, "N", "try each task N times, and report pass@k")

@@ -17,6 +17,7 @@ from pytest_dsbench.core.records import (
 )
 from pytest_dsbench.core.sandbox import Backend, Layer, Sandbox, SandboxSpec
 from pytest_dsbench.core.settings import Settings
+from pytest_dsbench.util.slots import Slots
 
 
 class Judge(Protocol):
@@ -29,6 +30,9 @@ class Judge(Protocol):
     def check(self) -> None:
         """Raise an ``Outage`` if the model cannot be used. Called once, before any task."""
 
+    def highest_cost(self, system: str, user: str) -> float:
+        """What ``complete`` could cost, in dollars."""
+
     def complete(self, system: str, user: str) -> Completion:
         """One whole reply, or an ``Outage``."""
 
@@ -40,6 +44,8 @@ class Context:
     settings: Settings
     backend: Callable[[], Backend]
     """Chooses the sandbox level on first call, so suites that run no code need none."""
+    graders: Slots
+    """To be held for all heavy work on the host, or in a grader's sandbox."""
     judge: Judge | None = None
 
 
@@ -99,7 +105,7 @@ class Suite(Protocol):
 
     @staticmethod
     def batch(task: Task) -> int:
-        """Tasks with the same number share a costly start, so one worker should run them. Low numbers go first."""
+        """Tasks with the same number share a costly start, so they are run together. Low numbers go first."""
 
     @staticmethod
     def figures(results: Sequence[Result]) -> Sequence[Figure]:

@@ -1,16 +1,15 @@
-"""Joins suites, sandboxes and agents. pytest, the server and plain Python all play episodes here."""
+"""Joins suites, sandboxes and agents. pytest, the server and ``Bench`` all run their episodes here."""
 
-import signal
 import threading
-import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from pytest_dsbench.agents.loading import LoadedAgent, load_agent, load_judge
 from pytest_dsbench.core.episode import Agent, Budget, Episode
@@ -20,34 +19,55 @@ from pytest_dsbench.core.registry import SUITES
 from pytest_dsbench.core.sandbox import Sandbox
 from pytest_dsbench.core.settings import Settings
 from pytest_dsbench.core.suite import Context, Suite
+from pytest_dsbench.engine.agent_calls import call_agent
+from pytest_dsbench.engine.budget import Account, MeteredJudge, RunBudget
+from pytest_dsbench.engine.entries import result_of
+from pytest_dsbench.engine.pools import PooledSandbox, Pools
 from pytest_dsbench.sandbox.backends import choose_backend
-from pytest_dsbench.sandbox.client import WorkerSandbox
+from pytest_dsbench.util.clock import Clock
+from pytest_dsbench.util.machine import allow_many_files
+from pytest_dsbench.util.output import captured
 from pytest_dsbench.util.text import keep_environment_secret, one_line, suggestion
 
-# Built-in agents end themselves on time. The alarm is for agents that hang, so it comes later.
-_ALARM_GRACE_SECONDS = 2.0
+fatal_listener: ContextVar[Callable[[str], None] | None] = ContextVar("fatal_listener", default=None)
+"""Hears of this thread's fatal outages in place of ``on_fatal``, so that they stop one batch of episodes alone."""
 
 
 def _silent(line: str) -> None:
     """The default ``Progress``."""
 
 
-class Engine:
-    """The suites under one set of settings, given as keywords: ``Bench(data="starter")``.
+class Graders(Protocol):
+    """An engine's own, or those of another process on the same machine."""
 
-    Agents and judges are looked for by name in the ``agents/`` of the ``folders``, or of the current one.
-    """
+    def check_grader(self, task: Task) -> Verdict | None:
+        """The error that grading this task would end in, if that is known before tokens are spent on it."""
+
+    def grade_submission(self, task: Task, submission: Submission) -> tuple[Verdict, float]:
+        """The verdict, and the seconds that grading took once a grader was free."""
+
+
+class Engine:
+    """Agents and judges are looked for by name in the ``agents/`` of the ``folders``, or of the current one."""
 
     def __init__(self, *folders: Path, **settings: object) -> None:
         keep_environment_secret()
+        allow_many_files()
         self.settings = Settings.parse(settings)
         self.backend = cache(partial(choose_backend, self.settings))
+        self.pools = Pools(self.settings)
+        self.account = Account(self.settings.max_cost)
+        self.budget: RunBudget = self.account
+        """A pytest worker replaces it, and may replace ``graders``, with the controller's."""
+        self.graders: Graders = self
+        self.on_fatal: Callable[[str], None] = _silent
         self._folders = folders or (Path.cwd(),)
         self._agent_runs_code = False
-        judge = load_judge(self.settings, self._folders) if self.settings.judge else None
-        self._context = context = Context(self.settings, self.backend, judge)
+        self._judge = None
+        if self.settings.judge:
+            self._judge = MeteredJudge(load_judge(self.settings, self._folders), lambda: self.budget)
+        context = Context(self.settings, self.backend, self.pools.graders, self._judge)
         self.suites: dict[str, Suite] = {name: suite(context) for name, suite in SUITES.items()}
-        self.on_fatal: Callable[[str], None] = _silent
         self._prepared: set[tuple[Task, bool]] = set()
         self._preparing = threading.Lock()
 
@@ -57,21 +77,15 @@ class Engine:
             raise SettingsError(f"There is no suite {suite}.{suggestion(suite, list(self.suites))}")
         return [task for name in ([suite] if suite else self.suites) for task in self.suites[name].tasks()]
 
-    def run(self, task: Task, agent: Agent) -> Result:
-        """Let ``agent`` play one episode, and grade it."""
-        self.prepare([task], inputs=reads_inputs(agent))
-        with closing(self.sandbox(task)) as sandbox:
-            attempt = self.play(task, agent, sandbox)
-        return result_of(task, attempt, *self.judge(task, attempt))
-
     @contextmanager
-    def episode(self, task: Task) -> Iterator[Episode]:
+    def episode(self, task: Task, *, waits: bool = True) -> Iterator[Episode]:
         """An episode to drive call by call. Its sandbox ends with the ``with`` block."""
         self.prepare([task])
-        with closing(self.sandbox(task)) as sandbox:
+        with closing(self.sandbox(task, waits=waits)) as sandbox:
             suite = self.suites[task.suite]
+            brief = suite.brief(task, sandbox)
             suite.check(task)
-            yield Episode(task, suite.brief(task, sandbox), sandbox, suite.limits, imposed=self._imposed_limits())
+            yield Episode(task, brief, sandbox, suite.limits, self.budget, self._imposed_limits())
 
     def grade(self, episode: Episode) -> Result:
         """End an episode and grade it. An outage gives a result whose ``reward`` is ``None``."""
@@ -79,6 +93,7 @@ class Engine:
         return result_of(episode.task, attempt, *self.judge(episode.task, attempt))
 
     def close(self) -> None:
+        self.pools.graders.cancel_waiting()
         for suite in self.suites.values():
             suite.close()
 
@@ -90,27 +105,30 @@ class Engine:
     ) -> None:
         self.close()
 
-    # The steps below are the plugin's, which puts fixtures and the journal between them.
+    # The steps below are for callers that put fixtures or a journal between them.
 
-    def load_agent(self) -> LoadedAgent:
+    def load_agent(self, **overrides: Any) -> LoadedAgent:
         """The agent that the settings name."""
-        agent = load_agent(self.settings.agent, self.suites, self._folders, self.settings)
-        self._agent_runs_code = getattr(agent.play, "needs_sandbox", False)
+        settings = replace(self.settings, **overrides)
+        agent = load_agent(settings.agent, self.suites, self._folders, settings)
+        self._agent_runs_code |= getattr(agent.play, "needs_sandbox", False)
         return agent
 
     def prepare(self, tasks: Iterable[Task], progress: Progress = _silent, *, inputs: bool = True) -> None:
+        new = [task for task in tasks if (task, inputs) not in self._prepared]
+        if not new:
+            return
         with self._preparing:
-            new = [task for task in tasks if (task, inputs) not in self._prepared]
             for name, suite in self.suites.items():
                 if chosen := [task for task in new if task.suite == name]:
                     suite.prepare(chosen, progress, inputs=inputs)
-            if new and self._agent_runs_code:
+            if self._agent_runs_code:
                 self.backend().prepare((), progress)
             self._prepared.update((task, inputs) for task in new)
 
     def check_judge(self, tasks: Iterable[Task]) -> None:
-        if self._context.judge and any(task.suite == "analysis" for task in tasks):
-            self._context.judge.check()
+        if self._judge and any(task.suite == "analysis" for task in tasks):
+            self._judge.check()
 
     def sandbox_level(self, tasks: Iterable[Task]) -> str:
         """The level that these tasks run in, or ``unused`` if nothing runs code."""
@@ -118,36 +136,43 @@ class Engine:
         runs_code = any(self.suites[task.suite].workspace(task).layers for task in samples)
         return self.backend().name if runs_code or self._agent_runs_code else "unused"
 
-    def sandbox(self, task: Task) -> Sandbox:
+    def sandbox(self, task: Task, *, waits: bool = True) -> PooledSandbox:
         """The agent's sandbox, which starts on first use."""
         spec = self.suites[task.suite].workspace(task)
         spec = replace(spec, limits=spec.limits.under(self.settings), network=self.settings.network)
-        return WorkerSandbox(self.backend, spec)
+        return PooledSandbox(self.backend, spec, self.pools, waits=waits)
 
-    def play(self, task: Task, agent: Agent, sandbox: Sandbox, budget: Budget | None = None) -> Attempt:
-        suite = self.suites[task.suite]
-        brief: Brief | Outage
-        try:
-            brief = suite.brief(task, sandbox) if reads_inputs(agent) else Brief("")
-            if reads_inputs(agent):
-                suite.check(task)
-        except Outage as outage:
-            # A copy, because the original's traceback leads to the suite and its answers.
-            brief = type(outage)(str(outage), fatal=outage.fatal)
-        episode = Episode(task, brief, sandbox, suite.limits, budget, self._imposed_limits())
-        try:
-            episode.prefer_limits(getattr(agent, "limits", {}))
-            with _alarm(episode):
-                _take_reply(episode, agent(episode))
-        except EpisodeOver:
-            pass
-        except Outage as outage:
-            self._note(outage)
-            episode.abort(outage)
-        except (Exception, SystemExit) as bug:
-            episode.record("error", text=traceback.format_exc())
-            place = traceback.extract_tb(bug.__traceback__)[-1]
-            episode.abort(AgentError(f"the agent raised {bug!r} at {place.filename}:{place.lineno}"))
+    def play(
+        self,
+        task: Task,
+        agent: Agent,
+        sandbox: Sandbox,
+        budget: Budget | None = None,
+        *,
+        epoch: int = 1,
+        own_thread: bool = False,
+    ) -> Attempt:
+        """Let ``agent`` run one episode."""
+        brief = self._brief(task, sandbox) if reads_inputs(agent) else Brief("")
+        limits = self.suites[task.suite].limits
+        episode = Episode(task, brief, sandbox, limits, budget or self.budget, self._imposed_limits(), epoch)
+        with captured() as printed:
+            try:
+                episode.prefer_limits(getattr(agent, "limits", {}))
+                _take_reply(episode, call_agent(agent, episode, own_thread=own_thread))
+            except EpisodeOver:
+                pass
+            except Outage as outage:
+                self._note(outage)
+                episode.abort(outage)
+            except BaseException as bug:
+                if not (own_thread or isinstance(bug, Exception | SystemExit)):
+                    raise
+                episode.record("error", text=traceback.format_exc())
+                place = traceback.extract_tb(bug.__traceback__)[-1]
+                episode.abort(AgentError(f"the agent raised {bug!r} at {place.filename}:{place.lineno}"))
+        if printed.tell():
+            episode.record("note", text=f"the agent printed:\n{printed.getvalue()}")
         return episode.attempt()
 
     def judge(self, task: Task, attempt: Attempt) -> tuple[Verdict, float]:
@@ -155,19 +180,45 @@ class Engine:
         if attempt.submission is None:
             assert attempt.verdict is not None
             return attempt.verdict, 0.0
-        started = time.monotonic()
+        return self.graders.grade_submission(task, attempt.submission)
+
+    def check_grader(self, task: Task) -> Verdict | None:
         try:
-            verdict = self.suites[task.suite].grade(task, attempt.submission)
+            self.suites[task.suite].check(task)
         except Outage as outage:
-            self._note(outage)
-            verdict = Verdict(outage.status, str(outage), reward=None)
+            return self._error(outage)
+        return None
+
+    def grade_submission(self, task: Task, submission: Submission) -> tuple[Verdict, float]:
+        clock = Clock()
+        try:
+            with clock.current():
+                verdict = self.suites[task.suite].grade(task, submission)
+        except Outage as outage:
+            verdict = self._error(outage)
         except Exception as bug:
             verdict = Verdict(Status.INTERNAL_ERROR, f"the grader raised {bug!r}", None, log=traceback.format_exc())
-        return verdict, time.monotonic() - started
+        return verdict, clock.seconds
+
+    def _brief(self, task: Task, sandbox: Sandbox) -> Brief | Outage:
+        """An outage is a new one, because the original's traceback leads to the suite and its answers."""
+        try:
+            brief = self.suites[task.suite].brief(task, sandbox)
+        except Outage as outage:
+            return type(outage)(str(outage), fatal=outage.fatal)
+        if error := self.graders.check_grader(task):
+            ungradable = Outage(error.message)
+            ungradable.status = error.status
+            return ungradable
+        return brief
+
+    def _error(self, outage: Outage) -> Verdict:
+        self._note(outage)
+        return Verdict(outage.status, str(outage), reward=None)
 
     def _note(self, outage: Outage) -> None:
         if outage.fatal:
-            self.on_fatal(one_line(str(outage)))
+            (fatal_listener.get() or self.on_fatal)(one_line(str(outage)))
 
     def _imposed_limits(self) -> dict[str, Any]:
         names: Sequence[str] = ("turns", "tokens", "seconds", "tool_output")
@@ -179,27 +230,6 @@ def reads_inputs(agent: Agent) -> bool:
     return bool(getattr(agent, "reads_inputs", True))
 
 
-def result_of(task: Task, attempt: Attempt, verdict: Verdict, grade_seconds: float, epoch: int = 1) -> Result:
-    return Result(
-        suite=task.suite,
-        task=task.id,
-        epoch=epoch,
-        group=task.group or task.id,
-        tags={key: one_line(value) for key, value in task.tags.items()},
-        status=verdict.status,
-        reward=verdict.reward,
-        message=one_line(verdict.message),
-        details={
-            k: one_line(v) if isinstance(v, str) else v for k, v in {**attempt.details, **verdict.details}.items()
-        },
-        usage=attempt.usage,
-        judge_usage=verdict.judge_usage,
-        turns=attempt.turns,
-        agent_seconds=round(attempt.seconds, 3),
-        grade_seconds=round(grade_seconds, 3),
-    )
-
-
 def _take_reply(episode: Episode, reply: object) -> None:
     if reply is None or episode.finished:
         return
@@ -208,27 +238,3 @@ def _take_reply(episode: Episode, reply: object) -> None:
     episode.record("reply", text=reply)
     if reply.strip():
         episode.submit(Submission(reply, is_reply=True))
-
-
-@contextmanager
-def _alarm(episode: Episode) -> Iterator[None]:
-    """Interrupt an agent that hangs past its deadline, where signals allow it."""
-    if threading.current_thread() is not threading.main_thread() or not hasattr(signal, "setitimer"):
-        yield
-        return
-
-    def ring(*_: object) -> None:
-        left = episode.seconds_left + _ALARM_GRACE_SECONDS
-        if left <= 0 and not episode.is_waiting:
-            episode.fail(Status.TIMEOUT, f"no answer within the episode's {episode.limits.seconds:g} seconds")
-        signal.setitimer(signal.ITIMER_REAL, min(max(left, 0.5), 86400))
-
-    previous = signal.signal(signal.SIGALRM, ring)
-    episode.on_new_limits = ring
-    try:
-        ring()
-        yield
-    finally:
-        episode.on_new_limits = lambda: None
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous)

@@ -6,6 +6,15 @@ from hashlib import sha256
 
 from pytest_dsbench.core.records import Task
 from pytest_dsbench.core.registry import SUITES
+from pytest_dsbench.core.settings import Settings, shard_of
+
+
+def choose(tasks: Sequence[Task], settings: Settings) -> tuple[list[Task], list[Task]]:
+    """The sample that the settings ask for, and this shard's part of it."""
+    drawn = sample(tasks, settings.sample, settings.seed or 0) if settings.sample else set(tasks)
+    planned = [task for task in tasks if task in drawn]
+    dealt = shard(planned, *shard_of(settings.shard)) if settings.shard else drawn
+    return planned, [task for task in planned if task in dealt]
 
 
 def sample(tasks: Sequence[Task], size: int, seed: int) -> set[Task]:

@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import pytest
 
@@ -12,17 +13,22 @@ from pytest_dsbench.agents.loading import LoadedAgent
 from pytest_dsbench.core.errors import Outage, SettingsError
 from pytest_dsbench.core.registry import SUITES
 from pytest_dsbench.core.settings import LATEST, Settings, option_name
+from pytest_dsbench.engine.agent_calls import ends_itself
 from pytest_dsbench.engine.engine import Engine
 from pytest_dsbench.engine.fingerprint import fingerprint
+from pytest_dsbench.engine.resuming import check_same, run_to_resume
 from pytest_dsbench.plugin import fixtures, other_plugins
+from pytest_dsbench.plugin.ahead import Ahead
 from pytest_dsbench.plugin.collection import Collection, take_benchmark_args
 from pytest_dsbench.plugin.controller import Controller
 from pytest_dsbench.plugin.interrupts import Interrupts
-from pytest_dsbench.plugin.ledger import Arrival, Ledger, RemoteLedger
-from pytest_dsbench.plugin.resuming import check_same, run_to_resume
+from pytest_dsbench.plugin.ledger import MAIN, Arrival
+from pytest_dsbench.plugin.plan import FIXTURE_AGENT
+from pytest_dsbench.plugin.remote import Remote
 from pytest_dsbench.plugin.runner import RUNNER, Runner
 from pytest_dsbench.plugin.terminal import Terminal
-from pytest_dsbench.plugin.workers import Arriving, Workers, choose_distribution
+from pytest_dsbench.plugin.workers import Arriving, Workers, choose_distribution, spare_workers
+from pytest_dsbench.store.journal import agent_folder
 from pytest_dsbench.util.text import redact
 
 
@@ -32,7 +38,7 @@ def activate(config: pytest.Config) -> None:
         for marker, meaning in {name: f"tasks of the {name} suite", **suite.markers}.items():
             config.addinivalue_line("markers", f"{marker}: {meaning}")
     if worker := getattr(config, "workerinput", None):
-        ledger = cast(Ledger, RemoteLedger(worker["dsbench"]["ledger"], interrupts.abandon_task))
+        ledger: Any = Remote(worker["dsbench"]["ledger"], interrupts.abandon_task)
         try:
             plugins = _worker_plugins(config, worker["workerid"], worker["dsbench"], ledger, interrupts)
         except Outage as problem:
@@ -53,12 +59,20 @@ def _controller_plugins(config: pytest.Config, interrupts: Interrupts) -> dict[s
     other_plugins.check_options(config)
     choose_distribution(config)
     engine, agent = _load(config, _given_settings(config))
-    if resumed := run_to_resume(config, engine.settings, agent.label):
-        check_same(resumed, fingerprint(engine, agent, resumed.info.suites))
+    config.add_cleanup((cleanup := ExitStack()).close)
+    if resumed := run_to_resume(engine.settings, agent_folder(config.invocation_params.dir, agent.label), cleanup):
+        # A fixture's identity can be compared only once the items are collected.
+        then = resumed.info.fingerprint.get("agent.identity", "")
+        identity = then if then.startswith(FIXTURE_AGENT) else agent.identity
+        check_same(resumed, fingerprint(engine, identity, resumed.info.suites))
     collection = Collection(engine, agent, take_benchmark_args(config), resumed.info.items if resumed else None)
     controller = Controller(config, engine, agent, collection, resumed, interrupts)
-    runner = config.stash[RUNNER] = Runner(engine, agent, controller.ledger, "main", interrupts)
+    controller.notes += spare_workers(config, agent)
+    runner = config.stash[RUNNER] = Runner(
+        engine, agent, collection, controller.ledger, MAIN, interrupts, controller.ahead
+    )
     return {
+        "ahead": controller.ahead,
         "controller": controller,
         "workers": Workers(config, controller),
         "terminal": Terminal(config, controller),
@@ -68,16 +82,23 @@ def _controller_plugins(config: pytest.Config, interrupts: Interrupts) -> dict[s
 
 
 def _worker_plugins(
-    config: pytest.Config, name: str, handed: Mapping[str, Any], ledger: Ledger, interrupts: Interrupts
+    config: pytest.Config, name: str, handed: Mapping[str, Any], ledger: Any, interrupts: Interrupts
 ) -> dict[str, object]:
     settings = handed["settings"]
     if handed["host"] and os.environ.get("DSBENCH_DATA") and settings["data"] != "starter":
         settings = {**settings, "data": ""}  # This host keeps its copy in another place.
     engine, agent = _load(config, settings)
     collection = Collection(engine, agent, take_benchmark_args(config), handed["items"])
-    runner = config.stash[RUNNER] = Runner(engine, agent, ledger, name, interrupts)
+    engine.budget = ledger
+    engine.pools.divide(handed["neighbours"])
+    if not handed["host"]:
+        engine.graders = ledger
+    ahead = None
+    if handed["host"] or not ends_itself(agent.play):
+        ahead = Ahead(config, engine, agent.play, ledger, name, interrupts)
+    runner = config.stash[RUNNER] = Runner(engine, agent, collection, ledger, name, interrupts, ahead)
     arriving = Arriving(runner, collection, handed["host"], handed["suites"])
-    return {"runner": runner, "collection": collection, "arriving": arriving}
+    return {"runner": runner, "collection": collection, "arriving": arriving, **({"ahead": ahead} if ahead else {})}
 
 
 def _load(config: pytest.Config, settings: Mapping[str, object]) -> tuple[Engine, LoadedAgent]:

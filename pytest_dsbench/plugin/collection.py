@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Generator, Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,45 +10,17 @@ import pytest
 from pytest_dsbench.agents.loading import LoadedAgent
 from pytest_dsbench.agents.stored import Replay
 from pytest_dsbench.core.errors import SettingsError
-from pytest_dsbench.core.records import Task, item_name
 from pytest_dsbench.core.registry import SUITES
-from pytest_dsbench.core.settings import shard_of
 from pytest_dsbench.engine.engine import Engine
-from pytest_dsbench.engine.selection import sample, shard
+from pytest_dsbench.engine.entries import Entry
+from pytest_dsbench.engine.selection import choose
 from pytest_dsbench.plugin import item as item_module
+from pytest_dsbench.plugin.plan import Plan, make_plan, users_code
 from pytest_dsbench.store.folder import Key, split_item
 from pytest_dsbench.util.text import suggestion
 
 _PARAMETER = "_dsbench_entry"
 _BENCHMARK_ARG = re.compile(r"dsbench(/[^/:]*)?/?(::.*)?")
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One item: a task, and which repeat of it."""
-
-    task: Task
-    epoch: int = 1
-
-    @property
-    def name(self) -> str:
-        return item_name(self.task.id, self.epoch)
-
-    @property
-    def key(self) -> Key:
-        return self.task.suite, self.name
-
-    @property
-    def is_long(self) -> bool:
-        return SUITES[self.task.suite].long_running
-
-    @property
-    def batch(self) -> int:
-        return SUITES[self.task.suite].batch(self.task)
-
-    @property
-    def nodeid(self) -> str:
-        return f"dsbench/{self.task.suite}::test_task[{self.name}]"
 
 
 def entry_of(item: pytest.Item) -> Entry | None:
@@ -74,7 +45,7 @@ class Collection:
     def __init__(self, engine: Engine, agent: LoadedAgent, args: Sequence[str], resumed: Sequence[Key] | None) -> None:
         """``resumed`` has the items of a run that is being finished, which fix the selection."""
         self._settings, self._is_resumed = engine.settings, resumed is not None
-        self._answerable = agent.suites
+        self._agent = agent
         within = resumed or (agent.play.items if isinstance(agent.play, Replay) else None)
         epochs = engine.settings.epochs or max((split_item(item)[1] for _, item in within or ()), default=1)
         pasted = [int(found[1]) for arg in args if (found := re.search(r"@(\d{1,2})]$", arg))]
@@ -83,8 +54,8 @@ class Collection:
         everything = {entry.nodeid: entry for entry in repeats}
         self._within = set(within) if within else None
         self.entries = _named(everything, args) if args else everything
-        self.planned: list[str] = []
-        """After collection, the node ids of all shards, if the run is one."""
+        self.plan = Plan()
+        """Known after collection."""
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
@@ -113,33 +84,28 @@ class Collection:
         """After ``-k``, ``-m`` and every plugin that reorders."""
         yield
         ours = {item: entry for item in items if (entry := entry_of(item))}
-        chosen = self._choose({entry.nodeid for entry in ours.values()})
+        shards, chosen = self._choose({entry.nodeid for entry in ours.values()})
         places = {entry.nodeid: place for place, entry in enumerate(sorted(chosen, key=lambda e: not e.is_long))}
         kept = sorted((item for item in ours if ours[item].nodeid in places), key=lambda i: places[ours[i].nodeid])
+        kept.sort(key=lambda item: not users_code(item))  # Nothing runs in the background while a user's code does.
+        self.plan = make_plan(kept, self._agent, self._settings, shards)
         config.hook.pytest_deselected(items=list(ours.keys() - kept))
         items[:] = [item for item in items if item not in ours] + kept
 
-    def _choose(self, selected: set[str]) -> list[Entry]:
-        settings = self._settings
+    def _choose(self, selected: set[str]) -> tuple[list[str], list[Entry]]:
+        """The node ids of all shards, if the run is one, and the items to run."""
         entries = [
             entry
             for nodeid, entry in self.entries.items()
             if nodeid in selected
-            and (self._answerable is None or entry.task.suite in self._answerable)
+            and (self._agent.suites is None or entry.task.suite in self._agent.suites)
             and (self._within is None or entry.key in self._within)
         ]
-        if settings.sample and not self._is_resumed:
-            drawn = sample(_tasks(entries), settings.sample, settings.seed or 0)
-            entries = [entry for entry in entries if entry.task in drawn]
-        if settings.shard and not self._is_resumed:
-            self.planned = [entry.nodeid for entry in entries]
-            dealt = shard(_tasks(entries), *shard_of(settings.shard))
-            entries = [entry for entry in entries if entry.task in dealt]
-        return entries
-
-
-def _tasks(entries: Iterable[Entry]) -> list[Task]:
-    return list(dict.fromkeys(entry.task for entry in entries))
+        if self._is_resumed:
+            return [], entries
+        planned, dealt = map(set, choose(list(dict.fromkeys(entry.task for entry in entries)), self._settings))
+        shards = [entry.nodeid for entry in entries if entry.task in planned] if self._settings.shard else []
+        return shards, [entry for entry in entries if entry.task in dealt]
 
 
 class _Folder(pytest.Directory):

@@ -1,31 +1,36 @@
 """The process that the user started: prepares the run, keeps its journal and writes the reports."""
 
+import math
 import os
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
 from pytest_dsbench.agents.loading import LoadedAgent
 from pytest_dsbench.core.errors import Outage, SettingsError, Status
-from pytest_dsbench.engine.engine import Engine, reads_inputs
-from pytest_dsbench.engine.fingerprint import fingerprint
-from pytest_dsbench.plugin.collection import Collection, Entry
-from pytest_dsbench.plugin.interrupts import Interrupts
-from pytest_dsbench.plugin.ledger import Ledger
+from pytest_dsbench.engine.agent_calls import ends_itself
+from pytest_dsbench.engine.budget import INTERRUPTED
+from pytest_dsbench.engine.engine import Engine
+from pytest_dsbench.engine.entries import Entry, error_result, in_starting_order
+from pytest_dsbench.engine.fingerprint import describe_run, fingerprint
+from pytest_dsbench.engine.resuming import check_same
+from pytest_dsbench.plugin.ahead import Ahead
+from pytest_dsbench.plugin.collection import Collection
+from pytest_dsbench.plugin.interrupts import GRACE_SECONDS, Interrupts
+from pytest_dsbench.plugin.ledger import FAILED_ENOUGH, MAIN, WORKER_DIED, Ledger
 from pytest_dsbench.plugin.other_plugins import check_ids
-from pytest_dsbench.plugin.resuming import check_same
-from pytest_dsbench.plugin.runner import error_result, put_result
+from pytest_dsbench.plugin.plan import Plan
+from pytest_dsbench.plugin.runner import put_result
 from pytest_dsbench.reports.gates import Gates
 from pytest_dsbench.reports.junit import complete_junit
 from pytest_dsbench.reports.reports import write_reports
 from pytest_dsbench.reports.scores import SuiteScore, suite_scores
-from pytest_dsbench.store.folder import Run, RunInfo, Selection
-from pytest_dsbench.store.journal import Journal, agent_folder, new_run_folder, refuse_used
+from pytest_dsbench.store.folder import Key, Run, RunInfo
+from pytest_dsbench.store.journal import agent_folder, new_run_folder, refuse_used
 from pytest_dsbench.util.text import redact
 
 
@@ -40,13 +45,20 @@ class Controller:
         interrupts: Interrupts,
     ) -> None:
         self.engine, self.agent, self.entries, self.resumed = engine, agent, collection.entries, resumed
-        self.ledger = Ledger(engine.settings.max_cost)
+        concurrency = engine.settings.concurrency
+        self.ledger = Ledger(
+            engine.account, concurrency if isinstance(concurrency, int) else None, config.option.maxfail or 0
+        )
+        self.ahead = Ahead(config, engine, agent.play, self.ledger, MAIN, interrupts)
+        self.notes: list[str] = []
+        """For the header."""
+        self.on_begin: Callable[[], None] = lambda: None
         if resumed:
             self.ledger.take_over(resumed)
         elif engine.settings.out and not config.option.collectonly:
             refuse_used(Path(engine.settings.out).expanduser())
-        self.selected = 0
-        """How many items this sitting has."""
+        self.selected: list[Key] = []
+        """The items of this invocation."""
         self.run: Run | None = None
         """Once it has ended."""
         self.scores: list[SuiteScore] = []
@@ -54,7 +66,12 @@ class Controller:
         """Why reports are missing, if any are."""
         self._config, self._collection, self._interrupts = config, collection, interrupts
         self._gates = Gates(engine.settings)
-        self._failed_reports = 0
+        self._failed_reports = self._all_failed_reports = 0
+
+    @property
+    def is_only_waiting(self) -> bool:
+        """Whether this process will run no test or episode in its foreground."""
+        return self.ahead.started or bool(self.ledger.arrivals)
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -67,8 +84,9 @@ class Controller:
         try:
             check_ids(nodeids, self.entries)
             if entries := self._entries_of(nodeids):
-                self.ledger.open(Journal(self._prepare(entries), self.ledger.stop))
-                self.selected = len(entries)
+                self.ledger.open(self._prepare(entries))
+                self.selected = [entry.key for entry in entries]
+                self._start()
             else:
                 for note in self.agent.notes:  # They may say why nothing is selected.
                     self.ledger.say(note)
@@ -80,7 +98,7 @@ class Controller:
         if entry := self.entries.get(crashitem):
             # A worker can die between a task's result and the end of its teardown. The result stands.
             if entry.key not in self.ledger.finished:
-                lost = error_result(entry, Status.WORKER_LOST, "the pytest worker died while it had this task")
+                lost = error_result(entry, Status.WORKER_LOST, WORKER_DIED)
                 self.ledger.add_result(lost)
             result = self.ledger.finished[entry.key]
             report.outcome = "passed" if result.status.outcome == "pass" else "failed"
@@ -88,10 +106,15 @@ class Controller:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._failed_reports += report.failed and report.nodeid in self.entries
+        self._all_failed_reports += report.failed and not hasattr(report, "wasxfail")
+        if self.ledger.ahead and self._all_failed_reports >= (self._config.option.maxfail or math.inf):
+            self.ledger.stop(FAILED_ENOUGH)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
         self._interrupts.patient = True
+        if self.ledger.ahead or session.exitstatus == pytest.ExitCode.INTERRUPTED:
+            self._wind_down()
         try:
             yield
         except OSError as problem:  # pytest could not write the user's JUnit file.
@@ -99,11 +122,27 @@ class Controller:
                 raise
             self.unwritten = str(problem)
         if self.selected:
-            run = self.ledger.journal.close()
+            run = self.ledger.close()
             self.run = replace(run, info=replace(run.info, gates=self._gates.decide(run)))
             self.scores = suite_scores(self.run)
             self._write_reports(self.run)
             session.exitstatus = self._exit_status(session, self.run)
+
+    def _start(self) -> None:
+        entries = [entry for entry in self._entries_of(self._plan.ahead) if entry.key not in self.ledger.finished]
+        # pytest counts failures in the order of its items.
+        self.ledger.run_ahead(entries if self._config.option.maxfail else in_starting_order(entries))
+        # Local workers run a user's agent, which may crash its process. The built-in ones are run here.
+        if entries and self.ledger.arrivals and self._runs_tasks_here() and ends_itself(self.agent.play):
+            self.ahead.start()
+        self.on_begin()
+
+    def _wind_down(self) -> None:
+        """Start nothing more, and let the replies that are about to come be journaled."""
+        if self.ledger.unfinished(self.selected):
+            self.ledger.stop(INTERRUPTED if self._interrupts.arrived or not self.ledger.ahead else FAILED_ENOUGH)
+            with suppress(KeyboardInterrupt):
+                self.ledger.await_episodes(GRACE_SECONDS + 0.5)
 
     def _write_reports(self, run: Run) -> None:
         try:
@@ -124,7 +163,8 @@ class Controller:
         codes = pytest.ExitCode
         if session.exitstatus not in (codes.OK, codes.TESTS_FAILED):
             return session.exitstatus
-        if self.unwritten or (self.ledger.stop_reason() and any(score.ungraded for score in self.scores)):
+        stopped = self.ledger.stop_reason() not in (None, FAILED_ENOUGH)
+        if self.unwritten or (stopped and any(score.ungraded for score in self.scores)):
             return codes.INTERRUPTED
         if self._gates:
             own_tests_pass = session.testsfailed <= self._failed_reports
@@ -134,13 +174,13 @@ class Controller:
     def _prepare(self, entries: Sequence[Entry]) -> Run:
         engine, say = self.engine, self.ledger.say
         info = self._describe(entries)
-        say(f"agent {self.agent.label}, sandbox {info.fingerprint['sandbox']}")
+        say(f"agent {info.agent}, sandbox {info.fingerprint['sandbox']}{self._pace()}")
         for name, selection in info.suites.items():
             facts = ", ".join(f"{key} {value}" for key, value in engine.suites[name].identity().items())
             epochs = f" in {selection.epochs} epochs" if selection.epochs > 1 else ""
             count = len(selection.tasks)
             say(f"{name}, {count} {'task' if count == 1 else 'tasks'}{epochs}: {facts}")
-        for note in self._gates.check(info):
+        for note in (*self.notes, *self._gates.check(info)):
             say(note)
         if self.resumed:
             say(f"resuming {self.resumed.folder}: {len(self.ledger.finished)} of {len(info.items)} results stand")
@@ -151,7 +191,7 @@ class Controller:
             say(note)
         if tasks and self._runs_tasks_here():
             engine.check_judge(tasks)
-            engine.prepare(tasks, say, inputs=reads_inputs(self.agent.play))
+            engine.prepare(tasks, say, inputs=self._plan.needs_inputs)
         if self.resumed:
             return replace(self.resumed, info=info)
         parent = agent_folder(self._config.invocation_params.dir, self.agent.label)
@@ -163,21 +203,26 @@ class Controller:
         if resumed := self.resumed:
             check_same(resumed, self._fingerprint(list(resumed.info.suites)))
             return replace(resumed.info, gates=())
-        arrivals = self.ledger.arrivals.values()
-        planned = self._entries_of(next((arrival.planned for arrival in arrivals), self._collection.planned))
-        selections = {
-            name: Selection(suite.origin(), len(suite.tasks()), _names(entries, name), _names(planned, name) or None)
-            for name, suite in self.engine.suites.items()
-            if any(entry.task.suite == name for entry in planned or entries)
-        }
-        return RunInfo(
-            agent=self.agent.label,
-            started=datetime.now().astimezone().isoformat(timespec="seconds"),
-            version=version("pytest-dsbench"),
-            settings=self.engine.settings.to_json(),
-            fingerprint=self._fingerprint(list(selections)),
-            suites=selections,
-        )
+        planned = self._entries_of(self._plan.shards)
+        suites = list(dict.fromkeys(entry.task.suite for entry in planned or entries))
+        return describe_run(self.engine, self._acting_agent, entries, planned, self._fingerprint(suites))
+
+    def _pace(self) -> str:
+        if obstacle := self._plan.obstacle:
+            self.notes.append(f"items that use {obstacle} run one at a time in each worker; -n sets the workers")
+        if not self._plan.ahead:
+            return ""
+        graders = f", {self.engine.pools.graders.size} graders" * self._runs_tasks_here()
+        return f", concurrency {self.engine.settings.concurrency or 'auto'}{graders}"
+
+    @property
+    def _plan(self) -> Plan:
+        return next((arrival.plan for arrival in self.ledger.arrivals.values()), self._collection.plan)
+
+    @property
+    def _acting_agent(self) -> LoadedAgent:
+        identity = self._plan.agent_identity
+        return replace(self.agent, label="conftest", identity=identity, settings={}) if identity else self.agent
 
     def _fingerprint(self, suites: Sequence[str]) -> dict[str, str]:
         levels = {arrival.sandbox: worker for worker, arrival in self.ledger.arrivals.items() if arrival.sandbox}
@@ -186,7 +231,7 @@ class Controller:
         if len(levels) > 1:
             found = ", ".join(f"{level} on {place}" for level, place in levels.items())
             raise SettingsError(f"The hosts would use different sandboxes: {found}. Choose one with --dsbench-sandbox.")
-        return fingerprint(self.engine, self.agent, suites) | {"sandbox": next(iter(levels))}
+        return fingerprint(self.engine, self._acting_agent.identity, suites) | {"sandbox": next(iter(levels))}
 
     def _runs_tasks_here(self) -> bool:
         arrivals = self.ledger.arrivals.values()
@@ -194,7 +239,3 @@ class Controller:
 
     def _entries_of(self, nodeids: Iterable[str]) -> list[Entry]:
         return [self.entries[nodeid] for nodeid in nodeids if nodeid in self.entries]
-
-
-def _names(entries: Iterable[Entry], suite: str) -> list[str]:
-    return [entry.name for entry in entries if entry.task.suite == suite]

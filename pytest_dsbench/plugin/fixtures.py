@@ -8,7 +8,8 @@ import pytest
 from pytest_dsbench.core.episode import Agent
 from pytest_dsbench.core.records import Result, Task
 from pytest_dsbench.core.sandbox import Sandbox
-from pytest_dsbench.plugin.collection import Entry, entry_of
+from pytest_dsbench.engine.entries import Entry
+from pytest_dsbench.plugin.collection import entry_of
 from pytest_dsbench.plugin.runner import RUNNER
 from pytest_dsbench.reports.junit import headline
 
@@ -31,7 +32,7 @@ def agent(pytestconfig: pytest.Config) -> Agent:
 def sandbox(request: pytest.FixtureRequest, task: Task) -> Iterator[Sandbox]:
     """The agent's sandbox for this task. It starts on first use."""
     runner = request.config.stash[RUNNER]
-    runner.prepare(request.session)
+    runner.prepare(request.node)
     with closing(runner.engine.sandbox(task)) as lazy:
         yield lazy
 

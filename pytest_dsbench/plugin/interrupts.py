@@ -11,7 +11,6 @@ import pytest
 
 GRACE_SECONDS = 3.0
 """Well under the time that CI systems leave between SIGTERM and SIGKILL."""
-INTERRUPTED = "the run was interrupted"
 _ECHO_SECONDS = 1.0
 """One interruption can arrive twice: for the process, and for its group."""
 

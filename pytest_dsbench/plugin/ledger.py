@@ -1,55 +1,58 @@
-"""What workers tell and ask the controller while a task runs. They share no disk with it."""
+"""The controller's account of a run: who has which item, and what is left to run ahead."""
 
-import io
-import itertools
-import pickle
-import queue
-import threading
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any
+import math
+from collections import Counter, deque
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
-from pytest_dsbench.core.errors import Outage, Status
-from pytest_dsbench.core.records import Attempt, Progress, Result, Submission, Usage, Verdict
-from pytest_dsbench.store.folder import Key, Run, read_attempt
-from pytest_dsbench.store.journal import Journal
+from pytest_dsbench.core.errors import Status
+from pytest_dsbench.core.records import Progress, Result
+from pytest_dsbench.engine.budget import Account
+from pytest_dsbench.engine.entries import Entry, error_result
+from pytest_dsbench.engine.state import RunState
+from pytest_dsbench.plugin.plan import Plan
+from pytest_dsbench.store.folder import Key
+
+MAIN = "main"
+"""The controller's name, among the workers'."""
+FAILED_ENOUGH = "pytest has reached its limit of failures"
+WORKER_DIED = "the pytest worker died while it had this task"
+_MOST_DEATHS = 2
+"""A task that was in flight at this many may be their cause."""
 
 
 @dataclass(frozen=True)
 class Arrival:
     """A worker's word, once it has collected. Only one on another host has a fingerprint of its own."""
 
-    planned: Sequence[str] = ()
-    """The node ids of all shards, if the run is one."""
+    plan: Plan = field(default_factory=Plan)
     fingerprint: Mapping[str, str] = field(default_factory=dict)
     sandbox: str = ""
     problem: str = ""
 
 
-class Ledger:
-    """The controller's. Workers call it from xdist's receiving threads, and wait for each call."""
+class Ledger(RunState):
+    """Called from any thread. Running an item ahead and reporting it are apart: any two processes may do them."""
 
-    journal: Journal
-
-    def __init__(self, max_cost: float | None) -> None:
+    def __init__(self, account: Account, concurrency: int | None = None, max_failures: int = 0) -> None:
+        super().__init__(account, concurrency)
         self.progress: Progress = lambda line: None
         self.arrivals: dict[str, Arrival] = {}
         self.claims: dict[str, str] = {}
-        """The worker that has each item, by node id."""
-        self.finished: dict[Key, Result] = {}
-        """The results that stand: those of this sitting, and earlier ones but for errors."""
-        self._max_cost = max_cost
-        self._stop_reason: str | None = None
-        self._playing: set[Key] = set()
-        self._changed = threading.Condition()
+        """The worker that has each item that is not run ahead, by node id."""
+        self.ahead: set[Key] = set()
+        self._queue: deque[Entry] = deque()
+        self._running: dict[Key, tuple[Entry, str]] = {}
+        self._awaited: set[Key] = set()
+        self._deaths: Counter[Key] = Counter()
+        self._gone: set[str] = set()
+        self._failures_left = max_failures or math.inf
 
-    def take_over(self, run: Run) -> None:
-        self.finished = {(result.suite, result.name): result for result in run.results if result.reward is not None}
-
-    def open(self, journal: Journal) -> None:
-        self.journal = journal
-        self._check_spend()
+    @property
+    def grading(self) -> int:
+        """How many answers of the items that are run ahead await their grade."""
+        with self._changed:
+            return len(self._running.keys() - self.in_flight)
 
     def say(self, line: str) -> None:
         self.progress(line)
@@ -60,113 +63,79 @@ class Ledger:
     def unfinished(self, keys: Sequence[Key]) -> list[Key]:
         return [key for key in keys if key not in self.finished]
 
-    def claim(self, nodeid: str, key: Key, worker: str) -> Result | bool:
-        """Whether this worker is to run the item; or its result, if an earlier sitting has one."""
+    def stop(self, reason: str) -> None:
+        self.account.stop(reason)
         with self._changed:
-            if nodeid in self.claims or (self._stop_reason and key not in self.finished):
+            self._changed.notify_all()
+
+    def stop_reason(self) -> str | None:
+        return self.account.stop_reason()
+
+    def claim(self, nodeid: str, key: Key, worker: str) -> Result | bool:
+        """Whether this worker is to run the item; or its result, if an earlier invocation has one."""
+        with self._changed:
+            if nodeid in self.claims or (self.stop_reason() and key not in self.finished):
                 return False
             self.claims[nodeid] = worker
             return self.finished.get(key, True)
 
-    def begin_episode(self, key: Key) -> Attempt | None:
-        """Gives the journaled attempt instead, if one awaits its grade."""
-        attempt = read_attempt(self.journal.folder, key)
-        if attempt and not (attempt.verdict and attempt.verdict.reward is None):
-            return replace(attempt, transcript=())
+    def run_ahead(self, entries: Iterable[Entry]) -> None:
+        self._queue.extend(entries)
+        self.ahead = {entry.key for entry in self._queue}
+
+    def keys_ahead(self) -> list[Key]:
+        return list(self.ahead)
+
+    def take(self, worker: str) -> Entry | None:
+        """The next item to run ahead, once the run has room for it. None when no more can come."""
         with self._changed:
-            self._playing.add(key)
+            while not self.stop_reason() and worker not in self._gone and (self._queue or self._running):
+                if self._has_room() and (entry := self._next()):
+                    self._queue.remove(entry)
+                    self._running[entry.key] = entry, worker
+                    self.in_flight.add(entry.key)
+                    return entry
+                self._changed.wait()
         return None
 
-    def end_episode(self, key: Key, attempt: Attempt | None) -> None:
-        if attempt:
-            self.journal.add_attempt(key, attempt)
+    def settle(self, key: Key) -> None:
+        """Whoever took this item is done with it."""
         with self._changed:
-            self._playing.discard(key)
+            self._running.pop(key, None)
+            self._failures_left -= key in self.finished and self.finished[key].status.outcome != "pass"
             self._changed.notify_all()
+
+    def await_result(self, key: Key) -> Result | None:
+        """None if the run has stopped without one."""
+        with self._changed:
+            self._awaited.add(key)
+            self._changed.notify_all()
+            while key in self._running or not (key in self.finished or self.stop_reason()):
+                self._changed.wait(1)  # Not every stop passes through the ledger.
+            self._awaited.discard(key)
+            return self.finished.get(key)
 
     def await_episodes(self, seconds: float) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: not self._playing, seconds)
+            self._changed.wait_for(lambda: not self.in_flight and not self._running, seconds)
 
-    def add_result(self, result: Result, log: str = "") -> None:
-        self.journal.add_result(result, log)
-        self.finished[result.suite, result.name] = result
-        self.end_episode((result.suite, result.name), None)
+    def lose(self, worker: str, inline: Iterable[Key]) -> None:
+        """A worker has gone. What it was running ahead goes back in line, and its answers stay journaled."""
+        with self._changed:
+            self._gone.add(worker)
+            self.in_flight.difference_update(inline)
+            for key, (entry, owner) in list(self._running.items()):
+                if owner != worker:
+                    continue
+                del self._running[key]
+                self.in_flight.discard(key)
+                self._deaths[key] += 1
+                if key not in self.finished and self._deaths[key] < _MOST_DEATHS:
+                    self._queue.appendleft(entry)
+                elif key not in self.finished:
+                    self.add_result(error_result(entry, Status.WORKER_LOST, WORKER_DIED))
+            self._changed.notify_all()
 
-    def spend(self, cost: float | None) -> None:
-        if cost:
-            self.journal.add_cost(cost)
-            self._check_spend()
-        elif cost is None and self._max_cost is not None:
-            self.stop("--dsbench-max-cost cannot be kept, because a reply's cost is unknown")
-
-    def stop_reason(self) -> str | None:
-        return self._stop_reason
-
-    def stop(self, reason: str) -> None:
-        self._stop_reason = self._stop_reason or reason
-
-    def _check_spend(self) -> None:
-        if self._max_cost is not None and (spent := self.journal.spent) >= self._max_cost - 1e-12:
-            self.stop(f"the run has spent ${spent:.4f}, and --dsbench-max-cost is ${self._max_cost:g}")
-
-
-def serve(ledger: Ledger, channel: Any) -> None:
-    """Answer the ``RemoteLedger`` on the other end of an execnet channel."""
-
-    def answer(request: bytes) -> None:
-        number, method, arguments = _Unpickler(io.BytesIO(request)).load()
-        reply: tuple[int, object, str | None]
-        try:
-            reply = number, getattr(ledger, method)(*arguments), None
-        except Exception as problem:
-            reply = number, None, repr(problem)
-        if not channel.isclosed():
-            channel.send(pickle.dumps(reply))
-
-    channel.setcallback(answer)
-
-
-class RemoteLedger:
-    """Has the methods of the controller's ``Ledger``."""
-
-    def __init__(self, channel: Any, on_loss: Callable[[], None]) -> None:
-        self._channel = channel
-        self._lock = threading.Lock()
-        self._numbers = itertools.count()
-        self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-
-        def receive(reply: bytes) -> None:
-            self._replies.put(reply)
-            if not reply:
-                on_loss()
-
-        channel.setcallback(receive, endmarker=b"")
-
-    def __getattr__(self, method: str) -> Callable[..., Any]:
-        return partial(self._call, method)
-
-    def _call(self, method: str, *arguments: object) -> Any:
-        with self._lock:
-            number = next(self._numbers)
-            try:
-                # Pickled, because execnet's own encoding dies on a lone surrogate.
-                self._channel.send(pickle.dumps((number, method, arguments)))
-            except OSError:
-                raise KeyboardInterrupt from None
-            # A signal can have made an earlier call leave without its reply.
-            while reply := self._replies.get():
-                answered, value, problem = pickle.loads(reply)
-                if answered == number and problem:
-                    raise Outage(f"the controller could not record this task: {problem}")
-                if answered == number:
-                    return value
-            self._replies.put(b"")
-            raise KeyboardInterrupt  # The controller is gone, so nothing more can be kept.
-
-
-class _Unpickler(pickle.Unpickler):
-    """Another host's message can hold records, but no code."""
-
-    def find_class(self, module: str, name: str) -> type:
-        return {kind.__name__: kind for kind in (Arrival, Attempt, Result, Status, Submission, Usage, Verdict)}[name]
+    def _next(self) -> Entry | None:
+        """After ``--maxfail`` failures, only what pytest waits for: marks may keep it from counting some of them."""
+        return next((entry for entry in self._queue if self._failures_left > 0 or entry.key in self._awaited), None)

@@ -1,23 +1,26 @@
-"""Runs benchmark items, in whichever process has them, and hands each result to the ledger."""
+"""Takes benchmark items through pytest's protocol. An item's episode has been run ahead, or runs in its fixtures."""
 
 import warnings
 from collections.abc import Generator
-from dataclasses import dataclass
+from functools import cached_property
 
 import pytest
 from _pytest.runner import pytest_runtest_protocol as run_once
 
 from pytest_dsbench.agents.loading import LoadedAgent
-from pytest_dsbench.agents.stored import Replay
 from pytest_dsbench.core.episode import Agent
 from pytest_dsbench.core.errors import Outage, Status
-from pytest_dsbench.core.records import Attempt, Result, Task, Verdict
+from pytest_dsbench.core.records import Attempt, Result, Task
 from pytest_dsbench.core.sandbox import Sandbox
-from pytest_dsbench.engine.engine import Engine, reads_inputs, result_of
-from pytest_dsbench.plugin.collection import Entry, entry_of
-from pytest_dsbench.plugin.interrupts import INTERRUPTED, Interrupts
+from pytest_dsbench.engine.budget import INTERRUPTED, Stoppable
+from pytest_dsbench.engine.engine import Engine
+from pytest_dsbench.engine.entries import Entry, error_result, result_of
+from pytest_dsbench.plugin.ahead import Ahead
+from pytest_dsbench.plugin.collection import Collection, entry_of
+from pytest_dsbench.plugin.interrupts import Interrupts
 from pytest_dsbench.plugin.ledger import Ledger
 from pytest_dsbench.reports.junit import case_properties, headline
+from pytest_dsbench.store.folder import Key
 from pytest_dsbench.util.text import redact
 
 RUNNER = pytest.StashKey["Runner"]()
@@ -25,9 +28,19 @@ _RESULT = pytest.StashKey[Result]()
 
 
 class Runner:
-    def __init__(self, engine: Engine, agent: LoadedAgent, ledger: Ledger, worker: str, interrupts: Interrupts) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        agent: LoadedAgent,
+        collection: Collection,
+        ledger: Ledger,
+        worker: str,
+        interrupts: Interrupts,
+        ahead: Ahead | None,
+    ) -> None:
+        """Without ``ahead``, this process only reports the items that others run ahead."""
         self.engine, self.agent, self.ledger, self.worker = engine, agent, ledger, worker
-        self._interrupts = interrupts
+        self._collection, self._interrupts, self._ahead = collection, interrupts, ahead
         self._prepared = False
         engine.on_fatal = ledger.stop
 
@@ -35,36 +48,32 @@ class Runner:
         tasks = {entry.key: entry.task for entry in map(entry_of, session.items) if entry}
         return list(dict.fromkeys(tasks[key] for key in self.ledger.unfinished(list(tasks))))
 
-    def prepare(self, session: pytest.Session) -> None:
-        """This host is ready by now, but each process must find that out for itself."""
-        if not self._prepared:
-            self.engine.prepare(self.unfinished_tasks(session), inputs=reads_inputs(self.agent.play))
+    def prepare(self, item: pytest.Item) -> None:
+        """This host is ready by now, but each process that runs episodes must find that out for itself."""
+        if not self._prepared and _RESULT not in item.stash:
+            self.engine.prepare(self.unfinished_tasks(item.session), inputs=self._collection.plan.needs_inputs)
             self._prepared = True
 
     def run(self, item: pytest.Item, entry: Entry, agent: Agent, sandbox: Sandbox) -> Result:
-        if _RESULT in item.stash:  # A plugin is trying the item again.
+        if _RESULT in item.stash:  # It was run ahead, or a plugin is trying it again.
             return item.stash[_RESULT]
         # A project's `filterwarnings = error` is for its own tests.
         with self._interrupts.task(), warnings.catch_warnings(action="default"):
             warnings.simplefilter("ignore", ResourceWarning)
-            self.prepare(item.session)
+            self.prepare(item)
             attempt = self.ledger.begin_episode(entry.key) or self._play(entry, agent, sandbox)
             verdict, seconds = self.engine.judge(entry.task, attempt)
             self._interrupts.check()
             self._interrupts.patient = True
-            if verdict.judge_usage:
-                self.ledger.spend(verdict.judge_usage.cost)
             result = item.stash[_RESULT] = result_of(entry.task, attempt, verdict, seconds, entry.epoch)
             self.ledger.add_result(result, redact(verdict.log))
             self._interrupts.check()
         return result
 
     def _play(self, entry: Entry, agent: Agent, sandbox: Sandbox) -> Attempt:
-        if isinstance(self.agent.play, Replay):
-            self.agent.play.epoch = entry.epoch
-        attempt = None
+        attempt, budget = None, Stoppable(self.engine.budget, self._before_request)
         try:
-            played = self.engine.play(entry.task, agent, sandbox, _Budget(self.ledger, self._interrupts))
+            played = self.engine.play(entry.task, agent, sandbox, budget, epoch=entry.epoch)
             if not self._interrupts.patient:
                 self._interrupts.check()  # The agent may have swallowed an interruption.
             self._interrupts.patient, attempt = True, played
@@ -73,13 +82,41 @@ class Runner:
         self._interrupts.check()
         return played
 
+    def _before_request(self) -> str | None:
+        """A model's reply is worth a short wait after Ctrl-C.
+
+        Other agents get none: Ctrl-C also hits their child processes, which could spoil their answer.
+        """
+        if self._interrupts.arrived:
+            return INTERRUPTED
+        self._interrupts.patient = True
+        return None
+
+    @cached_property
+    def _keys_ahead(self) -> set[Key]:
+        return set(self.ledger.keys_ahead())
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_runtest_protocol")
+    def pytest_runtest_protocol_ahead(self, item: pytest.Item) -> Generator[None, object, object]:
+        """Waits for the item's result outside all that other plugins wrap around a test."""
+        entry = entry_of(item)
+        if entry and entry.key in self._keys_ahead:
+            self._interrupts.check()
+            if self._ahead and not self._ahead.started:
+                self.prepare(item)
+                self._ahead.start()
+            if result := self.ledger.await_result(entry.key):
+                item.stash[_RESULT] = result
+        return (yield)
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
         """Once for each task, ahead of any plugin that would rerun it."""
         if not (entry := entry_of(item)):
             return None
         self._interrupts.check()
-        claim = self.ledger.claim(item.nodeid, entry.key, self.worker)
+        is_ahead = entry.key in self._keys_ahead
+        claim = _RESULT in item.stash if is_ahead else self.ledger.claim(item.nodeid, entry.key, self.worker)
         if claim is True:
             return run_once(item, nextitem)
         if claim:
@@ -106,34 +143,12 @@ class Runner:
         if _RESULT not in item.stash:
             item.stash[_RESULT] = _fixture_error(entry, call)
             self.ledger.add_result(item.stash[_RESULT])
-        put_result(report, item.stash[_RESULT])
+        result = item.stash[_RESULT]
+        if entry.key in self._keys_ahead:
+            report.duration = result.agent_seconds + result.grade_seconds
+        put_result(report, result)
         item.user_properties = list(report.user_properties)
         return report
-
-
-@dataclass(frozen=True)
-class _Budget:
-    ledger: Ledger
-    interrupts: Interrupts
-
-    def spend(self, cost: float | None) -> None:
-        self.ledger.spend(cost)
-
-    def stop_reason(self) -> str | None:
-        """Asked before each request to a model, whose reply is worth a short wait.
-
-        Other agents get none: Ctrl-C also hits their child processes, which could spoil their answer.
-        """
-        if self.interrupts.arrived:
-            return INTERRUPTED
-        self.interrupts.patient = True
-        return self.ledger.stop_reason()
-
-
-def error_result(entry: Entry, status: Status, message: str) -> Result:
-    """For a task whose episode left nothing behind."""
-    verdict = Verdict(status, message, reward=None)
-    return result_of(entry.task, Attempt(None, verdict), verdict, 0.0, entry.epoch)
 
 
 def put_result(report: pytest.TestReport, result: Result) -> None:
@@ -144,7 +159,7 @@ def put_result(report: pytest.TestReport, result: Result) -> None:
 
 
 def _repeat(item: pytest.Item, result: Result) -> None:
-    """Report the result of an earlier sitting, with no fixture set up."""
+    """Report the result of an earlier invocation, with no fixture set up."""
     item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
     for when in ("setup", "call", "teardown"):
         report = pytest.TestReport(item.nodeid, item.location, {}, "passed", None, when)

@@ -1,7 +1,7 @@
-"""Hands items to xdist's workers: long tasks first, then a whole batch to each free worker.
+"""Hands items to xdist's workers: long tasks first, then batches, and last the items that are run ahead.
 
-A batch's tasks use the same library, which a worker pays seconds to warm up. Only when every batch
-is taken does a free worker take over the far half of the longest one.
+Workers on other hosts have graders of their own, which pay seconds to load a library. So each free worker gets a whole
+batch of tasks that use the same one. Only when every batch is taken does it take over the far half of the longest.
 """
 
 from collections import defaultdict, deque
@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 from xdist.scheduler import LoadScheduling
 
-from pytest_dsbench.plugin.collection import Entry
+from pytest_dsbench.engine.entries import Entry
 from pytest_dsbench.plugin.ledger import Ledger
 
 _HELD = 2
@@ -35,6 +35,7 @@ class Scheduler(LoadScheduling):  # type: ignore[misc]
         self._long: list[int] = []
         self._batches: list[deque[int]] = []
         self._runs: dict[Any, deque[int]] = {}
+        self._ahead: deque[int] = deque()
 
     def schedule(self) -> None:
         if self.collection is None:
@@ -58,6 +59,10 @@ class Scheduler(LoadScheduling):  # type: ignore[misc]
 
     def remove_node(self, node: Any) -> str | None:
         held = self.node2pending.pop(node)
+        # Another worker can report these just as well.
+        self._ahead.extendleft(reversed(ahead := [index for index in held if self._is_ahead(index)]))
+        self.pending.update(ahead)
+        held = [index for index in held if index not in ahead]
         running = [index for index in held if self._owner(index) == node.gateway.id]
         running = running or [index for index in held[:1] if self._ids[index] not in self._entries]
         self._put_back([index for index in held if index not in running and not self._owner(index)])
@@ -65,9 +70,11 @@ class Scheduler(LoadScheduling):  # type: ignore[misc]
 
     def _divide(self) -> None:
         self.pending = set(range(len(self._ids)))
-        self._long = [i for i, name in enumerate(self._ids) if name in self._entries and self._entries[name].is_long]
+        self._ahead.extend(filter(self._is_ahead, range(len(self._ids))))
+        inline = sorted(self.pending.difference(self._ahead))
+        self._long = [i for i in inline if self._ids[i] in self._entries and self._entries[self._ids[i]].is_long]
         batches: dict[int, deque[int]] = defaultdict(deque)
-        for index in sorted(self.pending.difference(self._long)):
+        for index in sorted(set(inline).difference(self._long)):
             entry = self._entries.get(self._ids[index])
             batches[entry.batch if entry else 0].append(index)
         self._batches = [batches[number] for number in sorted(batches)]
@@ -78,10 +85,10 @@ class Scheduler(LoadScheduling):  # type: ignore[misc]
             return
         held = self.node2pending[node]
         while len(held) < wanted and not node.shutting_down:
-            if self._ledger.stop_reason():
-                self.pending.clear()
-                node.shutdown()
-            elif (index := self._next(node)) is None:
+            if self._ledger.stop_reason():  # What was run ahead until then is still to be reported.
+                self.pending.intersection_update(self._ahead)
+                self._long, self._batches, self._runs = [], [], {}
+            if (index := self._next(node)) is None:
                 node.shutdown()
             else:
                 try:
@@ -103,7 +110,12 @@ class Scheduler(LoadScheduling):  # type: ignore[misc]
         if not run:
             longest = max(self._runs.values(), key=len)
             run.extendleft([longest.pop() for _ in range((len(longest) + 1) // 2)])
-        return run.popleft() if run else None
+        source = run or self._ahead
+        return source.popleft() if source else None
+
+    def _is_ahead(self, index: int) -> bool:
+        entry = self._entries.get(self._ids[index])
+        return entry is not None and entry.key in self._ledger.ahead
 
     def _put_back(self, indices: Sequence[int]) -> None:
         if short := [index for index in indices if index not in self._long]:

@@ -1,23 +1,29 @@
 """A terminal view for a benchmark, where hundreds of failures are the normal case."""
 
 import os
+import shutil
+import threading
 import time
-from collections import Counter, defaultdict
 from collections.abc import Generator
+from dataclasses import replace
 from typing import Any
 
 import pytest
 
 from pytest_dsbench.core.records import Result
+from pytest_dsbench.engine.budget import INTERRUPTED
 from pytest_dsbench.plugin.controller import Controller
-from pytest_dsbench.plugin.interrupts import INTERRUPTED
+from pytest_dsbench.plugin.ledger import FAILED_ENOUGH
+from pytest_dsbench.plugin.progress import ProgressLine
 from pytest_dsbench.reports.junit import headline
-from pytest_dsbench.reports.scores import percent
+from pytest_dsbench.reports.scores import SuiteScore
 from pytest_dsbench.reports.table import summary_lines
 from pytest_dsbench.store.folder import Run
+from pytest_dsbench.util.threads import spawn
 
+_LIVE_INTERVAL_SECONDS = 0.25
 _LOG_INTERVAL_SECONDS = 15
-_LINE_WIDTH = 170
+_LONGEST_BREAKDOWN = 8
 
 
 class Terminal:
@@ -28,15 +34,17 @@ class Terminal:
         self._reporter: Any = None
         self._earlier = set(controller.ledger.finished)
         self._seen: set[str] = set()
-        self._rewards: dict[str, list[float]] = defaultdict(list)
-        self._outcomes: Counter[str] = Counter()
+        self._progress: ProgressLine | None = None
         self._shown_at = time.monotonic()
         self._progress_on_screen = False
+        self._ended = threading.Event()
+        self._lock = threading.RLock()
 
     def pytest_sessionstart(self) -> None:
         self._reporter = self._config.pluginmanager.get_plugin("terminalreporter")
         if self._reporter:
             self._ledger.progress = lambda line: self._write(f"dsbench: {line}")
+            self._controller.on_begin = self._begin
             if not self._config.args:
                 self._reporter.showfspath = False
 
@@ -53,18 +61,21 @@ class Terminal:
         self._seen.add(report.nodeid)
         key = self._controller.entries[report.nodeid].key
         result = self._ledger.finished[key]
-        self._outcomes[result.status.outcome] += 1
-        if result.reward is not None:
-            self._rewards[result.suite].append(result.reward)
-        # What stopped the run is said once, at the end.
-        if result.status.outcome != "pass" and key not in self._earlier and not self._is_the_stop(result):
-            self._show_failure(report.nodeid, result)
+        # An error's message says what to fix. What stopped the run is said once, at the end.
+        if result.reward is None and key not in self._earlier and not self._is_the_stop(result):
+            self._write(f"ERROR {report.nodeid} {headline(result)}", red=True)
         self._show_progress()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self) -> Generator[None]:
+        with self._lock:
+            self._ended.set()
+            self._clear_progress()
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None]:
-        """Each failure has had its line, so keep them out of pytest's own lists."""
-        self._clear_progress()
+        """Keep wrong answers out of pytest's own lists, unless they were asked for."""
         stats = terminalreporter.stats
         kept = {key: stats[key] for key in ("failed", "error") if key in stats}
         stats.update({key: [report for report in kept[key] if self._needs_listing(report)] for key in kept})
@@ -72,12 +83,22 @@ class Terminal:
             return (yield)
         finally:
             stats.update(kept)
+            if self._is_terse and self._wants_failures:
+                for report in filter(_is_graded, kept.get("failed", ())):
+                    self._write(f"FAILED {report.nodeid} {report.longreprtext}", yellow=True)
             if run := self._controller.run:
                 self._summarize(run)
 
     @property
     def _is_terse(self) -> bool:
         return self._reporter is not None and self._config.get_verbosity() <= 0
+
+    @property
+    def _wants_failures(self) -> bool:
+        """``-r`` has ``f`` by default, so it counts only if it was given."""
+        option = self._config.option
+        given = option.reportchars != "fE" or "-rfE" in self._config.invocation_params.args
+        return bool(option.maxfail or (given and self._reporter.hasopt("f")))
 
     def _needs_listing(self, report: pytest.TestReport) -> bool:
         if not _is_graded(report):
@@ -89,21 +110,15 @@ class Terminal:
         reason = self._ledger.stop_reason()
         return bool(reason and result.reward is None and reason in result.message)
 
-    def _show_failure(self, nodeid: str, result: Result) -> None:
-        if result.status.outcome == "error":  # Its message says what to mend, so it is never cut.
-            self._write(f"ERROR {nodeid} {headline(result)}", red=True)
-        else:
-            line = f"FAILED {nodeid} {headline(result)}"
-            self._write(line if len(line) <= _LINE_WIDTH else line[: _LINE_WIDTH - 3] + "...", yellow=True)
-
     def _summarize(self, run: Run) -> None:
         controller = self._controller
         self._reporter.write_sep("=", f"dsbench: {run.info.agent}")
-        for line in summary_lines(run, controller.scores):
+        scores = list(map(_shortened, controller.scores)) if self._is_terse else controller.scores
+        for line in summary_lines(run, scores):
             self._write(line, red=line.startswith("gate FAILED"), green=line.startswith("gate passed"))
         here = self._config.invocation_params.dir
         place = os.path.relpath(run.folder, here) if run.folder.is_relative_to(here) else run.folder
-        if (reason := self._ledger.stop_reason()) and reason != INTERRUPTED:
+        if (reason := self._ledger.stop_reason()) and reason not in (INTERRUPTED, FAILED_ENOUGH):
             self._write(f"stopped: {reason}", red=True)
         if controller.unwritten:
             self._write(
@@ -114,19 +129,30 @@ class Terminal:
         names = ("summary.md", "report.html", "junit.xml", "results.jsonl", "tasks/")
         self._write(f"reports: {place} ({', '.join(name for name in names if (run.folder / name).exists())})")
 
+    def _begin(self) -> None:
+        if self._is_terse:
+            self._progress = ProgressLine(self._ledger, self._controller.agent.play, self._controller.selected)
+            self._shown_at = time.monotonic()
+            spawn(self._refresh)
+
+    def _refresh(self) -> None:
+        while not self._ended.wait(_LIVE_INTERVAL_SECONDS):
+            # While a test or an episode runs in this process's foreground, pytest captures what is written.
+            if self._controller.is_only_waiting:
+                self._show_progress()
+
     def _show_progress(self) -> None:
-        done, total = self._outcomes.total(), self._controller.selected
-        live = self._reporter.isatty
-        if done < total and time.monotonic() - self._shown_at < (0.05 if live else _LOG_INTERVAL_SECONDS):
-            return
-        self._shown_at = time.monotonic()
-        scores = [f"{suite} {percent(sum(rewards) / len(rewards))}" for suite, rewards in self._rewards.items()]
-        line = f"[{done}/{total}] " + ", ".join([*scores, f"{self._outcomes['error']} errors"])
-        if live:
-            self._reporter.write(f"\r{line}\x1b[K", flush=True)
-            self._progress_on_screen = True
-        else:
-            self._write(line)
+        live = self._reporter.isatty and not os.environ.get("CI")
+        with self._lock:
+            due = time.monotonic() - self._shown_at >= (_LIVE_INTERVAL_SECONDS / 2 if live else _LOG_INTERVAL_SECONDS)
+            if not (due and self._progress) or self._ended.is_set():
+                return
+            self._shown_at, line = time.monotonic(), self._progress.text()
+            if live:  # A line that wrapped could not be written over.
+                self._reporter.write(f"\r{line[: shutil.get_terminal_size().columns - 1]}\x1b[K", flush=True)
+                self._progress_on_screen = True
+            else:
+                self._write(line)
 
     def _clear_progress(self) -> None:
         if self._progress_on_screen:
@@ -134,10 +160,16 @@ class Terminal:
             self._progress_on_screen = False
 
     def _write(self, line: str, **markup: bool) -> None:
-        self._clear_progress()
-        self._reporter.write_line(line, **markup)
-        self._reporter.flush()
+        with self._lock:
+            self._clear_progress()
+            self._reporter.write_line(line, **markup)
+            self._reporter.flush()
 
 
 def _is_graded(report: pytest.TestReport) -> bool:
     return hasattr(report, "dsbench_graded")
+
+
+def _shortened(score: SuiteScore) -> SuiteScore:
+    short = {tag: parts for tag, parts in score.breakdowns.items() if len(parts) <= _LONGEST_BREAKDOWN}
+    return replace(score, breakdowns=short)

@@ -1,19 +1,19 @@
 """Both ends of xdist: what the controller hands a worker, and how one on another host gets ready."""
 
+import os
 from collections.abc import Sequence
-from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
 import pytest
 
+from pytest_dsbench.agents.loading import LoadedAgent
 from pytest_dsbench.core.errors import Outage
-from pytest_dsbench.engine.engine import reads_inputs
 from pytest_dsbench.engine.fingerprint import fingerprint
 from pytest_dsbench.plugin.collection import Collection
 from pytest_dsbench.plugin.controller import Controller
-from pytest_dsbench.plugin.interrupts import GRACE_SECONDS, INTERRUPTED
-from pytest_dsbench.plugin.ledger import Arrival, serve
+from pytest_dsbench.plugin.ledger import Arrival
+from pytest_dsbench.plugin.remote import Line
 from pytest_dsbench.plugin.runner import Runner
 from pytest_dsbench.store.folder import differences
 from pytest_dsbench.util.text import redact
@@ -23,6 +23,7 @@ from importlib.metadata import distributions
 channel.send(next((found.version for found in distributions(name="pytest-dsbench")), "not installed"))
 """
 _RESTARTS_PER_WORKER = 4
+_REPORTING_WORKERS = 2
 
 
 def choose_distribution(config: pytest.Config) -> None:
@@ -35,6 +36,18 @@ def choose_distribution(config: pytest.Config) -> None:
             config.option.maxworkerrestart = str(_RESTARTS_PER_WORKER * sum(counts))
 
 
+def spare_workers(config: pytest.Config, agent: LoadedAgent) -> list[str]:
+    """Workers that could only report what the controller runs are not worth their start. Gives a note on that."""
+    count = len(config.getoption("tx", None) or ()) if config.getoption("numprocesses", None) else 0
+    here = config.invocation_params.dir
+    conftests = any((folder / "conftest.py").exists() for folder in (here, *here.parents))
+    plugins = os.environ.get("PYTEST_PLUGINS") or any(not name.startswith("no:") for name in config.option.plugins)
+    if count <= _REPORTING_WORKERS or not agent.concurrent or config.args or conftests or plugins:
+        return []
+    config.option.tx = ["popen"] * _REPORTING_WORKERS
+    return [f"{_REPORTING_WORKERS} workers will do for -n {count}: --dsbench-concurrency sets how many episodes run"]
+
+
 class Workers:
     """The controller's end."""
 
@@ -42,8 +55,12 @@ class Workers:
         self._config = config
         self._controller = controller
         self._ledger = controller.ledger
-        self._channels: dict[Any, Any] = {}
-        """Each worker's line to the ledger."""
+        self._lines: dict[Any, Line] = {}
+        self._hosts: list[str] = []
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_setupnodes(self, specs: Sequence[Any]) -> None:
+        self._hosts = list(map(_host, specs))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_newgateway(self, gateway: Any) -> None:
@@ -57,8 +74,8 @@ class Workers:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        channel = self._channels[node] = node.gateway.newchannel()
-        serve(self._ledger, channel)
+        channel = node.gateway.newchannel()
+        self._lines[node] = Line(self._ledger, self._controller.engine, channel)
         resumed = self._controller.resumed
         node.workerinput["dsbench"] = {
             "settings": self._controller.engine.settings.to_json(),
@@ -66,7 +83,15 @@ class Workers:
             "items": resumed and resumed.info.items,
             "suites": list(resumed.info.suites) if resumed else [],
             "host": _name(node.gateway) if _is_remote(node.gateway.spec) else "",
+            "neighbours": self._hosts.count(_host(node.gateway.spec)),
         }
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        worker, entries = node.gateway.id, self._controller.entries
+        self._lines[node].close()
+        claimed = [entries[nodeid].key for nodeid, owner in self._ledger.claims.copy().items() if owner == worker]
+        self._ledger.lose(worker, claimed)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, node: Any) -> None:
@@ -74,8 +99,8 @@ class Workers:
         if arrival.problem:
             raise pytest.UsageError(f"On {_name(node.gateway)}: {arrival.problem}")
         if theirs := arrival.fingerprint:
-            controller = self._controller
-            ours = fingerprint(controller.engine, controller.agent, {key.partition(".")[0] for key in theirs})
+            controller, suites = self._controller, {key.partition(".")[0] for key in theirs}
+            ours = fingerprint(controller.engine, controller.agent.identity, suites)
             if found := differences(theirs, ours, "there", "here"):
                 raise pytest.UsageError(f"{_name(node.gateway)} would score differently:\n  " + "\n  ".join(found))
 
@@ -86,15 +111,11 @@ class Workers:
         return Scheduler(self._config, self._controller.entries, self._ledger, self._controller.begin)
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_sessionfinish(self, exitstatus: int) -> None:
-        """Before xdist ends the workers, let them hand in the replies that are about to come."""
-        if exitstatus == pytest.ExitCode.INTERRUPTED and self._channels:
-            self._ledger.stop(INTERRUPTED)
-            self._ledger.await_episodes(GRACE_SECONDS + 0.5)
-        for node, channel in self._channels.items():
+    def pytest_sessionfinish(self) -> None:
+        """Before xdist ends the workers."""
+        for node, line in self._lines.items():
             node.shutdown()  # Else one that waits for items would have to be killed, ten seconds later.
-            with suppress(OSError):
-                channel.close()
+            line.close()
 
 
 class Arriving:
@@ -107,7 +128,7 @@ class Arriving:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         runner = self._runner
         try:
-            arrival = self._get_ready(session) if self._host else Arrival(self._collection.planned)
+            arrival = self._get_ready(session) if self._host else Arrival(self._collection.plan)
         except Outage as problem:
             arrival = Arrival(problem=redact(str(problem)))
         runner.ledger.arrive(runner.worker, arrival)
@@ -115,15 +136,15 @@ class Arriving:
     def _get_ready(self, session: pytest.Session) -> Arrival:
         runner, engine = self._runner, self._runner.engine
         tasks = runner.unfinished_tasks(session)
-        entries, nodeids = self._collection.entries, self._collection.planned or [item.nodeid for item in session.items]
+        plan, entries = self._collection.plan, self._collection.entries
+        nodeids = plan.shards or [item.nodeid for item in session.items]
         suites = self._resumed_suites or {entries[nodeid].task.suite for nodeid in nodeids if nodeid in entries}
         sandbox = engine.sandbox_level(task for task in engine.tasks() if task.suite in suites)
         if tasks:
             runner.agent.check()
             engine.check_judge(tasks)
-            inputs = reads_inputs(runner.agent.play)
-            engine.prepare(tasks, lambda line: runner.ledger.say(f"{self._host}: {line}"), inputs=inputs)
-        return Arrival(self._collection.planned, fingerprint(engine, runner.agent, suites), sandbox)
+            engine.prepare(tasks, lambda line: runner.ledger.say(f"{self._host}: {line}"), inputs=plan.needs_inputs)
+        return Arrival(plan, fingerprint(engine, runner.agent.identity, suites), sandbox)
 
 
 def _is_remote(spec: Any) -> bool:
@@ -131,6 +152,11 @@ def _is_remote(spec: Any) -> bool:
     return bool(not spec.popen or spec.chdir or spec.env or spec.via or spec.python)
 
 
+def _host(spec: Any) -> str:
+    """Empty for this machine."""
+    return "".join((spec.ssh or spec.socket or "").split()[-1:])
+
+
 def _name(gateway: Any) -> str:
-    host = (gateway.spec.ssh or gateway.spec.socket or "").split()[-1:]
-    return f"worker {gateway.id}" + (f" ({host[0]})" if host else "")
+    host = _host(gateway.spec)
+    return f"worker {gateway.id}" + (f" ({host})" if host else "")

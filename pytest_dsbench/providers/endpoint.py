@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import threading
 import time
 from contextlib import suppress
 from functools import cached_property
@@ -36,6 +37,7 @@ class Endpoint:
         own = config.base_url or os.environ.get(self._url_variable, "").strip()
         self._needs_key = bool(config.api_key_env) or not own or config.provider == "azure"
         self._url = (own or hosted).strip()
+        self._loading = threading.Lock()
         keep_secret(self._key)
 
     @property
@@ -66,11 +68,17 @@ class Endpoint:
             url = f"{root}/openai/v1"
         return openai.OpenAI(base_url=url, **options)
 
+    def load(self) -> "OpenAI":
+        """The SDK takes seconds to load, and threads that import its parts at once can deadlock."""
+        with self._loading:
+            self.client.responses if self._config.api == "responses" else self.client.chat.completions  # noqa: B018
+            return self.client
+
     def post(self, body: Json, seconds: float) -> Json:
         """The server's answer, or a ``Refusal``."""
         import openai
 
-        client, deadline = self.client, time.monotonic() + seconds
+        client, deadline = self.load(), time.monotonic() + seconds
         silent = Refusal(Kind.SILENT, f"no reply within {seconds:g} seconds")
         # The body goes in whole, because the SDK would walk every message's types again on each turn.
         options: Json = {"model": body["model"], "extra_body": _encodable(body)}

@@ -27,6 +27,9 @@ class ModelJudge:
             if not (isinstance(problem, ModelError) and problem.kind in (Kind.PASSING, Kind.RATE)):
                 raise JudgeError(f"The judge cannot be used: {problem}", fatal=True) from None
 
+    def highest_cost(self, system: str, user: str) -> float:
+        return self._model.highest_cost(Conversation(system, user))
+
     def complete(self, system: str, user: str) -> Completion:
         try:
             reply = self._model.ask(Conversation(system, user))

@@ -13,6 +13,8 @@ from pytest_dsbench.providers.config import CAPS, SAMPLING, ModelConfig
 from pytest_dsbench.providers.dialects import ChatCompletions, Conversation, Json, Reply, Responses
 from pytest_dsbench.providers.endpoint import Endpoint
 from pytest_dsbench.providers.refusals import Kind, Refusal
+from pytest_dsbench.providers.throttle import Throttle
+from pytest_dsbench.util.clock import exclude
 from pytest_dsbench.util.text import one_line, suggestion
 
 CHECK_PROMPT = "Reply with the word OK."
@@ -21,6 +23,9 @@ GIVE_UP_AFTER = 3
 """Requests in a row that used up their retries. If the check then fails too, the run stops."""
 _PROBE_SECONDS = 60
 _LONGEST_BACKOFF = 30
+_DENSEST_TEXT = 1.25
+"""Characters a token, as in tables of numbers."""
+_LONG_REPLY_TOKENS = 8192
 _OPTIONAL = (*CAPS, *SAMPLING, "include", "store")
 """What may be left out. Without its tools or its reasoning effort, another thing would be measured."""
 _PASSING = (Kind.PASSING, Kind.UNREACHABLE, Kind.SILENT, Kind.RATE)
@@ -29,7 +34,7 @@ _ADVICE = {
     Kind.QUOTA: "The account's quota is used up.",
     Kind.MODEL: "Check the model's name and the address, which usually ends in /v1.",
     Kind.UNREACHABLE: "Check the address, and that the server is running.",
-    Kind.SILENT: "If it is only slow, use fewer workers or raise request_timeout and --dsbench-max-seconds.",
+    Kind.SILENT: "If it is only slow, lower --dsbench-concurrency or raise request_timeout and --dsbench-max-seconds.",
 }
 
 
@@ -58,8 +63,10 @@ class Observer:
 class Model:
     """Threads may share one."""
 
-    def __init__(self, config: ModelConfig) -> None:
+    def __init__(self, config: ModelConfig, *, adaptive: bool = True) -> None:
+        """Unless ``adaptive``, the caller decides how many requests are under way."""
         self.config = config
+        self.throttle = Throttle(adaptive=adaptive)
         self.endpoint = Endpoint(config)
         self.adaptations: list[str] = []
         """How requests differ from what was configured, as sentences."""
@@ -91,7 +98,9 @@ class Model:
     def ask(self, talk: Conversation, observer: Observer | None = None, seconds: float | None = None) -> Reply:
         """Raises ``ModelError``. ``seconds`` may shorten the wait for one try."""
         try:
-            reply = self._ask(talk, observer or Observer(), self.config.cap, self.config.retries, seconds)
+            reply = self._ask(
+                talk, observer or Observer(), self.throttle, self.config.cap, self.config.retries, seconds
+            )
         except ModelError as error:
             self._given_up += error.kind in _PASSING
             if self._given_up >= GIVE_UP_AFTER and self._is_down(min(seconds or _PROBE_SECONDS, _PROBE_SECONDS)):
@@ -100,6 +109,12 @@ class Model:
             raise
         self._given_up = 0
         return reply
+
+    def highest_cost(self, talk: Conversation) -> float:
+        """What the next reply could cost. Without a cap on its length, a long one is assumed."""
+        said = [entry if isinstance(entry, str) else entry.text for entry in talk.history]
+        tokens = int(sum(map(len, [talk.system, talk.prompt, *said])) / _DENSEST_TEXT)
+        return self._priced(Usage(tokens, 0, self.config.cap or _LONG_REPLY_TOKENS)).cost or 0.0
 
     def _is_down(self, seconds: float) -> bool:
         """False if the trouble lies with some tasks, which must not keep a run from its others."""
@@ -112,39 +127,54 @@ class Model:
 
     def _probe(self, tools: Sequence[Tool], retries: int, seconds: float | None) -> Reply:
         talk = Conversation("", CHECK_PROMPT, tools=tools)
+        apart = Throttle(adaptive=False)  # So short a reply says nothing of the time that others take.
         try:
-            return self._ask(talk, Observer(), self.config.cap or CHECK_TOKENS, retries, seconds)
+            return self._ask(talk, Observer(), apart, self.config.cap or CHECK_TOKENS, retries, seconds)
         except ModelError as error:
             if self.config.cap or error.kind is not Kind.REQUEST or "tokens" not in str(error):
                 raise
         # The small cap was ours, and a reasoning budget may need a larger one.
-        return self._ask(talk, Observer(), None, retries, seconds)
+        return self._ask(talk, Observer(), apart, None, retries, seconds)
 
     def _ask(
-        self, talk: Conversation, observer: Observer, cap: int | None, retries: int, seconds: float | None
+        self,
+        talk: Conversation,
+        observer: Observer,
+        throttle: Throttle,
+        cap: int | None,
+        retries: int,
+        seconds: float | None,
     ) -> Reply:
         seconds = min(self.config.request_timeout, seconds or self.config.request_timeout)
-        patience, failures = float(retries), 0
+        retries_left, failures, replies = float(retries), 0, throttle.replies
         while True:
-            parameters, refused = self._parameters(cap), sorted(self._refused)
-            observer.sending({**parameters, **({"refused": refused} if refused else {})})
-            started = time.monotonic()
-            try:
-                return self._try(talk, parameters, seconds, observer)
-            except Refusal as refusal:
+            with throttle.place():
+                parameters, refused = self._parameters(cap), sorted(self._refused)
+                observer.sending({**parameters, **({"refused": refused} if refused else {})})
+                try:
+                    with throttle.request() as request:
+                        reply = self._try(talk, parameters, seconds * request.turns, observer)
+                except Refusal as error:
+                    refusal, lost = error, time.monotonic() - request.sent
+                else:
+                    exclude(throttle.replied(request, reply.usage.output_tokens or 0))
+                    return reply
                 if refusal.kind is Kind.OUTPUT:
                     return Reply(finish_reason="length")
                 if self._adapt(refusal, talk, parameters, refused):
-                    observer.lost(time.monotonic() - started, f"{refusal}; adapting the request")
+                    observer.lost(lost, f"{refusal}; adapting the request")
                     continue
                 price = _price_of_retry(refusal, retries)
-                if price is None or patience < price:
-                    observer.lost(time.monotonic() - started, str(refusal))
-                    raise self._error(refusal, tries=failures + 1) from None
-                patience -= price
+                if refusal.kind is Kind.SILENT:
+                    throttle.timed_out(request)
+                elif refusal.is_overload and (throttle.refused(request) or throttle.replies > replies):
+                    price = 0  # The server is answering our other requests, so this one's turn will come.
+                if price is None or retries_left < price:
+                    observer.lost(lost, str(refusal))
+                    raise self._error(refusal, tries=failures + 1)
                 pause = _pause(refusal, failures)
-                failures += 1
-                observer.lost(time.monotonic() - started + pause, f"{refusal}; trying again in {pause:.1f} seconds")
+                retries_left, failures, replies = retries_left - price, failures + 1, throttle.replies
+                observer.lost(lost + pause, f"{refusal}; trying again in {pause:.1f} seconds")
                 observer.pause(pause)
 
     def _try(self, talk: Conversation, parameters: Json, seconds: float, observer: Observer) -> Reply:
@@ -226,7 +256,7 @@ class Model:
 
 def _price_of_retry(refusal: Refusal, retries: int) -> float | None:
     """How many of the allowed retries another try uses up, or ``None`` if it would meet the same end."""
-    if refusal.kind is Kind.RATE:  # The normal state of a run with many workers.
+    if refusal.kind is Kind.RATE:  # The normal state of a run with many requests.
         return 0.5 if refusal.wait is None else 0.25
     if refusal.kind is Kind.SILENT:  # Slow, and perhaps billed, so only once.
         return max(retries, 1) * 0.6
@@ -234,7 +264,7 @@ def _price_of_retry(refusal: Refusal, retries: int) -> float | None:
 
 
 def _pause(refusal: Refusal, failures: int) -> float:
-    # Spread out, so that workers that were refused together do not come back together.
+    # Spread out, so that requests that were refused together do not come back together.
     if refusal.wait is not None:
         return refusal.wait + random.uniform(0, min(0.25 * (failures + 1), 2))
-    return min(2.0**failures, _LONGEST_BACKOFF) * random.uniform(0.5, 1)
+    return min(2.0 ** min(failures, 10), _LONGEST_BACKOFF) * random.uniform(0.5, 1)

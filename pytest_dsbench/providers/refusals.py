@@ -61,9 +61,16 @@ _BAD_IMAGE = _words(r"unsupported image|format|mime|media.type|size|too large|di
 class Refusal(Exception):
     """One request that brought no reply."""
 
-    def __init__(self, kind: Kind, text: str, *, parameter: str = "", wait: float | None = None) -> None:
+    def __init__(
+        self, kind: Kind, text: str, *, parameter: str = "", wait: float | None = None, status: int = 0
+    ) -> None:
         super().__init__(text)
-        self.kind, self.parameter, self.wait = kind, parameter, wait
+        self.kind, self.parameter, self.wait, self.status = kind, parameter, wait, status
+
+    @property
+    def is_overload(self) -> bool:
+        """Whether fewer requests at once would help."""
+        return self.kind is Kind.RATE or (self.kind is Kind.PASSING and self.status in (503, 529))
 
     def blames(self, sent: Collection[str]) -> str | None:
         """Which of these parameters the server does not take. A value out of range is the user's to mend."""
@@ -95,7 +102,8 @@ def refusal(status: int, body: object, headers: Mapping[str, str]) -> Refusal:
         status = code if isinstance(code, int) and code >= 400 else 502
     wait = _wait(headers, message)
     kind = _kind(status, f"{code} {fields.get('type')} {message}", wait)
-    return Refusal(kind, f"HTTP {status}: {message}".rstrip(": "), parameter=str(fields.get("param")), wait=wait)
+    text = f"HTTP {status}: {message}".rstrip(": ")
+    return Refusal(kind, text, parameter=str(fields.get("param")), wait=wait, status=status)
 
 
 def _kind(status: int, text: str, wait: float | None) -> Kind:

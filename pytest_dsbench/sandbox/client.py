@@ -4,13 +4,14 @@ import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 from pytest_dsbench.core.errors import BrokenEnvironment, SandboxError, Status, ToolError
 from pytest_dsbench.core.sandbox import Backend, Finished, Limits, Link, SandboxSpec
 from pytest_dsbench.sandbox.inside.wire import boot_message, pack, unpack
+from pytest_dsbench.util.clock import exclude, queueing
 
 SILENCE_SECONDS = 180
 """A working worker sends a pulse each second."""
@@ -36,7 +37,7 @@ class Program:
     layers: Sequence[str]
     options: Mapping[str, Any] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def key(self) -> str:
         return json.dumps(asdict(self))
 
@@ -116,16 +117,23 @@ class WorkerSandbox:
         if self._closed:
             raise SandboxError("the sandbox has ended")
         if self._link is None:
-            self._link = self._backend().launch(self._spec, _source(f"{_INSIDE}.boot"))
-            setup = _setup(self._spec, self._link.setup)
-            self._exchange(self._link, boot_message(_sources(f"{_INSIDE}.worker"), setup))
-        return self._exchange(self._link, pack({"op": op, **arguments}, blob))
+            with queueing():
+                self._start()
+        if not (link := self._link):
+            raise SandboxError("the sandbox has ended")
+        return self._exchange(link, pack({"op": op, **arguments}, blob))
+
+    def _start(self) -> None:
+        link = self._link = self._backend().launch(self._spec, _source(f"{_INSIDE}.boot"))
+        if self._closed:  # By another thread, meanwhile.
+            self.close()
+            return
+        self._exchange(link, boot_message(_sources(f"{_INSIDE}.worker"), _setup(self._spec, link.setup)))
 
     def _exchange(self, link: Link, request: bytes) -> tuple[dict[str, Any], bytes]:
         try:
             link.send(request)
-            while "pulse" in (answer := unpack(lambda size: link.receive(size, SILENCE_SECONDS)))[0]:
-                pass
+            answer = _await_answer(link)
             if "broken" not in answer[0]:
                 return answer
             cause = answer[0]["broken"]
@@ -138,6 +146,19 @@ class WorkerSandbox:
             raise
         self._link, self._closed = None, True
         raise SandboxError(f"the {self._backend().name} sandbox failed: {cause}. {link.close().strip()}".strip())
+
+
+def _await_answer(link: Link) -> tuple[dict[str, Any], bytes]:
+    """A command's waiting for a CPU comes off the current clock as the worker reports it."""
+    excluded = 0.0
+    while True:
+        message, blob = unpack(lambda size: link.receive(size, SILENCE_SECONDS))
+        waited = message.get("waited", 0.0)
+        if waited > excluded:
+            exclude(waited - excluded)
+            excluded = waited
+        if "pulse" not in message:
+            return message, blob
 
 
 def _finished(reply: Mapping[str, Any], output: bytes) -> Finished:

@@ -14,9 +14,9 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from openreward.environments import Server
 
-from pytest_dsbench.bench import Bench
 from pytest_dsbench.core.errors import SettingsError
 from pytest_dsbench.core.records import Progress
+from pytest_dsbench.engine.engine import Engine
 from pytest_dsbench.server.environments import environment_for
 from pytest_dsbench.server.gate import Gate, is_loopback
 from pytest_dsbench.server.session import Capacity
@@ -31,24 +31,22 @@ class Options:
     host: str
     port: int
     token: str = field(repr=False)
-    max_sandboxes: int
-    graders: int
     max_wait: float
     idle_timeout: float
 
 
-def serve(bench: Bench, suites: Sequence[str], options: Options, say: Progress) -> None:
+def serve(engine: Engine, suites: Sequence[str], options: Options, say: Progress) -> None:
     """Serve ``suites``, or all that the data has, until a signal ends the process."""
-    _require_token(bench, options)
-    offered = [suite for suite in dict.fromkeys(suites or bench.suites) if bench.tasks(suite)]
-    if missing := [suite for suite in suites or bench.suites if suite not in offered and (suites or not offered)]:
+    _require_token(engine, options)
+    offered = [suite for suite in dict.fromkeys(suites or engine.suites) if engine.tasks(suite)]
+    if missing := [suite for suite in suites or engine.suites if suite not in offered and (suites or not offered)]:
         raise SettingsError(f"This data has no tasks of {' or '.join(missing)}.")
     with _bind(options) as listener:
-        tasks = [task for suite in offered for task in bench.tasks(suite)]
-        bench.check_judge(tasks)
-        level = bench.sandbox_level(tasks)
-        capacity = Capacity(bench, sandboxes=options.max_sandboxes, graders=options.graders, patience=options.max_wait)
-        environments = [environment_for(bench, suite, capacity, say) for suite in offered]
+        tasks = [task for suite in offered for task in engine.tasks(suite)]
+        engine.check_judge(tasks)
+        level = engine.sandbox_level(tasks)
+        capacity = Capacity(engine, max_wait=options.max_wait)
+        environments = [environment_for(engine, suite, capacity, say) for suite in offered]
 
         # Not Server.run, which asks PyPI for updates and may export metrics.
         app = Server(environments, return_errors="none").app
@@ -60,15 +58,15 @@ def serve(bench: Bench, suites: Sequence[str], options: Options, say: Progress) 
         listener.listen()
         host = f"[{options.host}]" if ":" in options.host else options.host
         say(", ".join(f"{environment.name()}: {len(environment.tasks)} tasks" for environment in environments))
-        say(f"Sandbox: {level}, at most {options.max_sandboxes} for agents")
+        say(f"Sandbox: {level}, at most {engine.pools.sandboxes.size} for agents")
         # After shutting down, uvicorn raises its signal again. That must not wait for a grader's thread.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         say(f"Serving on http://{host}:{listener.getsockname()[1]}")
-        _Uvicorn(gate, bench).run([listener])
+        _Uvicorn(gate, engine).run([listener])
 
 
 class _Uvicorn(uvicorn.Server):
-    def __init__(self, gate: Gate, bench: Bench) -> None:
+    def __init__(self, gate: Gate, engine: Engine) -> None:
         config = uvicorn.Config(
             gate,
             ws="none",
@@ -78,7 +76,7 @@ class _Uvicorn(uvicorn.Server):
         )
         super().__init__(config)
         self._gate = gate
-        self._bench = bench
+        self._engine = engine
 
     async def main_loop(self) -> None:
         watcher = asyncio.create_task(self._gate.end_idle_sessions())
@@ -87,17 +85,17 @@ class _Uvicorn(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         await super().shutdown(sockets)
-        self._bench.close()
+        self._engine.close()
 
 
-def _require_token(bench: Bench, options: Options) -> None:
+def _require_token(engine: Engine, options: Options) -> None:
     remedy = "Set DSBENCH_TOKEN to a long random text, and give it to clients as their API key."
     if options.token:
         if not (options.token.isascii() and options.token.isprintable()):
             raise SettingsError("The token must be printable ASCII, because it travels in a header.")
     elif not is_loopback(options.host):
         raise SettingsError(f"--host={options.host} needs a token, because clients run commands here. {remedy}")
-    elif bench.settings.network:
+    elif engine.settings.network:
         raise SettingsError(f"--network needs a token, or an agent could try its answers on this server. {remedy}")
 
 

@@ -22,10 +22,10 @@ from openreward.environments import (
 )
 from openreward.environments.reconnect import CHUNK_SIZE
 
-from pytest_dsbench.bench import Bench
 from pytest_dsbench.core.episode import Episode
 from pytest_dsbench.core.errors import Outage, Status
 from pytest_dsbench.core.records import Progress, Result, Task, Tool
+from pytest_dsbench.engine.engine import Engine
 from pytest_dsbench.server.session import Capacity, Refusal, Session
 from pytest_dsbench.util.text import one_line, suggestion
 
@@ -36,7 +36,7 @@ _log = logging.getLogger(__name__)
 class SuiteEnvironment(Environment):  # type: ignore[misc]
     """The SDK makes one instance for each session. ``environment_for`` makes one subclass for each suite."""
 
-    bench: ClassVar[Bench]
+    engine: ClassVar[Engine]
     capacity: ClassVar[Capacity]
     tasks: ClassVar[Mapping[str, Task]]
     tools: ClassVar[Sequence[Tool]]
@@ -50,7 +50,7 @@ class SuiteEnvironment(Environment):  # type: ignore[misc]
             wanted = one_line(wanted, 100)
             raise HTTPException(404, f"{self.name()} has no task {wanted}.{suggestion(wanted, list(self.tasks))}")
         self._task = self.tasks[wanted]
-        self._session = Session(self.bench, self._task, self.capacity)
+        self._session = Session(self.engine, self._task, self.capacity)
 
     @classmethod
     def list_splits(cls) -> list[str]:
@@ -129,19 +129,19 @@ class _Reply(RunToolOutput):  # type: ignore[misc]
         return text
 
 
-def environment_for(bench: Bench, suite: str, capacity: Capacity, progress: Progress) -> type[SuiteEnvironment]:
+def environment_for(engine: Engine, suite: str, capacity: Capacity, progress: Progress) -> type[SuiteEnvironment]:
     members = {
-        "bench": bench,
+        "engine": engine,
         "capacity": capacity,
-        "tasks": {task.id: task for task in bench.tasks(suite)},
-        "tools": _tools(bench, suite, progress),
+        "tasks": {task.id: task for task in engine.tasks(suite)},
+        "tools": _tools(engine, suite, progress),
     }
     return type(NAMES[suite], (SuiteEnvironment,), members)
 
 
-def _tools(bench: Bench, suite: str, progress: Progress) -> Sequence[Tool]:
+def _tools(engine: Engine, suite: str, progress: Progress) -> Sequence[Tool]:
     """Clients list tools before they choose a task. A starter task has the same ones, and needs no download."""
-    with closing(Bench(**{**bench.settings.to_json(), "data": "starter", "judge": ""})) as starter:
+    with closing(Engine(**{**engine.settings.to_json(), "data": "starter", "judge": ""})) as starter:
         task = starter.tasks(suite)[0]
         starter.prepare([task], progress)
         with starter.episode(task) as episode:

@@ -1,19 +1,20 @@
 """One client's episode, played off the event loop and within the server's capacity."""
 
 import asyncio
-import time
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from typing import Any, Literal
 
-from pytest_dsbench.bench import Bench
 from pytest_dsbench.core.episode import MAX_ANSWER_CHARACTERS, Episode
 from pytest_dsbench.core.errors import EpisodeOver, SandboxError, Stopped, ToolError
 from pytest_dsbench.core.records import Result, Task
 from pytest_dsbench.core.tools import checked_arguments
+from pytest_dsbench.engine.engine import Engine
+from pytest_dsbench.engine.pools import PooledSandbox
 
-_JUDGE_THREADS = 32
+_MOST_THREADS = 1024
+"""They are started as needed, and mostly wait for a grader or a judge."""
 _SPARE_THREADS = 16
 
 
@@ -28,41 +29,34 @@ class Refusal(Exception):
 class Capacity:
     """What all sessions share."""
 
-    def __init__(self, bench: Bench, *, sandboxes: int, graders: int, patience: float) -> None:
-        self._size = sandboxes
-        self._free = asyncio.Semaphore(sandboxes)
-        self._patience = patience
+    def __init__(self, engine: Engine, *, max_wait: float) -> None:
+        self._size = engine.pools.sandboxes.size
+        self._max_wait = max_wait
         # Each sandbox may need one thread for its command and one to interrupt it.
-        self.tools = ThreadPoolExecutor(2 * sandboxes + _SPARE_THREADS)
-        # A grading thread may keep a sandbox of its own. A judge's only waits for a reply.
-        self.graders = {
-            suite: ThreadPoolExecutor(_JUDGE_THREADS if suite == "analysis" and bench.settings.judge else graders)
-            for suite in bench.suites
-        }
+        self.tools = ThreadPoolExecutor(2 * self._size + _SPARE_THREADS)
+        self.openings = ThreadPoolExecutor(_MOST_THREADS)
+        self.gradings = ThreadPoolExecutor(_MOST_THREADS)
 
-    async def take_sandbox(self) -> None:
+    async def take_sandbox(self, episode: Episode) -> None:
+        assert isinstance(episode.sandbox, PooledSandbox)
         try:
-            async with asyncio.timeout(self._patience):
-                await self._free.acquire()
+            async with asyncio.timeout(self._max_wait):
+                await asyncio.wrap_future(episode.sandbox.reserve())
         except TimeoutError:
             raise SandboxError(
-                f"all {self._size} sandboxes stayed in use for {self._patience:g} seconds. "
+                f"all {self._size} sandboxes stayed in use for {self._max_wait:g} seconds. "
                 "Play fewer episodes at once, or raise --max-sandboxes or --max-wait."
             ) from None
-
-    def return_sandbox(self) -> None:
-        self._free.release()
 
 
 class Session:
     """Starts to open its episode when it is made. Calls run one at a time, in the order of their arrival."""
 
-    def __init__(self, bench: Bench, task: Task, capacity: Capacity) -> None:
-        self._bench = bench
+    def __init__(self, engine: Engine, task: Task, capacity: Capacity) -> None:
+        self._engine = engine
         self._capacity = capacity
-        self._grader = capacity.graders[task.suite]
         self._stack = ExitStack()
-        self._opening = self._grader.submit(self._stack.enter_context, bench.episode(task))
+        self._opening = capacity.openings.submit(self._stack.enter_context, engine.episode(task))
         self._command: Future[str] | None = None
         self._turn = asyncio.Lock()
         self._pending: set[asyncio.Task[Any]] = set()
@@ -106,7 +100,7 @@ class Session:
             if not episode.finished:
                 return output, None
             await self._free()
-            return output, await asyncio.wrap_future(self._grader.submit(self._bench.grade, episode))
+            return output, await asyncio.wrap_future(self._capacity.gradings.submit(self._engine.grade, episode))
 
     async def _use(self, episode: Episode, tool: str, arguments: Mapping[str, object]) -> str:
         refusal = _refusal(episode, tool, arguments)
@@ -124,10 +118,9 @@ class Session:
     async def _take_sandbox(self, episode: Episode) -> None:
         if self._has_sandbox or episode.seconds_left <= 0:
             return
-        started = time.monotonic()
-        await self._capacity.take_sandbox()
+        with episode.clock.paused():
+            await self._capacity.take_sandbox(episode)
         self._has_sandbox = True
-        episode.excuse(time.monotonic() - started)
         self._pending.add(asyncio.create_task(self._free_at_deadline(episode)))
 
     async def _free_at_deadline(self, episode: Episode) -> None:
@@ -144,10 +137,7 @@ class Session:
         if not self._has_sandbox:
             self._opening.add_done_callback(lambda _: self._stack.close())
             return
-        try:
-            await asyncio.wrap_future(self._capacity.tools.submit(self._end_sandbox))
-        finally:
-            self._capacity.return_sandbox()
+        await asyncio.wrap_future(self._capacity.tools.submit(self._end_sandbox))
 
     def _end_sandbox(self) -> None:
         # Closing interrupts a command. It is repeated because the sandbox may still have been starting.

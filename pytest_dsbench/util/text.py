@@ -30,7 +30,7 @@ def keep_named_secrets(variables: Mapping[str, str]) -> None:
 
 
 def redact(text: str) -> str:
-    for secret in sorted(_secrets, key=len, reverse=True):
+    for secret in sorted(_secrets.copy(), key=len, reverse=True):
         text = text.replace(secret, "[redacted]")
     return text
 

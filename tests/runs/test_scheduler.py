@@ -9,7 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 from pytest_dsbench.core.records import Task
-from pytest_dsbench.plugin.collection import Entry
+from pytest_dsbench.engine.budget import Account
+from pytest_dsbench.engine.entries import Entry
 from pytest_dsbench.plugin.ledger import Ledger
 from pytest_dsbench.plugin.scheduler import Scheduler
 from pytest_dsbench.suites.ds1000.problems import indexed_tasks
@@ -32,7 +33,7 @@ class Node:
 def simulate(tasks, workers, seconds, crashes=()):
     """Gives the workers, and each task's start. A worker dies in each task of ``crashes``."""
     entries = {entry.nodeid: entry for entry in map(Entry, tasks)}
-    ids, ledger = list(entries), Ledger(None)
+    ids, ledger = list(entries), Ledger(Account(None))
     config = SimpleNamespace(getvalue=lambda name: ["popen"] * workers, getoption=lambda name: None)
     scheduler = Scheduler(config, entries, ledger, lambda ids: None)
     nodes, starts, events, order = [], {}, [], count()

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from pytest_dsbench.bench import Bench
 from pytest_dsbench.cli.commands import add_settings, say, settings_in
 from pytest_dsbench.core.errors import BrokenEnvironment, Outage
 from pytest_dsbench.core.registry import SUITES
 from pytest_dsbench.core.settings import Settings, cache_dir
+from pytest_dsbench.engine.engine import Engine
 from pytest_dsbench.sandbox.backends import AUTO_ORDER, BACKENDS
 from pytest_dsbench.sandbox.environment import layer_state
 
@@ -64,6 +64,6 @@ def _sandbox(settings: Settings) -> str:
 
 
 def _data(settings: Settings) -> str:
-    with Bench(**settings.to_json()) as bench:
-        counts = ", ".join(f"{len(suite.tasks())} {name}" for name, suite in bench.suites.items())
+    with Engine(**settings.to_json()) as engine:
+        counts = ", ".join(f"{len(suite.tasks())} {name}" for name, suite in engine.suites.items())
     return f"{counts} tasks in {settings.data or 'the cache, which is filled on first use or by `dsbench fetch`'}"

@@ -2,10 +2,10 @@
 
 from argparse import ArgumentParser, Namespace
 
-from pytest_dsbench.bench import Bench
 from pytest_dsbench.cli.commands import add_settings, say, settings_in
 from pytest_dsbench.core.errors import DataError, SettingsError
 from pytest_dsbench.core.settings import cache_dir
+from pytest_dsbench.engine.engine import Engine
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -15,14 +15,14 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    with Bench(**settings_in(arguments)) as bench:
-        tasks = [task for suite in arguments.suites or [None] for task in bench.tasks(suite)]
+    with Engine(**settings_in(arguments)) as engine:
+        tasks = [task for suite in arguments.suites or [None] for task in engine.tasks(suite)]
         tasks = [task for task in tasks if arguments.k.lower() in f"{task.suite}/{task.id}".lower()]
         if not tasks:
             raise SettingsError("No task of this data matches.")
-        bench.prepare(tasks, say)
+        engine.prepare(tasks, say)
         gaps: list[str] = []
-        for name, suite in bench.suites.items():
+        for name, suite in engine.suites.items():
             if chosen := [task for task in tasks if task.suite == name]:
                 gaps += suite.complete(chosen, say)
     if gaps:

@@ -6,16 +6,15 @@ from collections.abc import Callable
 from dataclasses import fields
 from importlib.util import find_spec
 
-from pytest_dsbench.bench import Bench
 from pytest_dsbench.cli.commands import add_settings, say, settings_in
 from pytest_dsbench.core.errors import SettingsError
+from pytest_dsbench.engine.engine import Engine
 
 _LONGEST_IDLE = 900
 """The SDK ends a session after this many silent seconds, whatever we ask."""
 
 
 def configure(parser: ArgumentParser) -> None:
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     parser.add_argument("suites", nargs="*", metavar="SUITE", help="ds1000, analysis or modeling (default: all)")
     parser.add_argument("--host", default="127.0.0.1", help="any but loopback needs a token (default: %(default)s)")
     parser.add_argument(
@@ -26,8 +25,6 @@ def configure(parser: ArgumentParser) -> None:
     )
     for option, metavar, default, least, most, about in (
         ("--port", "N", 8080, 0, 65535, "0 takes a free port"),
-        ("--max-sandboxes", "N", 4 * cpus, 1, 10_000, "agents' sandboxes at one time"),
-        ("--graders", "N", cpus, 1, 10_000, "answers of one suite that are graded at one time"),
         ("--max-wait", "SECONDS", 600, 1, 1_000_000, "how long a call waits for a free sandbox"),
         ("--idle-timeout", "SECONDS", 60, 1, _LONGEST_IDLE, "how long a silent client keeps its session"),
     ):
@@ -37,7 +34,7 @@ def configure(parser: ArgumentParser) -> None:
         parser,
         *("data", "extract", "judge", "workbooks", "packages"),
         *("sandbox", "image", "network", "cpus", "memory", "disk", "command_timeout", "grade_timeout"),
-        *("max_turns", "max_seconds", "max_tool_output"),
+        *("max_turns", "max_seconds", "max_tool_output", "max_sandboxes", "graders"),
     )
 
 
@@ -47,8 +44,8 @@ def run(arguments: Namespace) -> int:
     from pytest_dsbench.server.app import Options, serve
 
     options = Options(**{option.name: getattr(arguments, option.name) for option in fields(Options)})
-    with Bench(**settings_in(arguments)) as bench:
-        serve(bench, arguments.suites, options, say)
+    with Engine(**settings_in(arguments)) as engine:
+        serve(engine, arguments.suites, options, say)
     return 0
 
 

@@ -52,7 +52,7 @@ class Stream:
 
 class Watch:
     def __init__(
-        self, setup: Mapping[str, Any], seconds: float, spared: Collection[int], pulse: Callable[[], None]
+        self, setup: Mapping[str, Any], seconds: float, spared: Collection[int], pulse: Callable[[float], None]
     ) -> None:
         self.limits = {**setup["limits"], "seconds": seconds}
         self.writable, self.shares_disk = setup["writable"], "scratch" in setup
@@ -62,6 +62,11 @@ class Watch:
         self.cpu: dict[int, float] = {}
         self.disk_before = used_bytes(self.writable)
         self.next_disk_check = self.started
+
+    @property
+    def waited(self) -> float:
+        """Seconds for which the job has not been charged."""
+        return max(0.0, self.sampled - self.started - self.charged)
 
     def until(self, done: int, streams: Sequence[Stream], exit_code: Callable[[], int]) -> tuple[str | None, int]:
         """Wait for the descriptor ``done`` or a limit, then end what is left. Gives limit and exit code."""
@@ -90,7 +95,7 @@ class Watch:
                 return limit
 
     def _sample(self) -> str | None:
-        self.pulse()
+        self.pulse(self.waited)
         tree = descendants(self.spared)
         if crowd := self._crowd(tree):
             return crowd

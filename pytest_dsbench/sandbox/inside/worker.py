@@ -45,8 +45,8 @@ from pytest_dsbench.sandbox.inside.watch import Stream, Watch
 from pytest_dsbench.sandbox.inside.wire import pack, unpack
 
 Reply = tuple[dict[str, Any], bytes]
-WARM_PARENTS = 2
-"""More would not let 16 workers fit in 12 GB."""
+WARM_PARENTS = 5
+"""One for each of DS-1000's sets of libraries, so that answers in any order load none twice."""
 
 
 class Worker:
@@ -93,7 +93,7 @@ class Worker:
         stream, done = Stream(output), pidfd_open(shell.pid)
         limit, code = watch.until(done, [stream], shell.wait)
         os.close(done)
-        return {"limit": limit, "exit_code": code}, stream.finish()
+        return {"limit": limit, "exit_code": code, "waited": watch.waited}, stream.finish()
 
     def read(self, _: bytes, path: str, max_bytes: int) -> Reply:
         roots = [*self._setup["writable"], self._setup["input"], *self._setup["sources"]]
@@ -150,11 +150,11 @@ class Worker:
             landlock_enter(self._walls[0])
             install(self._walls[1])
 
-    def _pulse(self) -> None:
+    def _pulse(self, waited: float = 0.0) -> None:
         """Let the host tell a long job from a dead worker."""
         if time.monotonic() - self._last_pulse > 1:
             self._last_pulse = time.monotonic()
-            _send({"pulse": True})
+            _send({"pulse": True, "waited": waited})
 
 
 def _landlock(setup: dict[str, Any]) -> tuple[int, bytes]:

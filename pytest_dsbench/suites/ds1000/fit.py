@@ -3,9 +3,10 @@
 import ast
 import re
 import textwrap
-import warnings
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+
+from pytest_dsbench.suites.ds1000.syntax import compile_quietly
 
 _INDENT = "    "
 _IMPORTS = (ast.Import, ast.ImportFrom)
@@ -130,7 +131,6 @@ def _parse(code: str) -> list[ast.stmt] | None:
 
 def _compile(code: str, flags: int) -> object:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return compile(code, "<reply>", "exec", flags, dont_inherit=True)
+        return compile_quietly(code, flags)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None

@@ -9,11 +9,13 @@ from dataclasses import replace
 from pytest_dsbench.core.errors import BrokenEnvironment, Status
 from pytest_dsbench.core.records import Progress, Verdict
 from pytest_dsbench.core.sandbox import Backend, Finished, Layer, Limits, SandboxSpec
-from pytest_dsbench.sandbox.client import WorkerSandbox
+from pytest_dsbench.sandbox.client import Program, WorkerSandbox
 from pytest_dsbench.suites.ds1000 import pictures
 from pytest_dsbench.suites.ds1000.libraries import EXTRAS, in_order, layers_for, program_for
 from pytest_dsbench.suites.ds1000.plots import Plot
 from pytest_dsbench.suites.ds1000.problems import Problem
+from pytest_dsbench.util.clock import queueing
+from pytest_dsbench.util.slots import Slot, Slots
 
 SEED = 20221118
 """Not one that a problem might ask a solution to set."""
@@ -22,17 +24,20 @@ _SPECIAL_METHODS = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__", 
 
 
 class Grader:
-    """Keeps one sandbox for each thread that grades at the same time."""
+    """Keeps one sandbox for each of the engine's grading slots."""
 
-    def __init__(self, backend: Callable[[], Backend], spec: Callable[[], SandboxSpec]) -> None:
-        self._backend = backend
-        self._spec = spec
+    def __init__(self, backend: Callable[[], Backend], spec: Callable[[], SandboxSpec], slots: Slots) -> None:
+        self._backend, self._spec, self._slots = backend, spec, slots
         self._layers: tuple[Layer, ...] = ()
-        self._idle: list[tuple[tuple[Layer, ...], WorkerSandbox]] = []
+        self._sandboxes: dict[Slot, tuple[SandboxSpec, WorkerSandbox]] = {}
+        self._loaded: set[str] = set()
+        self._loading: dict[str, threading.Lock] = {}
         self._lock = threading.Lock()
 
     def provide(self, layers: Collection[Layer], progress: Progress = lambda line: None) -> None:
         """Have these layers built, and in every sandbox from now on."""
+        if set(layers) <= set(self._layers):
+            return
         with self._lock:
             if (wanted := in_order({*self._layers, *layers})) != self._layers:
                 self._backend().prepare(wanted, progress)
@@ -41,8 +46,13 @@ class Grader:
     def warm(self, problem: Problem) -> None:
         """Raise now if this problem's libraries do not load."""
         layers = layers_for(problem.tests)
-        with self._sandbox(layers) as sandbox:
-            sandbox.warm(program_for(problem.tests, "", layers))
+        program = program_for(problem.tests, "", layers)
+        with self._loading.setdefault(program.key, threading.Lock()):
+            if program.key not in self._loaded:
+                # Ahead of the answers that wait: no request goes to the model until this is known.
+                with self._sandbox(layers, program, urgent=True) as sandbox:
+                    sandbox.warm(program)
+                self._loaded.add(program.key)
 
     def grade(self, problem: Problem, solution: str, plot: Plot | None = None) -> Verdict:
         allowed = [name for name in _SPECIAL_METHODS if f"def {name}" in problem.reference]
@@ -66,8 +76,9 @@ class Grader:
             token = secrets.token_hex(16)
             absent = {module: layer for layer in EXTRAS if layer not in layers for module in layer.modules}
             payload = {"tests": tests, "solution": solution, "seed": SEED, "token": token, "redraw": redraw}
-            with self._sandbox(layers) as sandbox:
-                program, limits = program_for(tests, solution, layers), sandbox.limits
+            program = program_for(tests, solution, layers)
+            with self._sandbox(layers, program) as sandbox:
+                limits = sandbox.limits
                 finished = sandbox.call(program, payload | {"absent": list(absent), "allowed": allowed}, limits.seconds)
             report = finished.report.decode(errors="replace")
             if (module := report.removeprefix("\nneeds\n")) in absent:
@@ -80,26 +91,28 @@ class Grader:
                 return replace(verdict, log=finished.output), pixels
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop()[1].close()
+        while self._sandboxes:
+            self._sandboxes.popitem()[1][1].close()
 
     @contextmanager
-    def _sandbox(self, layers: Collection[Layer]) -> Iterator[WorkerSandbox]:
-        self.provide(layers)
-        with self._lock:
-            held, sandbox = self._idle.pop() if self._idle else ((), None)
-        if sandbox and not (set(layers) <= set(held) and sandbox.is_alive()):
-            sandbox.close()
-            sandbox = None
-        if sandbox is None:
-            held = self._layers
-            sandbox = WorkerSandbox(self._backend, replace(self._spec(), layers=held))
-        try:
-            yield sandbox
-        except BaseException:
-            sandbox.close()
-            raise
-        self._idle.append((held, sandbox))
+    def _sandbox(self, layers: Collection[Layer], program: Program, *, urgent: bool = False) -> Iterator[WorkerSandbox]:
+        with queueing():
+            self.provide(layers)
+        with self._slots.take(program.key, urgent=urgent) as slot:
+            spec = replace(self._spec(), layers=self._layers)
+            held, sandbox = self._sandboxes.get(slot, (spec, None))
+            if sandbox and not (set(layers) <= set(held.layers) and held.inputs == spec.inputs and sandbox.is_alive()):
+                sandbox.close()
+                sandbox = None
+            if sandbox is None:
+                sandbox = WorkerSandbox(self._backend, spec)
+                self._sandboxes[slot] = spec, sandbox
+            try:
+                yield sandbox
+            except BaseException:
+                self._loaded.clear()  # Whatever broke may keep libraries from loading, too.
+                sandbox.close()
+                raise
 
 
 def _verdict(finished: Finished, report: str, token: str, limits: Limits) -> tuple[Verdict, str]:

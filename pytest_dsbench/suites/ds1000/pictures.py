@@ -9,6 +9,7 @@ import ast
 import re
 
 from pytest_dsbench.suites.ds1000.plots import Plot
+from pytest_dsbench.suites.ds1000.syntax import parse
 
 _SAVE = '    plt.savefig("ans.png", bbox_inches="tight")\n    plt.close()\n    return None, None\n'
 _COMPARE = """
@@ -41,7 +42,7 @@ def assertions_only(tests: str, plot: Plot | None = None) -> str:
     """Of a known plot's reference, only those statements run that affect the solution."""
     if plot is None:
         return tests.replace(_SAVE, _NOISE, 1)
-    before_saving = ast.parse(tests[: tests.index(_SAVE)]).body[-1]
+    before_saving = parse(tests[: tests.index(_SAVE)]).body[-1]
     assert isinstance(before_saving, ast.FunctionDef)
     if skipped := before_saving.body[plot.lasting :]:
         lines = tests.split("\n")

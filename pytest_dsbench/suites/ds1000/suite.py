@@ -1,7 +1,5 @@
 """The DS-1000 suite: lists problems, briefs an agent on one, and grades its code."""
 
-import ast
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -20,6 +18,7 @@ from pytest_dsbench.suites.ds1000.grader import SEED, Grader
 from pytest_dsbench.suites.ds1000.libraries import BASE, LAYERS, WITHOUT_AVX512, in_order, layers_for
 from pytest_dsbench.suites.ds1000.plots import Plot, known_plots
 from pytest_dsbench.suites.ds1000.problems import INDEX, SUITE, Problem, batch_of, digest, indexed_tasks, read_problems
+from pytest_dsbench.suites.ds1000.syntax import parse
 
 GRADER_VERSION = 1
 """Raise it with any change that can alter a verdict."""
@@ -56,7 +55,7 @@ class Ds1000:
         self._settings = context.settings
         data = data_folder(context.settings)
         self._kind, self._folder = data.kind, data.root / SUITE
-        self._grader = Grader(context.backend, self._grading_spec)
+        self._grader = Grader(context.backend, self._grading_spec, context.graders)
 
     def tasks(self) -> Sequence[Task]:
         if self.origin() == "benchmark":
@@ -138,7 +137,6 @@ class Ds1000:
             # Whether a table is cached must not decide a verdict.
             for table in missing:
                 source.fetch_table(self._folder, table, lambda line: None)
-            self._grader.close()
             verdict = self._grader.grade(problem, code, self._plot(problem))
         return replace(verdict, log=f"--- graded code\n{code}\n--- output\n{verdict.log}")
 
@@ -197,7 +195,6 @@ class Ds1000:
 
 def _check_syntax(problem: Problem) -> None:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            ast.parse(problem.tests)
+        parse(problem.tests)
     except (SyntaxError, ValueError) as error:
         raise DataError(f"{problem.where}: code_context is not valid Python: {error}") from None

@@ -127,8 +127,11 @@ class Modeling:
         from pytest_dsbench.suites.modeling.inputs import check_inputs
         from pytest_dsbench.suites.modeling.prompt import write_prompt
 
-        competition, files, answers = self._competition(task), self._files(task), self._answers(task)
-        check_inputs(competition, files, answers)
+        competition, files = self._competition(task), self._files(task)
+        with self._context.graders.take(SUITE):  # Large tables take seconds, and up to a gigabyte.
+            answers = self._answers(task)
+            check_inputs(competition, files, answers)
+            prompt = write_prompt(competition, files, len(answers), sandbox.limits)
         network = "" if self._context.settings.network else " There is no network, so nothing can be installed."
         bash = bash_tool(sandbox, f"`python` has {', '.join((*PACKAGES, *self._packages))}.{network}")
         answer = tool(
@@ -138,7 +141,6 @@ class Modeling:
             final=True,
             path_to_submission=("string", "The path of the CSV file."),
         )
-        prompt = write_prompt(competition, files, len(answers), sandbox.limits)
         return Brief(prompt, (bash, *file_tools(sandbox), answer), instructions=_INSTRUCTIONS)
 
     def reference(self, task: Task) -> Submission:
@@ -146,6 +148,10 @@ class Modeling:
         return Submission(self._files(task).answers.read_bytes())
 
     def grade(self, task: Task, submission: Submission) -> Verdict:
+        with self._context.graders.take(SUITE):
+            return self._grade(task, submission)
+
+    def _grade(self, task: Task, submission: Submission) -> Verdict:
         from pytest_dsbench.suites.modeling.sheet import Malformed
 
         competition, answers = self._competition(task), self._answers(task)

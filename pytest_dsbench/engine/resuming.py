@@ -2,19 +2,17 @@
 
 import os
 from collections.abc import Mapping
-from functools import partial
+from contextlib import ExitStack
 from pathlib import Path
-
-import pytest
 
 from pytest_dsbench.core.errors import SettingsError
 from pytest_dsbench.core.settings import LATEST, SELECTING, Settings, option_name
 from pytest_dsbench.store.folder import Run, differences, read_run
-from pytest_dsbench.store.journal import agent_folder, lock_folder
+from pytest_dsbench.store.journal import lock_folder
 
 
-def run_to_resume(config: pytest.Config, settings: Settings, agent: str) -> Run | None:
-    """Locked until pytest ends. None if a new run is to start."""
+def run_to_resume(settings: Settings, parent: Path, cleanup: ExitStack) -> Run | None:
+    """Locked until ``cleanup``. None if a new run is to start. ``parent`` holds the agent's runs."""
     if not settings.resume:
         return None
     out = Path(settings.out).expanduser().resolve() if settings.out else None
@@ -23,7 +21,6 @@ def run_to_resume(config: pytest.Config, settings: Settings, agent: str) -> Run 
         if out and out != folder:
             raise SettingsError("A resumed run stays in its own folder, so --dsbench-out cannot name another.")
     elif out is None:
-        parent = agent_folder(config.invocation_params.dir, agent)
         if not (found := [path.parent for path in parent.glob("*/run.json")]):
             raise SettingsError(f"{parent} holds no run to resume. Name a run folder: --dsbench-resume=DIR.")
         folder = max(found)
@@ -32,7 +29,7 @@ def run_to_resume(config: pytest.Config, settings: Settings, agent: str) -> Run 
     else:
         return None  # So that a CI job's first try and its retries can be one command.
     if folder.is_dir():
-        config.add_cleanup(partial(os.close, lock_folder(folder)))
+        cleanup.callback(os.close, lock_folder(folder))
     run = read_run(folder)
     for name in SELECTING:
         if (given := getattr(settings, name)) not in (None, "", stored := run.info.settings.get(name)):

@@ -1,0 +1,148 @@
+"""Calls an agent, plain or ``async``, and ends the call if the agent hangs past its deadline."""
+
+import ctypes
+import inspect
+import signal
+import threading
+import time
+from collections.abc import Awaitable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from functools import cache
+from typing import TYPE_CHECKING
+
+from pytest_dsbench.core.episode import Agent, Episode
+from pytest_dsbench.core.errors import AgentError
+from pytest_dsbench.util.clock import Lag
+from pytest_dsbench.util.threads import spawn
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+# Built-in agents end themselves on time. This is for agents that hang, so it comes later.
+_GRACE_SECONDS = 2.0
+_LOOP_THREAD = "dsbench-agents"
+_threads, _coroutines = Lag(), Lag()
+_starting = threading.Lock()
+
+
+def ends_itself(agent: Agent) -> bool:
+    """True of the built-in agents, which keep their own deadline and have no child processes on the host."""
+    return bool(getattr(agent, "ends_itself", False))
+
+
+def on_event_loop() -> bool:
+    return threading.current_thread().name == _LOOP_THREAD
+
+
+def call_agent(agent: Agent, episode: Episode, *, own_thread: bool) -> object:
+    """The agent's reply. A plain function can be ended only on its ``own_thread``, or on the main one."""
+    if threading.current_thread() is not threading.main_thread():
+        with _starting:
+            _start_heartbeat()
+    if own_thread and not ends_itself(agent) and not inspect.iscoroutinefunction(agent):
+        reply = _call_on_thread(agent, episode)
+    else:
+        with episode.clock.sharing(_threads), _alarm(episode):
+            reply = agent(episode)
+    return _call_on_loop(reply, episode) if inspect.isawaitable(reply) else reply
+
+
+def _call_on_thread(agent: Agent, episode: Episode) -> object:
+    thread = ctypes.c_ulong()
+
+    def call() -> object:
+        thread.value = threading.get_ident()
+        with episode.clock.sharing(_threads):
+            return agent(episode)
+
+    def interrupt() -> None:
+        """A loop in Python would slow every other episode for the rest of the run. A blocked call is left alone."""
+        episode.call("")  # Returns once no tool is running, and from then on none can.
+        if not future.done():
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(SystemExit))
+
+    future = spawn(call)
+    try:
+        return _await_reply(future, episode)
+    finally:
+        if not future.done():
+            spawn(interrupt)
+
+
+def _call_on_loop(reply: Awaitable[object], episode: Episode) -> object:
+    """All agents share one event loop, as the clients and locks that they share need."""
+    import asyncio
+
+    async def call() -> object:
+        try:
+            with episode.clock.sharing(_coroutines):
+                return await reply
+        except (SystemExit, KeyboardInterrupt, asyncio.CancelledError) as error:  # The first two would end the loop.
+            raise AgentError(f"the agent raised {error!r}") from None
+
+    with _starting:
+        loop = _event_loop()
+    future = asyncio.run_coroutine_threadsafe(call(), loop)
+    try:
+        return _await_reply(future, episode)
+    finally:
+        future.cancel()
+
+
+def _await_reply(future: Future[object], episode: Episode) -> object:
+    while not wait([future], min(_check_deadline(episode), 5)).done:
+        pass
+    return future.result()
+
+
+def _check_deadline(episode: Episode) -> float:
+    """Gives the seconds until the next check."""
+    left = episode.seconds_left + _GRACE_SECONDS
+    if left <= 0 and not episode.is_waiting:
+        episode.time_out()
+    return min(max(left, 0.5), 86400)
+
+
+@contextmanager
+def _alarm(episode: Episode) -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread() or not hasattr(signal, "setitimer"):
+        yield
+        return
+
+    def ring(*_: object) -> None:
+        signal.setitimer(signal.ITIMER_REAL, _check_deadline(episode))
+
+    previous = signal.signal(signal.SIGALRM, ring)
+    episode.on_new_limits = ring
+    try:
+        ring()
+        yield
+    finally:
+        episode.on_new_limits = lambda: None
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+
+
+@cache
+def _start_heartbeat() -> None:
+    def beat() -> None:
+        while True:
+            _threads.beat()
+            time.sleep(Lag.INTERVAL)
+
+    threading.Thread(target=beat, daemon=True).start()
+
+
+@cache
+def _event_loop() -> "AbstractEventLoop":
+    import asyncio
+
+    def beat() -> None:
+        _coroutines.beat()
+        loop.call_later(Lag.INTERVAL, beat)
+
+    loop = asyncio.new_event_loop()
+    loop.call_soon(beat)
+    threading.Thread(target=loop.run_forever, name=_LOOP_THREAD, daemon=True).start()
+    return loop

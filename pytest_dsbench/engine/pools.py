@@ -1,0 +1,90 @@
+"""How many sandboxes, commands and graders this machine can hold, and a sandbox that keeps to that."""
+
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import CancelledError, Future
+from contextlib import nullcontext
+from pathlib import Path
+
+from pytest_dsbench.core.errors import SandboxError
+from pytest_dsbench.core.sandbox import Backend, Finished, Limits, SandboxSpec
+from pytest_dsbench.core.settings import Settings
+from pytest_dsbench.engine.agent_calls import on_event_loop
+from pytest_dsbench.sandbox.client import WorkerSandbox
+from pytest_dsbench.util.clock import queueing
+from pytest_dsbench.util.machine import cpu_count, memory_mb
+from pytest_dsbench.util.slots import Slot, Slots
+
+_USABLE_MEMORY = 0.75
+_WARM_LIBRARIES_MB = 1024
+_IDLE_SANDBOX_MB = 256
+"""Its worker, and room for its files."""
+_MOST_SANDBOXES = 512
+
+
+class Pools:
+    def __init__(self, settings: Settings) -> None:
+        memory, job = _USABLE_MEMORY * memory_mb(), Limits().under(settings).memory_mb
+        graders = settings.graders or max(1, min(cpu_count(), int(memory // (job + _WARM_LIBRARIES_MB))))
+        memory -= graders * _WARM_LIBRARIES_MB
+        self.graders = Slots(graders)
+        self.sandboxes = Slots(settings.max_sandboxes or max(1, min(_MOST_SANDBOXES, int(memory // _IDLE_SANDBOX_MB))))
+        self.commands = Slots(settings.max_sandboxes or max(1, int(memory // job)))
+        """A sandbox mostly waits for the model. Only while it runs a command can it fill its memory limit."""
+
+    def divide(self, processes: int) -> None:
+        """Before first use, leave their shares to the other processes of this run on this machine."""
+        for slots in (self.graders, self.sandboxes, self.commands):
+            slots.size = max(1, slots.size // processes)
+
+
+class PooledSandbox(WorkerSandbox):
+    """An agent's sandbox. It takes its place in the pool at first use."""
+
+    def __init__(self, backend: Callable[[], Backend], spec: SandboxSpec, pools: Pools, *, waits: bool) -> None:
+        """Unless it ``waits``, it goes over the limit of a full pool."""
+        super().__init__(backend, spec)
+        self._pools, self._waits = pools, waits
+        self._place: Future[Slot] | None = None
+        self._holds_agent = False
+        self._lock = threading.RLock()
+
+    def reserve(self) -> Future[Slot]:
+        """Get in line for a place, which ``close`` gives up."""
+        with self._lock:
+            if self._closed:
+                raise SandboxError("the sandbox has ended")
+            # Those who have the places need the event loop in order to end.
+            self._place = self._place or self._pools.sandboxes.request(overdraw=not self._waits or on_event_loop())
+            return self._place
+
+    def grant(self, *, env: Mapping[str, str], inputs: Mapping[str, Path], network: bool) -> None:
+        super().grant(env=env, inputs=inputs, network=network)
+        self._holds_agent = True
+
+    def run(self, command: str, timeout: float | None = None) -> Finished:
+        self._await_place()
+        # A whole agent is one long command, which mostly waits for its model.
+        with self._pools.commands.take() if self._waits and not self._holds_agent else nullcontext():
+            return super().run(command, timeout)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            place, self._place = self._place, None
+        try:
+            super().close()
+        finally:
+            if place:
+                self._pools.sandboxes.release(place)
+
+    def _start(self) -> None:
+        self._await_place()
+        super()._start()
+
+    def _await_place(self) -> None:
+        try:
+            with queueing():
+                self.reserve().result()
+        except CancelledError:
+            raise SandboxError("the sandbox has ended") from None

@@ -1,0 +1,123 @@
+"""Working time: wall time, less the time spent waiting for things that others are using."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from contextvars import ContextVar
+from functools import partial
+from pathlib import Path
+
+_current: ContextVar["Clock | None"] = ContextVar("clock", default=None)
+
+
+class Lag:
+    """How long the users of one interpreter or event loop have kept one another from running.
+
+    A heartbeat measures it: whatever holds up the heartbeat holds up every user but the one that is running.
+    """
+
+    INTERVAL = 0.1
+
+    def __init__(self) -> None:
+        self.users = 0
+        self._reading = 0.0, float("inf")  # The total so far, and when the next beat is due.
+        self._lock = threading.Lock()
+
+    @property
+    def seconds(self) -> float:
+        total, due = self._reading
+        return total + max(0.0, time.monotonic() - due) * (1 - 1 / max(self.users, 1))
+
+    def beat(self) -> None:
+        self._reading = self.seconds, time.monotonic() + self.INTERVAL
+
+    @contextmanager
+    def used(self) -> Iterator[None]:
+        with self._lock:
+            self.users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self.users -= 1
+
+
+class Clock:
+    def __init__(self) -> None:
+        self.started = time.monotonic()
+        self._excluded = 0.0
+        self._pauses, self._paused_at = 0, 0.0
+        self._starved: Callable[[], float] = lambda: 0.0
+        self._lock = threading.RLock()  # A signal handler reads the clock.
+
+    @property
+    def seconds(self) -> float:
+        with self._lock:
+            now = self._paused_at if self._pauses else time.monotonic()
+            return max(0.0, now - self.started - self._excluded)
+
+    @property
+    def starved(self) -> float:
+        """About how long the code in ``sharing`` could have run, but for a busy CPU or interpreter."""
+        return self._starved()
+
+    def exclude(self, seconds: float) -> None:
+        with self._lock:
+            self._excluded += seconds
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        with self._lock:
+            if not self._pauses:
+                self._paused_at = time.monotonic()
+            self._pauses += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                if self._pauses == 1:
+                    self._excluded += time.monotonic() - self._paused_at
+                self._pauses -= 1
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Be the clock that ``queueing`` and ``exclude`` act on, in this thread or task."""
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+    @contextmanager
+    def sharing(self, lag: Lag) -> Iterator[None]:
+        """Run the timed code here, among the other users of ``lag``."""
+        run_queue = partial(_run_queue_seconds, threading.get_native_id())
+        lag_before, queue_before = lag.seconds, run_queue()
+        self._starved = lambda: max(lag.seconds - lag_before, run_queue() - queue_before)
+        try:
+            with lag.used(), self.current():
+                yield
+        finally:
+            total = self._starved()
+            self._starved = lambda: total
+
+
+@contextmanager
+def queueing() -> Iterator[None]:
+    """Stop the current clock, if there is one."""
+    clock = _current.get()
+    with clock.paused() if clock else nullcontext():
+        yield
+
+
+def exclude(seconds: float) -> None:
+    """Take time off the current clock, if there is one."""
+    if clock := _current.get():
+        clock.exclude(seconds)
+
+
+def _run_queue_seconds(thread: int) -> float:
+    with suppress(OSError):  # Only Linux keeps count.
+        return int(Path(f"/proc/self/task/{thread}/schedstat").read_bytes().split()[1]) / 1e9
+    return 0.0
