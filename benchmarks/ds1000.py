@@ -6,16 +6,15 @@ The parts are ``speed`` (pytest beside the official method), ``docker`` (beside 
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from statistics import median
 
+from memory import run_weighed
 from official import grade_all
 
 from pytest_dsbench.suites.ds1000.extract import official
@@ -27,17 +26,6 @@ parser.add_argument("answers", type=lambda text: Path(text).resolve(), help="suc
 parser.add_argument("parts", nargs="*", default=["speed", "memory", "collect"])
 parser.add_argument("--image", default="", help="Docker's base image")
 arguments = parser.parse_args()
-CORES = len(os.sched_getaffinity(0))
-
-
-def tree_memory(pid: int) -> int:
-    """Proportional set size of a process and all below it, so that shared pages count once. Run as root."""
-    total = 0
-    with suppress(OSError, IndexError):
-        total += 1024 * int(Path(f"/proc/{pid}/smaps_rollup").read_text().split("Pss:")[1].split()[0])
-        for file in Path(f"/proc/{pid}/task").glob("*/children"):
-            total += sum(tree_memory(int(child)) for child in file.read_text().split())
-    return total
 
 
 @cache
@@ -47,13 +35,12 @@ def product(sandbox: str, workers: int, *, weigh: bool = False) -> tuple[float, 
     subprocess.run([sys.executable, "-m", "pytest_dsbench.cli", "fetch", "ds1000", *shared], check=True)
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "pytest", f"--agent=replay:{arguments.answers}", f"-n{workers}", *shared]
+        command += ["--dsbench-extract=official", "--dsbench-out=run"]
         started, peak = time.monotonic(), 0
-        options = ["--dsbench-extract=official", "--dsbench-out=run"]
-        run = subprocess.Popen([*command, *options], cwd=folder, stdout=subprocess.DEVNULL)
-        while weigh and run.poll() is None:
-            peak = max(peak, tree_memory(run.pid))
-            time.sleep(2)
-        run.wait()
+        if weigh:
+            peak = run_weighed(command, cwd=folder)[1]
+        else:
+            subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL)
         seconds = time.monotonic() - started
         results = [json.loads(line) for line in Path(folder, "run/results.jsonl").read_text().splitlines()]
     passed = frozenset(int(result["task"][-3:]) for result in results if result["reward"])
@@ -66,7 +53,7 @@ def product(sandbox: str, workers: int, *, weigh: bool = False) -> tuple[float, 
 
 def speed() -> bool:
     """A virtual machine's speed drifts, so the short run is timed before, between and after the long ones."""
-    runs = [product("bwrap", CORES)]
+    runs = [product("bwrap", 0)]
     problems = read_problems(arguments.data / "ds1000" / "ds1000.jsonl.gz").values()
     codes = [json.loads(line)["code"] for line in arguments.answers.read_text().splitlines()]
     replies = [code if isinstance(code, str) else code[0] for code in codes]
@@ -78,22 +65,22 @@ def speed() -> bool:
         seconds = times[name] = time.monotonic() - started
         theirs = {number for number, verdict in enumerate(verdicts) if verdict}
         print(f"official method, {name}: {seconds:.1f} s, {len(theirs)} passed; differs on {sorted(theirs ^ passed)}")
-        runs.append(product.__wrapped__("bwrap", CORES))
+        runs.append(product.__wrapped__("bwrap", 0))
     ratios = {name: seconds / median(run[0] for run in runs) for name, seconds in times.items()}
-    print(f"{ratios['as shipped']:.2f} times faster than as shipped (target: 5), {ratios['tuned']:.2f} than tuned")
-    return ratios["as shipped"] >= 5 and all(run[1] == passed for run in runs)
+    print(f"{ratios['as shipped']:.2f} times faster than as shipped (target: 8), {ratios['tuned']:.2f} than tuned")
+    return ratios["as shipped"] >= 8 and all(run[1] == passed for run in runs)
 
 
 def docker() -> bool:
-    (local, expected, _), (contained, passed, _) = product("bwrap", CORES), product("docker", CORES)
+    (local, expected, _), (contained, passed, _) = product("bwrap", 0), product("docker", 0)
     print(f"docker takes {contained / local:.2f} times as long (target: 1.5); differs on {sorted(passed ^ expected)}")
     return contained <= 1.5 * local and passed == expected
 
 
 def memory() -> bool:
-    (_, expected, _), (_, passed, peak) = product("bwrap", CORES), product("bwrap", 16, weigh=True)
-    print(f"-n 16 peaks at {peak / 1e9:.1f} GB (target: 12); differs on {sorted(passed ^ expected)}")
-    return peak < 12e9 and passed == expected
+    (_, expected, _), (_, passed, peak) = product("bwrap", 0), product("bwrap", 16, weigh=True)
+    print(f"-n 16 peaks at {peak / 1e9:.1f} GB (target: 3.5); differs on {sorted(passed ^ expected)}")
+    return peak < 3.5e9 and passed == expected
 
 
 def collect() -> bool:

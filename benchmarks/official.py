@@ -22,16 +22,15 @@ from pathlib import Path
 TIMEOUT_SECONDS = 120
 
 
-def grade_all(jobs: list[tuple[str, str]], data: Path, *, tuned: bool) -> list[bool]:
-    """Whether each solution passes. A job is a problem's ``code_context`` and the solution."""
+def environment(codes: list[str], data: Path, *, tuned: bool) -> tuple[Path, dict[str, str]]:
+    """An interpreter, and the variables with which it finds the libraries and tables for this code."""
     from pytest_dsbench.sandbox.environment import empty_venv, ensure_layer, interpreter, layer_dir
     from pytest_dsbench.suites.ds1000.libraries import in_order, layers_for
 
-    layers = in_order(layers_for(*(text for job in jobs for text in job)))
+    layers = in_order(layers_for(*codes))
     for layer in layers:
         ensure_layer(layer, print)
     env = {
-        **os.environ,
         "PYTHONPATH": ":".join(str(layer_dir(layer)) for layer in layers),
         "SEABORN_DATA": str(data.resolve() / "ds1000" / "seaborn-data"),
         "SCIKIT_LEARN_DATA": str(data.resolve() / "ds1000" / "scikit_learn_data"),
@@ -40,7 +39,13 @@ def grade_all(jobs: list[tuple[str, str]], data: Path, *, tuned: bool) -> list[b
         "CUDA_VISIBLE_DEVICES": "-1",
         **({"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"} if tuned else {}),
     }
-    command = [empty_venv(interpreter().executable) / "bin" / "python", "-P", __file__, "tuned" * tuned]
+    return empty_venv(interpreter().executable) / "bin" / "python", env
+
+
+def grade_all(jobs: list[tuple[str, str]], data: Path, *, tuned: bool) -> list[bool]:
+    """Whether each solution passes. A job is a problem's ``code_context`` and the solution."""
+    python, env = environment([text for job in jobs for text in job], data, tuned=tuned)
+    command, env = [python, "-P", __file__, "tuned" * tuned], os.environ | env
     done = subprocess.run(command, input=json.dumps(jobs), env=env, stdout=subprocess.PIPE, text=True, check=True)
     return json.loads(done.stdout)
 

@@ -117,7 +117,7 @@ class ModelServer:
 
 
 class _Server(ThreadingHTTPServer):
-    request_queue_size = 128
+    request_queue_size = 2048
     block_on_close = False
 
 

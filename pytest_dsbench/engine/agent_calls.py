@@ -128,8 +128,7 @@ def _alarm(episode: Episode) -> Iterator[None]:
 def _start_heartbeat() -> None:
     def beat() -> None:
         while True:
-            _threads.beat()
-            time.sleep(Lag.INTERVAL)
+            time.sleep(_threads.beat())
 
     threading.Thread(target=beat, daemon=True).start()
 
@@ -139,8 +138,7 @@ def _event_loop() -> "AbstractEventLoop":
     import asyncio
 
     def beat() -> None:
-        _coroutines.beat()
-        loop.call_later(Lag.INTERVAL, beat)
+        loop.call_later(_coroutines.beat(), beat)
 
     loop = asyncio.new_event_loop()
     loop.call_soon(beat)

@@ -18,6 +18,9 @@ _ROUNDING = 1e-12
 class RunBudget(Budget, Protocol):
     """All that an engine asks of the budget, which may be kept in another process."""
 
+    def reserve(self, cost: float, begun: bool = False) -> int:
+        """What has ``begun`` goes first: at the cap, all that unfinished episodes have spent is lost."""
+
     def stop(self, reason: str) -> None: ...
 
     def cap_reason(self) -> str | None: ...
@@ -30,6 +33,7 @@ class Account:
         self._max_cost = max_cost
         self._dearest: float | None = None
         self._reserved: dict[int, float] = {}
+        self._begun_waiting = 0
         self._numbers = itertools.count()
         self._stop_reason: str | None = None
         self._cap_reason: str | None = None
@@ -41,9 +45,15 @@ class Account:
             if self._max_cost is not None and self.spent >= self._max_cost - _ROUNDING:
                 self._reach_cap(f"the run has spent ${self.spent:.4f}, and --dsbench-max-cost is ${self._max_cost:g}")
 
-    def reserve(self, cost: float) -> int:
+    def reserve(self, cost: float, begun: bool = False) -> int:
         with self._changed:
-            self._changed.wait_for(lambda: self._has_room(cost))
+            self._begun_waiting += begun
+            try:
+                self._changed.wait_for(lambda: (begun or not self._begun_waiting) and self._has_room(cost))
+            finally:
+                self._begun_waiting -= begun
+                if begun and not self._begun_waiting:
+                    self._changed.notify_all()
             number = next(self._numbers)
             self._reserved[number] = cost
             return number
@@ -92,11 +102,16 @@ class Account:
 class Stoppable:
     """A budget for episodes that have one more reason to stop."""
 
-    def __init__(self, budget: Budget, reason: Callable[[], str | None]) -> None:
+    def __init__(self, budget: RunBudget, reason: Callable[[], str | None]) -> None:
         self._budget, self._reason = budget, reason
+        self._begun = False
+
+    def for_episode(self) -> "Stoppable":
+        return Stoppable(self._budget, self._reason)
 
     def reserve(self, cost: float) -> int:
-        return self._budget.reserve(cost)
+        begun, self._begun = self._begun, True
+        return self._budget.reserve(cost, begun)
 
     def release(self, reservation: int) -> None:
         self._budget.release(reservation)
@@ -127,7 +142,7 @@ class MeteredJudge:
     def complete(self, system: str, user: str) -> Completion:
         budget = self._budget()
         with queueing():
-            reservation = budget.reserve(self.highest_cost(system, user))
+            reservation = budget.reserve(self.highest_cost(system, user), True)
         try:
             if reason := budget.cap_reason():
                 raise Stopped(reason)

@@ -8,12 +8,12 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
-from pytest_dsbench.core.episode import Agent, Budget
+from pytest_dsbench.core.episode import Agent
 from pytest_dsbench.core.errors import Outage, Status
 from pytest_dsbench.core.records import Attempt, Result
 from pytest_dsbench.core.sandbox import Sandbox
 from pytest_dsbench.engine.agent_calls import ends_itself
-from pytest_dsbench.engine.budget import INTERRUPTED
+from pytest_dsbench.engine.budget import INTERRUPTED, Stoppable
 from pytest_dsbench.engine.engine import Engine, fatal_listener
 from pytest_dsbench.engine.entries import Entry, error_result, result_of
 from pytest_dsbench.engine.state import Recorder
@@ -42,7 +42,7 @@ class Pipeline:
         engine: Engine,
         agent: Agent,
         recorder: Recorder,
-        budget: Budget,
+        budget: Stoppable,
         limit: Callable[[], int],
         backlog: int = BACKLOG,
     ) -> None:
@@ -136,9 +136,8 @@ class Pipeline:
         with closing(self._engine.sandbox(entry.task)) as sandbox:
             self._sandboxes.add(sandbox)
             try:
-                return self._engine.play(
-                    entry.task, self._agent, sandbox, self._budget, epoch=entry.epoch, own_thread=True
-                )
+                budget = self._budget.for_episode()
+                return self._engine.play(entry.task, self._agent, sandbox, budget, epoch=entry.epoch, own_thread=True)
             finally:
                 self._sandboxes.remove(sandbox)
 

@@ -67,8 +67,9 @@ def users_code(item: pytest.Item) -> str:
 def _users_fixtures(item: pytest.Item) -> Iterator[pytest.FixtureDef[object]]:
     """Many installed plugins have an autouse fixture that does nothing. Those count only if they replace ours."""
     assert isinstance(item, pytest.Function)
-    for name, definitions in item._fixtureinfo.name2fixturedefs.items():
-        for fixture in definitions:
+    known, manager = item._fixtureinfo.name2fixturedefs, item.session._fixturemanager
+    for name in item.fixturenames:  # A hook may have added some since collection.
+        for fixture in known.get(name) or manager.getfixturedefs(name, item) or ():
             package = _package(fixture.func)
             if package != "pytest_dsbench" and (name in _FIXTURES or package not in _installed(item.config)):
                 yield fixture
@@ -77,7 +78,7 @@ def _users_fixtures(item: pytest.Item) -> Iterator[pytest.FixtureDef[object]]:
 @cache
 def _users_hook(module: pytest.Collector) -> str:
     for name in _ITEM_HOOKS:
-        hooks = getattr(module.ihook, name).get_hookimpls()
+        hooks = getattr(module.config.hook if name == "pytest_runtest_protocol" else module.ihook, name).get_hookimpls()
         if any(_package(hook.function) not in _installed(module.config) for hook in hooks):
             return f"the hook {name}"
     return ""

@@ -38,8 +38,8 @@ class Line:
         self._sending = threading.Lock()
         channel.setcallback(self._receive)
 
-    def reserve(self, cost: float) -> int:
-        self._reservations.add(reservation := self._account.reserve(cost))
+    def reserve(self, cost: float, begun: bool = False) -> int:
+        self._reservations.add(reservation := self._account.reserve(cost, begun))
         if self._closed:
             self.release(reservation)
         return reservation

@@ -85,7 +85,7 @@ class Terminal:
             stats.update(kept)
             if self._is_terse and self._wants_failures:
                 for report in filter(_is_graded, kept.get("failed", ())):
-                    self._write(f"FAILED {report.nodeid} {report.longreprtext}", yellow=True)
+                    self._write(f"FAILED {report.nodeid} {report.longrepr}", yellow=True)
             if run := self._controller.run:
                 self._summarize(run)
 

@@ -21,6 +21,23 @@ class _Sample:
     """Logarithms: of the reply's seconds, and of its seconds a token."""
 
 
+@dataclass(frozen=True)
+class _Level:
+    """Sums up the samples of about one load, by each measure of time."""
+
+    count: int
+    load: float
+    means: list[float]
+    squares: list[float]
+
+    @classmethod
+    def of(cls, samples: deque[_Sample]) -> "_Level":
+        measures = list(zip(*(sample.times for sample in samples), strict=True))
+        means = [fmean(times) for times in measures]
+        squares = [sum((time - mean) ** 2 for time in times) for times, mean in zip(measures, means, strict=True)]
+        return cls(len(samples), fmean([sample.load for sample in samples]), means, squares)
+
+
 class Capacity:
     """A server with c slots takes ``max(1, load / c)`` times its usual time. This finds the c that fits best."""
 
@@ -43,26 +60,28 @@ class Capacity:
 
     def slots(self) -> int | None:
         """None while there is no clear sign of a queue."""
-        samples = [sample for kept in self._levels.values() for sample in kept]
-        highest = max((sample.load for sample in samples), default=0)
-        candidates = {kept[-1].load for kept in self._levels.values() if 1.7 * kept[-1].load <= highest}
-        if len(samples) < 3 or not candidates:
+        levels = [_Level.of(samples) for samples in self._levels.values()]
+        count, highest = sum(level.count for level in levels), max((level.load for level in levels), default=0)
+        errors = {level.load: _squared_error(levels, level.load) for level in levels if 1.7 * level.load <= highest}
+        if count < 3 or not errors:
             return None
-        error, slots = min((_squared_error(samples, slots), slots) for slots in candidates)
-        gain = _squared_error(samples, highest) - error
-        return slots if gain > _SIGNIFICANCE * max(error / (len(samples) - 2), _LEAST_VARIANCE) else None
+        least = min(errors.values())
+        variance = max(least / (count - 2), _LEAST_VARIANCE)
+        if _squared_error(levels, highest) - least <= _SIGNIFICANCE * variance:
+            return None
+        # Few replies come at a low load, so several may fit. Too many would charge an agent for the queue.
+        return round(min(load for load, error in errors.items() if error <= least + 2 * variance))
 
 
 def _level(load: int) -> int:
     return round(2 * math.log2(load))
 
 
-def _squared_error(samples: list[_Sample], slots: int) -> float:
+def _squared_error(levels: list[_Level], slots: float) -> float:
     """By whichever measure of time fits better: not every server's time follows its tokens."""
-    waits = [math.log(max(1, sample.load / slots)) for sample in samples]
-    errors = []
+    count, errors = sum(level.count for level in levels), []
     for measure in (0, 1):
-        usual = [sample.times[measure] - wait for sample, wait in zip(samples, waits, strict=True)]
-        mean = fmean(usual)
-        errors.append(sum((time - mean) ** 2 for time in usual))
+        usual = [(level, level.means[measure] - math.log(max(1, level.load / slots))) for level in levels]
+        mean = sum(level.count * time for level, time in usual) / count
+        errors.append(sum(level.squares[measure] + level.count * (time - mean) ** 2 for level, time in usual))
     return min(errors)

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
 
+_BEAT_SECONDS, _IDLE_BEAT_SECONDS = 0.02, 0.2
 _current: ContextVar["Clock | None"] = ContextVar("clock", default=None)
 
 
@@ -17,30 +18,35 @@ class Lag:
     A heartbeat measures it: whatever holds up the heartbeat holds up every user but the one that is running.
     """
 
-    INTERVAL = 0.1
-
     def __init__(self) -> None:
-        self.users = 0
-        self._reading = 0.0, float("inf")  # The total so far, and when the next beat is due.
+        self._reading = 0.0, float("inf"), 0  # The total so far, when the next beat is due, and the users.
         self._lock = threading.Lock()
 
     @property
     def seconds(self) -> float:
-        total, due = self._reading
-        return total + max(0.0, time.monotonic() - due) * (1 - 1 / max(self.users, 1))
+        total, due, users = self._reading
+        return total + max(0.0, time.monotonic() - due) * (1 - 1 / max(users, 1))
 
-    def beat(self) -> None:
-        self._reading = self.seconds, time.monotonic() + self.INTERVAL
+    def beat(self) -> float:
+        """Gives the seconds until the next one."""
+        with self._lock:
+            users = self._reading[2]
+            interval = _BEAT_SECONDS if users else _IDLE_BEAT_SECONDS
+            self._reading = self.seconds, time.monotonic() + interval, users
+        return interval
 
     @contextmanager
     def used(self) -> Iterator[None]:
-        with self._lock:
-            self.users += 1
+        self._add_users(1)
         try:
             yield
         finally:
-            with self._lock:
-                self.users -= 1
+            self._add_users(-1)
+
+    def _add_users(self, count: int) -> None:
+        with self._lock:
+            _, due, users = self._reading
+            self._reading = self.seconds, max(due, time.monotonic()), users + count
 
 
 class Clock:

@@ -56,7 +56,7 @@ def test_the_check_gives_one_message(project, data):
 @pytest.mark.parametrize("fault", FATAL)
 def test_a_refusal_in_the_middle_stops_all_workers_resumably(project, data, fault):
     with ModelServer(lambda request: SUBMIT if request in server.requests[:3] else FATAL[fault]) as server:
-        run = project.pytest("--agent=m", "-n2", data=data, env=server.env)
+        run = project.pytest("--agent=m", "-n2", "--dsbench-concurrency=2", data=data, env=server.env)
         statuses = Counter(run.statuses.values())
         assert statuses["passed"] == 3
         assert set(statuses) <= {"passed", "api_error", "stopped"}
@@ -75,7 +75,7 @@ def test_max_cost_holds_across_workers(project, data):
     project.write("m.yaml", "{model: m, prices: {input: 10000, output: 0}}")  # A dollar a reply.
     with ModelServer(lambda request: SUBMIT) as server:
         run = project.pytest("--agent=m.yaml", "-n2", "--dsbench-max-cost=3", data=data, env=server.env)
-    assert len(server.requests) in (3, 4)  # The other worker's request may be under way.
+    assert len(server.requests) == 3
     assert float(properties(run.junit)["cost"]) == len(server.requests)
     assert set(run.statuses.values()) <= {"passed", "stopped"}
     assert "--dsbench-max-cost" in run.output

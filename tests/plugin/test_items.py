@@ -102,7 +102,7 @@ def test_each_kind_of_ending_reaches_the_reports(project):
         assert rewards == {"1.0": 1, "0.0": 5, None: 1}
         assert "timeout: " in cases["test_task[pandas-006]"].find("failure").get("message")
         assert "agent_error: " in cases["test_task[pandas-004]"].find("error").get("message")
-    assert run.output.count("test_task[pandas-001]") == 1
+    assert [run.output.count(f"test_task[pandas-00{number}]") for number in (1, 4)] == [0, 1], "errors alone are listed"
     assert all(words in run.output for words in ("not the benchmark's", "incomplete", "by library", "mixed.py:"))
     assert "Traceback" not in run.output
     assert "\x1b" not in run.output

@@ -27,10 +27,10 @@ PRICED_MODEL = "model: test-model\nmode: direct\nretries: 0\nprices: {input: 100
 """With the test server's usage, each reply costs one dollar."""
 
 
-def write_quiz(project, folder="quiz"):
-    """Six challenges of four questions each: what is twice this number?"""
+def write_quiz(project, folder="quiz", challenges=6):
+    """Challenges of four questions each: what is twice this number?"""
     index = []
-    for challenge in range(1, 7):
+    for challenge in range(1, challenges + 1):
         home, numbers = f"{folder}/data_analysis/data/{challenge:08d}", range(challenge * 4 + 97, challenge * 4 + 101)
         project.write(f"{home}/introduction.txt", "A quiz.")
         for place, number in enumerate(numbers, 1):

@@ -45,7 +45,10 @@ def cases(path):
 def test_signals_at_random_points_lose_no_answer(priced, unbroken, workers):
     seed = int(os.environ.get("DSBENCH_TEST_SEED", workers))
     luck = random.Random(seed)
-    folder, options = priced.path / "run", (*MODEL, f"-n{workers}", "--junitxml=own.xml")
+    folder, options = (
+        priced.path / "run",
+        (*MODEL, f"-n{workers}", f"--dsbench-concurrency={max(1, workers)}", "--junitxml=own.xml"),
+    )
 
     def slowly(request):
         time.sleep(0.1)
@@ -87,7 +90,14 @@ def test_a_full_disk_stops_the_run_and_wastes_no_answer(priced, unbroken):
     # A limit on the size of files makes writes fail part-way, as a full disk does, and needs no mount.
     priced.write("small_disk.py", "import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))\n")
     with ModelServer(solve) as server:
-        stopped = finish(priced, *MODEL, "-p", "small_disk", env=server.env | {"PYTHONDONTWRITEBYTECODE": "1"})
+        stopped = finish(
+            priced,
+            *MODEL,
+            "-p",
+            "small_disk",
+            "--dsbench-concurrency=2",
+            env=server.env | {"PYTHONDONTWRITEBYTECODE": "1"},
+        )
         assert stopped.code == pytest.ExitCode.INTERRUPTED
         assert stopped.output.count("cannot be written") == 1
         assert "Traceback" not in stopped.output
@@ -115,7 +125,7 @@ def test_money_spent_on_errors_counts_and_the_cap_spans_sittings(priced):
     def two_turns(request):
         return call("answer", answer=solve(request)) if request.results else call("no_such_tool")
 
-    options = (*MODEL, "-k", "c01")
+    options = (*MODEL, "-k", "c01", "--dsbench-concurrency=1")
     with ModelServer(two_turns) as server:
         capped = finish(priced, *options, "--dsbench-max-cost=3", "--dsbench-fail-under=analysis:0", env=server.env)
         assert capped.code == pytest.ExitCode.INTERRUPTED
@@ -136,7 +146,7 @@ def test_a_fatal_error_stops_all_workers_with_one_message(priced, unbroken):
         return solve(request) if len(server.requests) < 6 else refuse(401, "The key was revoked.")
 
     with ModelServer(quota) as server:
-        stopped = finish(priced, *MODEL, "-n2", env=server.env)
+        stopped = finish(priced, *MODEL, "-n2", "--dsbench-concurrency=2", env=server.env)
         assert stopped.code == pytest.ExitCode.INTERRUPTED
         assert stopped.output.count("The key was revoked") == 1
         assert len(server.requests) <= 7
