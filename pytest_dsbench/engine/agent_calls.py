@@ -40,10 +40,11 @@ def call_agent(agent: Agent, episode: Episode, *, own_thread: bool) -> object:
     if threading.current_thread() is not threading.main_thread():
         with _starting:
             _start_heartbeat()
+    episode.clock.suffer(_threads)
     if own_thread and not ends_itself(agent) and not inspect.iscoroutinefunction(agent):
         reply = _call_on_thread(agent, episode)
     else:
-        with episode.clock.sharing(_threads), _alarm(episode):
+        with episode.clock.running(_threads), _alarm(episode):
             reply = agent(episode)
     return _call_on_loop(reply, episode) if inspect.isawaitable(reply) else reply
 
@@ -53,7 +54,7 @@ def _call_on_thread(agent: Agent, episode: Episode) -> object:
 
     def call() -> object:
         thread.value = threading.get_ident()
-        with episode.clock.sharing(_threads):
+        with episode.clock.running(_threads):
             return agent(episode)
 
     def interrupt() -> None:
@@ -76,13 +77,14 @@ def _call_on_loop(reply: Awaitable[object], episode: Episode) -> object:
 
     async def call() -> object:
         try:
-            with episode.clock.sharing(_coroutines):
+            with episode.clock.running(_coroutines):
                 return await reply
         except (SystemExit, KeyboardInterrupt, asyncio.CancelledError) as error:  # The first two would end the loop.
             raise AgentError(f"the agent raised {error!r}") from None
 
     with _starting:
         loop = _event_loop()
+    episode.clock.suffer(_coroutines)
     future = asyncio.run_coroutine_threadsafe(call(), loop)
     try:
         return _await_reply(future, episode)

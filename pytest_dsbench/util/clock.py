@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
-from functools import partial
 from pathlib import Path
 
 _BEAT_SECONDS, _IDLE_BEAT_SECONDS = 0.02, 0.2
@@ -54,7 +53,7 @@ class Clock:
         self.started = time.monotonic()
         self._excluded = 0.0
         self._pauses, self._paused_at = 0, 0.0
-        self._starved: Callable[[], float] = lambda: 0.0
+        self._hindrances: list[Callable[[], float]] = []
         self._lock = threading.RLock()  # A signal handler reads the clock.
 
     @property
@@ -65,8 +64,8 @@ class Clock:
 
     @property
     def starved(self) -> float:
-        """About how long the code in ``sharing`` could have run, but for a busy CPU or interpreter."""
-        return self._starved()
+        """About how long the timed code could have run, but for a busy CPU, interpreter or event loop."""
+        return max((seconds() for seconds in self._hindrances), default=0.0)
 
     def exclude(self, seconds: float) -> None:
         with self._lock:
@@ -95,18 +94,28 @@ class Clock:
         finally:
             _current.reset(token)
 
+    def suffer(self, lag: Lag) -> None:
+        """Count this lag from now on."""
+        before = lag.seconds
+        self._hindrances.append(lambda: lag.seconds - before)
+
     @contextmanager
-    def sharing(self, lag: Lag) -> Iterator[None]:
-        """Run the timed code here, among the other users of ``lag``."""
-        run_queue = partial(_run_queue_seconds, threading.get_native_id())
-        lag_before, queue_before = lag.seconds, run_queue()
-        self._starved = lambda: max(lag.seconds - lag_before, run_queue() - queue_before)
+    def running(self, lag: Lag) -> Iterator[None]:
+        """Run the timed code on this thread, as one of the users of ``lag``."""
+        thread = threading.get_native_id()
+        before = latest = _run_queue_seconds(thread)
+
+        def waited() -> float:
+            nonlocal latest
+            latest = max(latest, _run_queue_seconds(thread))  # The count ends with the thread.
+            return latest - before
+
+        self._hindrances.append(waited)
         try:
             with lag.used(), self.current():
                 yield
         finally:
-            total = self._starved()
-            self._starved = lambda: total
+            waited()
 
 
 @contextmanager

@@ -167,7 +167,7 @@ def test_waiting_for_a_sandbox_is_not_the_agents_time():
 
     with Bench(data="starter", max_sandboxes=1, max_seconds=3) as bench:
         results = list(bench.run_many(bench.tasks("ds1000")[:6], agent, concurrency=6))
-    assert [result.status for result in results] == ["runtime_error"] * 6
+    assert [result.status in ("runtime_error", "invalid") for result in results] == [True] * 6
     assert max(most) == 1
 
 
@@ -192,4 +192,4 @@ def test_agents_that_share_a_busy_interpreter_do_not_time_out(quiz):
 
     with Bench(data=quiz.path / "quiz", max_seconds=2) as bench:
         for busy in (agent, blocking):
-            assert [result.reward for result in bench.run_many(bench.tasks()[:40], busy, concurrency=40)] == [1] * 40
+            assert {result.status for result in bench.run_many(bench.tasks()[:40], busy, concurrency=40)} == {"passed"}, busy

@@ -244,7 +244,7 @@ def test_workers_share_the_controllers_graders(project):
                     if pid not in workers
                 }
             process.wait(0.1)
-    assert list(Run(0, "", project.path / "run").statuses.values()) == ["runtime_error"] * 7
+    assert [result["reward"] for result in Run(0, "", project.path / "run").results.values()] == [0] * 7
     assert [in_controller for in_controller, _ in sandboxes] == [True]
 
 

@@ -10,7 +10,7 @@ from hashlib import sha256
 from importlib import import_module
 from importlib.metadata import version
 from os import _exit, write
-from traceback import format_exception, format_exception_only
+from traceback import TracebackException
 from types import CodeType
 from typing import Any, NoReturn
 
@@ -156,12 +156,27 @@ def _suspendable(tests: str) -> tuple[CodeType, bool]:
     return compile(tests, CHECKER, "exec", dont_inherit=True), False
 
 
+def _traceback(error: BaseException) -> str:
+    """Without the libraries' source lines, which take longer to look up than most solutions take to run."""
+    lines, trace = ["Traceback (most recent call last):\n"], error.__traceback__
+    while trace:
+        code = trace.tb_frame.f_code
+        if not code.co_filename.startswith(OURS):
+            lines.append(f'  File "{code.co_filename}", line {trace.tb_lineno}, in {code.co_name}\n')
+        trace = trace.tb_next
+    return "".join([*lines, *_last_words(error)])
+
+
+def _last_words(error: BaseException) -> list[str]:
+    """``format_exception_only`` would also walk the frames of the error's causes."""
+    return list(TracebackException(type(error), error, None, limit=0, compact=True).format_exception_only())
+
+
 def _explain(error: BaseException, stage: str) -> tuple[str, str]:
     text = type(error).__name__
     with suppress(BaseException):  # The exception may be the solution's own work.
-        text = format_exception_only(error)[-1].strip()
-        lines = [line for line in format_exception(error) if not line.startswith(f'  File "{OURS}')]
-        write(2, "".join(lines)[-8000:].encode(errors="backslashreplace"))
+        text = _last_words(error)[-1].strip()
+        write(2, _traceback(error)[-8000:].encode(errors="backslashreplace"))
     if not state["started"]:
         return "environment_error", f"the problem's own set-up failed: {text}"
     if error is not state["raised"]:

@@ -2,15 +2,14 @@
 
 Comparing every namespace with a copy would touch, and so copy, every page of the warm parent. But
 CPython 3.11 stamps a dictionary with a new version at each change (PEP 509), and ten thousand stamps
-are read in under a millisecond.
+are read in a fraction of a millisecond.
 """
 
 import builtins
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from ctypes import c_char
 from gc import get_referents
-from operator import itemgetter
 from sys import modules
 from types import FunctionType, ModuleType
 from typing import Any
@@ -33,14 +32,17 @@ COMPARISONS = frozenset(
 )
 _MEMORY = memoryview((c_char * (1 << 56)).from_address(8)).cast("B").cast("Q")
 _VERSION_WORD = 2  # 24 bytes into the object, counted in words from address 8.
+_BLOCK = 512
 _HEAP_TYPE = 1 << 9
 _MISSING = object()
 _PLAIN = (type(None), bool, int, float, str, list, tuple, dict)
 
 _watched: list[tuple[Any, dict[str, Any], dict[str, Any]]] = []
 """An owner (module, class or function), its live dictionary, and a copy."""
-_stamps: list[tuple[int, Callable[[Any], tuple[int, ...]], tuple[int, ...]]] = []
-"""For each batch of ``_watched``: where it starts, how to read its versions, and the last reading."""
+_stamps: list[tuple[int, Any, bytes]] = []
+"""For each batch of ``_watched``: where it starts, an array of its versions' places, and the last reading."""
+_arrays: dict[str, Any] = {}
+"""The two functions of NumPy's that read them. They and an array's methods are in C, where nothing can be replaced."""
 _cells: list[tuple[str, Any, object]] = []
 _known: dict[str, Any] = {}
 _known_until: dict[str, Any] = {"stamp": 0, "name": None}
@@ -57,9 +59,11 @@ def remember() -> None:
     unseen = [module for name, module in news.items() if name not in _known and _is_library(module)]
     fresh = [(owner, live, live.copy()) for module in unseen for owner, live in _parts(module)]
     if fresh:
-        words = [id(live) // 8 + _VERSION_WORD for _, live, _ in fresh]
-        read = itemgetter(*words, words[0])  # With one index it would not give a tuple.
-        _stamps.append((len(_watched), read, read(_MEMORY)))
+        if not _arrays:
+            numpy = modules["numpy"]
+            _arrays.update(new=numpy.array, read=numpy.frombuffer(_MEMORY, "u8").take)
+        words = _arrays["new"]([id(live) // 8 + _VERSION_WORD for _, live, _ in fresh], "i8")
+        _stamps.append((len(_watched), words, _arrays["read"](words).tobytes()))
         _watched.extend(fresh)
     _known.update(news)
     _known_until.update(stamp=_modules_stamp(), name=next(reversed(modules)))
@@ -99,10 +103,19 @@ def _repair_modules(checker_words: Collection[str]) -> list[str]:
 
 
 def _changed() -> Iterator[int]:
-    for batch, (start, read, before) in enumerate(_stamps):
-        if (now := read(_MEMORY)) != before:
-            _stamps[batch] = start, read, now
-            yield from [start + n for n in range(len(now) - 1) if now[n] != before[n]]
+    for batch, (start, words, before) in enumerate(_stamps):
+        now = _arrays["read"](words).tobytes()
+        if now != before:
+            _stamps[batch] = start, words, now
+            yield from [start + n for n in _differing(now, before)]
+
+
+def _differing(now: bytes, before: bytes) -> Iterator[int]:
+    """The places of the words that differ. NumPy's own comparison is not used, because a solution can replace it."""
+    for block in range(0, len(now), _BLOCK):
+        if now[block : block + _BLOCK] != before[block : block + _BLOCK]:
+            places = range(block, min(block + _BLOCK, len(now)), 8)
+            yield from (place // 8 for place in places if now[place : place + 8] != before[place : place + 8])
 
 
 def _modules_stamp() -> int:
