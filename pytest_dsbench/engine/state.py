@@ -57,8 +57,9 @@ class RunState:
             self.end_episode(key, None)
             return replace(attempt, transcript=())
         with self._changed:
-            self._changed.wait_for(lambda: key in self.in_flight or self._has_room())
-            self.in_flight.add(key)
+            self._changed.wait_for(lambda: key in self.in_flight or key in self.finished or self._has_room())
+            if key not in self.finished:  # As it is if its worker died during the wait.
+                self.in_flight.add(key)
         return None
 
     def end_episode(self, key: Key, attempt: Attempt | None) -> None:

@@ -19,7 +19,7 @@ def suite():
 
 
 @pytest.mark.shared
-@pytest.mark.slow
+@pytest.mark.full
 def test_the_index_is_true_of_each_reference(suite):
     assert len(known_plots()) == 155
     for name, plot in known_plots().items():

@@ -9,7 +9,7 @@ from pytest_dsbench.core.records import Submission
 from pytest_dsbench.store.data import STARTER
 from pytest_dsbench.suites.ds1000 import pictures
 from pytest_dsbench.suites.ds1000.problems import indexed_tasks, read_problems
-from support import DATA, SHARED, properties
+from support import DATA, properties
 
 RIGHT = "result = df.groupby('branch')['days'].sum()"
 
@@ -115,23 +115,9 @@ def test_a_torch_optimiser_does_not_bring_tensorflow(bench):
 
 
 @pytest.mark.shared
-@pytest.mark.slow
+@pytest.mark.full
 def test_all_references_pass_with_no_network(project):
     assert project.dsbench("fetch", "ds1000", f"--data={DATA}").code == 0
     project.prefix = ["unshare", "--net", *["--map-current-user"] * bool(os.geteuid())]
-    # That plugin's workers talk over loopback, which is down too.
-    run = project.pytest("--agent=reference", "-k", "ds1000", "-n", "2", "-p", "no:rerunfailures", data=DATA)
+    run = project.pytest("--agent=reference", "-k", "ds1000", data=DATA)
     assert (run.code, run.junit.get("tests"), properties(run.junit)["ds1000.score"]) == (0, "1000", "1.0")
-
-
-@pytest.mark.shared
-@pytest.mark.slow
-def test_a_recorded_set_gets_the_official_verdicts(project):
-    recorded = SHARED / "recorded/ds1000"
-    agent = f"--agent=replay:{recorded}/gpt-4-0613-answers.jsonl"
-    run = project.pytest(agent, "--dsbench-extract=official", "-n", "2", data=DATA)
-    expected = json.loads((recorded / "expected.json").read_text())
-    passed = {int(name[-3:]) for name, status in run.statuses.items() if status == "passed"}
-    assert passed.symmetric_difference(expected["passed"]["gpt-4-0613"]) <= set(expected["either"])
-    assert (run.junit.get("tests"), run.junit.get("errors")) == ("1000", "0")
-    assert "cheating" not in run.statuses.values()

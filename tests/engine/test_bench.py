@@ -192,4 +192,6 @@ def test_agents_that_share_a_busy_interpreter_do_not_time_out(quiz):
 
     with Bench(data=quiz.path / "quiz", max_seconds=2) as bench:
         for busy in (agent, blocking):
-            assert {result.status for result in bench.run_many(bench.tasks()[:40], busy, concurrency=40)} == {"passed"}, busy
+            assert {result.status for result in bench.run_many(bench.tasks()[:40], busy, concurrency=40)} == {
+                "passed"
+            }, busy

@@ -58,6 +58,7 @@ def test_the_whole_benchmark_has_1540_items(project, tmp_path):
 
 
 @pytest.mark.shared
+@pytest.mark.full
 def test_the_reference_earns_1_wherever_there_are_answers(project):
     run = project.pytest("--agent=reference", "-k", "modeling", data=DATA)
     assert sum(result["reward"] == 1 for result in run.results.values()) == 70
