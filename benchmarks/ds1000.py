@@ -25,6 +25,7 @@ parser.add_argument("data", type=lambda text: Path(text).resolve())
 parser.add_argument("answers", type=lambda text: Path(text).resolve(), help="such as gpt-4-0613-answers.jsonl")
 parser.add_argument("parts", nargs="*", default=["speed", "memory", "collect"])
 parser.add_argument("--image", default="", help="Docker's base image")
+parser.add_argument("--tuned", action="store_true", help="also time the official method with a worker a core")
 arguments = parser.parse_args()
 
 
@@ -59,7 +60,7 @@ def speed() -> bool:
     replies = [code if isinstance(code, str) else code[0] for code in codes]
     jobs = [(problem.tests, official(reply)) for problem, reply in zip(problems, replies, strict=True)]
     times, passed = {}, runs[0][1]
-    for name in ("as shipped", "tuned"):
+    for name in ("as shipped", "tuned")[: 1 + arguments.tuned]:
         started = time.monotonic()
         verdicts = grade_all(jobs, arguments.data, tuned=name == "tuned")
         seconds = times[name] = time.monotonic() - started
@@ -67,7 +68,7 @@ def speed() -> bool:
         print(f"official method, {name}: {seconds:.1f} s, {len(theirs)} passed; differs on {sorted(theirs ^ passed)}")
         runs.append(product.__wrapped__("bwrap", 0))
     ratios = {name: seconds / median(run[0] for run in runs) for name, seconds in times.items()}
-    print(f"{ratios['as shipped']:.2f} times faster than as shipped (target: 8), {ratios['tuned']:.2f} than tuned")
+    print(", ".join(f"{ratio:.2f} times as fast as {name}" for name, ratio in ratios.items()), "(target: 8, as shipped)")
     return ratios["as shipped"] >= 8 and all(run[1] == passed for run in runs)
 
 

@@ -1,7 +1,8 @@
 """Many clients play Pandas and NumPy episodes on one server; the official method then grades the same answers.
 
 The answers are recorded ones, right and wrong, with known verdicts. Every twentieth episode also runs a command, so
-that agents' sandboxes come and go. The target: no wrong reward, no error, and no sandbox left over.
+that agents' sandboxes come and go. The target: as many rewards a second as the tuned official method, no wrong
+reward, no error, and no sandbox left over.
 """
 
 import argparse
@@ -79,6 +80,7 @@ def main():
     parser.add_argument("--clients", type=int, default=32)
     parser.add_argument("--data", type=Path, default=SHARED / "data")
     parser.add_argument("--recorded", type=Path, default=SHARED / "recorded" / "ds1000")
+    parser.add_argument("--as-shipped", action="store_true", help="also time the official method as it is shipped")
     options = parser.parse_args()
     jobs, cpus = read_jobs(options.data, options.recorded, options.episodes), len(os.sched_getaffinity(0))
 
@@ -96,15 +98,16 @@ def main():
     print(f"dsbench serve    {ours:6.1f} s  {len(jobs) / ours:5.1f} rewards a second, {len(wrong)} wrong")
     print(f"sandboxes afterwards: {kept} ({cpus} graders stay warm); processes after shutdown: {left}", flush=True)
 
-    for name in ("as shipped", "tuned"):
+    for name in ("as shipped", "tuned")[not options.as_shipped :]:
         started = time.monotonic()
         verdicts = grade_all([(job.tests, job.code) for job in jobs], options.data, tuned=name == "tuned")
         theirs = time.monotonic() - started
         differing = sum(verdict != job.passes for job, verdict in zip(jobs, verdicts, strict=True))
         print(f"official method, {name}: {theirs:.1f} s, {len(jobs) / theirs:.1f} rewards a second, {differing} wrong")
 
-    met = not wrong and kept <= cpus and not left
-    print(f"target (no wrong reward, no sandbox left over): {'met' if met else 'NOT met'}")
+    met = not wrong and kept <= cpus and not left and ours <= theirs
+    print(f"{theirs / ours:.2f} times the tuned method's rate")
+    print(f"target (1 time, no wrong reward, no sandbox left over): {'met' if met else 'NOT met'}")
     return not met
 
 
