@@ -288,7 +288,7 @@ def test_the_deadline_frees_a_sandbox_and_a_signal_frees_all():
         (["--host="], "needs a token"),
         (["--network"], "--network needs a token"),
         (["ds100"], "Did you mean ds1000?"),
-        (["--max-sandboxes=0"], "give a whole number from 1"),
+        (["--max-sandboxes=0"], "give a whole number above 0"),
         ([], "Cannot listen on 127.0.0.1"),
     ],
 )
