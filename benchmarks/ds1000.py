@@ -68,7 +68,9 @@ def speed() -> bool:
         print(f"official method, {name}: {seconds:.1f} s, {len(theirs)} passed; differs on {sorted(theirs ^ passed)}")
         runs.append(product.__wrapped__("bwrap", 0))
     ratios = {name: seconds / median(run[0] for run in runs) for name, seconds in times.items()}
-    print(", ".join(f"{ratio:.2f} times as fast as {name}" for name, ratio in ratios.items()), "(target: 8, as shipped)")
+    print(
+        ", ".join(f"{ratio:.2f} times as fast as {name}" for name, ratio in ratios.items()), "(target: 8, as shipped)"
+    )
     return ratios["as shipped"] >= 8 and all(run[1] == passed for run in runs)
 
 

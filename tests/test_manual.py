@@ -30,7 +30,8 @@ def shell(project, script, folder):
 def checkout(tmp_path):
     """A repository with the working tree's files."""
     copy = tmp_path / "checkout"
-    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "__pycache__", "reports"))
+    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "__pycache__"))
+    shutil.rmtree(copy / "reports")
     commit = "git init -q && git add . && git -c user.name=test -c user.email=test@example.org commit -qm copy"
     subprocess.run(commit, shell=True, cwd=copy, check=True)
     return copy
