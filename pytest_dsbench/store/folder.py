@@ -2,10 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
-from functools import reduce
-from operator import add
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +16,16 @@ from pytest_dsbench.util.text import redact
 
 FORMAT = 1
 SUBMISSION_FILES = {str: "submission.txt", bytes: "submission.csv"}
+PICTURE_FILE = "picture.png"
 _ONE_FOLDER = re.compile(r"(?!\.\.?$)[^/\\\0]+")
 _MALFORMED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
 
 Key = tuple[str, str]
 """A suite, and the name of an item in it."""
+
+
+class NewerFormat(DataError):
+    """A later release wrote the folder."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,8 @@ class RunInfo:
     suites: Mapping[str, Selection]
     gates: Sequence[GateOutcome] = ()
     format: int = FORMAT
+    agent_settings: Mapping[str, Any] = field(default_factory=dict)
+    """How the agent was configured, without secrets. It explains a difference, and decides nothing."""
 
     @property
     def items(self) -> list[Key]:
@@ -98,10 +104,18 @@ class Run:
         return total_usage(result.judge_usage for result in self.results)
 
 
+@dataclass(frozen=True)
+class _Spend:
+    cost: float
+
+
 def total_usage(usages: Iterable[Usage | None]) -> Usage | None:
     """None if no model was called."""
     known = [usage for usage in usages if usage is not None]
-    return reduce(add, known) if known else None
+    if not known:
+        return None
+    columns = zip(*(vars(usage).values() for usage in known), strict=True)
+    return Usage(*(None if None in column else sum(column) for column in columns))
 
 
 def split_item(item: str) -> tuple[str, int]:
@@ -122,25 +136,22 @@ def differences(ours: Mapping[str, str], theirs: Mapping[str, str], here: str, t
 def read_run(folder: Path) -> Run:
     info = _read_info(folder)
     latest: dict[Key, Result | None] = dict.fromkeys(info.items)
-    known = {field.name for field in fields(Result)}
-    for where, record in _records(folder / "results.jsonl"):
-        try:
-            result = Result.from_json({key: value for key, value in record.items() if key in known})
-            is_error = result.status.outcome == "error"
-            if (result.reward is None) != is_error or not 0 <= (result.reward or 0) <= 1:
-                raise ValueError(f"the reward {result.reward} does not go with the status {result.status}")
-            if (result.suite, result.name) not in latest:
-                raise ValueError(f"run.json does not list {result.name}")
-        except _MALFORMED as problem:
-            raise DataError(f"{where}: this is not a result of this run: {problem}") from None
-        latest[result.suite, result.name] = result
-    spent = 0.0
-    for where, record in _records(folder / "spend.jsonl"):
-        try:
-            spent += record["cost"]
-        except _MALFORMED:
-            raise DataError(f"{where}: this line has no cost") from None
-    return Run(folder, info, [result for result in latest.values() if result], spent)
+    errors = {status for status in Status if status.outcome == "error"}
+    parse_result, parse_spend = _adapter(Result).validator.validate_json, _adapter(_Spend).validator.validate_json
+
+    def add_result(line: str) -> None:
+        result = parse_result(line)
+        if (result.reward is None) != (result.status in errors) or not 0 <= (result.reward or 0) <= 1:
+            raise ValueError(f"the reward {result.reward} does not go with the status {result.status}")
+        key = result.suite, result.name
+        if key not in latest:
+            raise ValueError(f"run.json does not list {result.name}")
+        latest[key] = result
+
+    _read_lines(folder / "results.jsonl", add_result, "this is not a result of this run")
+    costs: list[float] = []
+    _read_lines(folder / "spend.jsonl", lambda line: costs.append(parse_spend(line).cost), "this line has no cost")
+    return Run(folder, info, [result for result in latest.values() if result], sum(costs, 0.0))
 
 
 def task_folder(folder: Path, key: Key) -> Path:
@@ -169,7 +180,7 @@ def read_attempt(folder: Path, key: Key) -> Attempt | None:
         else:
             ending = record["verdict"]
             verdict = Verdict(Status(ending["status"]), ending["message"], ending["reward"], ending["details"])
-        usage = Usage(**record["usage"]) if record["usage"] else None
+        usage = _adapter(Usage).validate_python(record["usage"]) if record["usage"] else None
         turns, seconds, details = record["turns"], record["seconds"], dict(record.get("details", {}))
         return Attempt(submission, verdict, record["transcript"], usage, turns, seconds, details)
     except (OSError, *_MALFORMED):
@@ -185,30 +196,50 @@ def _read_info(folder: Path) -> RunInfo:
     try:
         record = json.loads(read_text(path))
         if record["format"] > FORMAT:
-            raise DataError(f"{path} has format {record['format']}, which needs a newer pytest-dsbench.")
-        suites = {name: _known_fields(Selection, part) for name, part in record["suites"].items()}
-        gates = [_known_fields(GateOutcome, gate) for gate in record.get("gates", ())]
-        parts = {"suites": suites, "gates": gates} | {key: dict(record[key]) for key in ("settings", "fingerprint")}
-        info: RunInfo = _known_fields(RunInfo, record | parts)
-        for name, part in suites.items():
+            raise NewerFormat(f"{path} has format {record['format']}, which needs a newer pytest-dsbench.")
+        info: RunInfo = _adapter(RunInfo).validate_python(record)
+        for name, part in info.suites.items():
             if odd := [item for item in (name, *part.items, *(part.planned or ())) if not _ONE_FOLDER.fullmatch(item)]:
                 raise ValueError(f"{odd[0]!r} cannot name a task")
     except _MALFORMED as problem:
-        raise DataError(f"{path} is damaged: {type(problem).__name__}: {problem}") from None
+        raise DataError(f"{path} is damaged: {_cause(problem)}") from None
     return info
 
 
-def _known_fields(kind: Any, record: Mapping[str, Any]) -> Any:
-    return kind(**{field.name: record[field.name] for field in fields(kind) if field.name in record})
+@cache
+def _adapter(kind: type) -> Any:
+    """It checks types, and ignores the fields that a later release adds."""
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)
 
 
-def _records(path: Path) -> Iterator[tuple[str, Any]]:
+def _cause(problem: Exception) -> str:
+    from pydantic import ValidationError
+
+    if isinstance(problem, ValidationError):
+        first = problem.errors()[0]
+        return ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
+    return f"it has no field {problem}" if isinstance(problem, KeyError) else str(problem)
+
+
+def _read_lines(path: Path, take: Callable[[str], None], complaint: str) -> None:
     """A killed run can leave half a line, but only as the last one."""
     lines = read_text(path).rstrip().split("\n") if path.exists() else []
     for number, line in enumerate(lines, 1):
         try:
             if line.strip():
-                yield f"{path}:{number}", json.loads(line)
-        except (ValueError, RecursionError):
+                take(line)
+        except ValueError as problem:
+            if _is_json(line):
+                raise DataError(f"{path}:{number}: {complaint}: {_cause(problem)}") from None
             if number < len(lines):
                 raise DataError(f"{path}:{number}: this line is damaged. Delete it, and resume the run.") from None
+
+
+def _is_json(line: str) -> bool:
+    try:
+        json.loads(line)
+    except (ValueError, RecursionError):
+        return False
+    return True
