@@ -1,22 +1,26 @@
 """Two runs side by side, on the tasks that both have graded."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import fmean
+from typing import NamedTuple
 
 from pytest_dsbench.core.errors import SettingsError
 from pytest_dsbench.core.records import Result
 from pytest_dsbench.reports.scores import by_task
-from pytest_dsbench.reports.statistics import Interval, chance_of_drop, difference_interval
+from pytest_dsbench.reports.statistics import Interval, difference_interval, sign_flip_test
 from pytest_dsbench.store.folder import Run, RunInfo, differences
 
 FALSE_ALARM_RATE = 0.05
 FEWEST_TO_TELL = 5
 """With fewer units, even a drop in all of them is more likely than the false alarm rate."""
 
+Tries = Mapping[str, Sequence[Result]]
+"""Each task's graded epochs."""
 
-@dataclass(frozen=True)
-class Pair:
+
+class Pair(NamedTuple):
     """One task's mean reward in each run."""
 
     task: str
@@ -31,26 +35,31 @@ class Comparison:
     pairs: Sequence[Pair]
     before: float
     after: float
-    interval: Interval
-    """Of ``after - before``."""
     p_worse: float
     p_better: float
 
     @classmethod
     def of(cls, suite: str, pairs: Sequence[Pair]) -> "Comparison":
-        changes = [(pair.group, pair.after - pair.before) for pair in pairs]
-        tested = changes
-        if len({pair.group for pair in pairs}) < FEWEST_TO_TELL:
-            tested = [(pair.task, pair.after - pair.before) for pair in pairs]
-        return cls(
-            suite,
-            pairs,
-            fmean(pair.before for pair in pairs),
-            fmean(pair.after for pair in pairs),
-            difference_interval(changes),
-            chance_of_drop(tested),
-            chance_of_drop([(unit, -change) for unit, change in tested]),
-        )
+        _, groups, before, after = zip(*pairs, strict=True)
+        by_group = len(set(groups)) >= FEWEST_TO_TELL
+        changes = [(group if by_group else task, new - old) for task, group, old, new in pairs if new != old]
+        return cls(suite, pairs, fmean(before), fmean(after), *sign_flip_test(changes))
+
+    @cached_property
+    def interval(self) -> Interval:
+        """Of ``after - before``."""
+        return difference_interval([(pair.group, pair.after - pair.before) for pair in self.pairs])
+
+    @property
+    def p_value(self) -> float:
+        """Two-sided, for a reader who had no direction in mind. A gate looks only for a drop."""
+        return min(1.0, 2 * min(self.p_worse, self.p_better))
+
+    def verdict(self, p_value: float | None = None) -> str:
+        """Of the second run, by the two-sided test or by an adjusted ``p_value``."""
+        if (self.p_value if p_value is None else p_value) > FALSE_ALARM_RATE:
+            return "not distinguishable"
+        return "better" if self.after > self.before else "worse"
 
     @property
     def is_worse(self) -> bool:
@@ -58,32 +67,55 @@ class Comparison:
 
     @property
     def change(self) -> str:
-        low, high = (f"{100 * end:+.1f}" for end in self.interval)
-        return f"{100 * (self.after - self.before):+.1f} points (95% interval {low} to {high})"
+        return change_text(self.after - self.before, self.interval)
 
     @property
     def reading(self) -> str:
-        if self.is_worse:
-            return f"worse beyond noise ({_p(self.p_worse)})"
-        if self.p_better <= FALSE_ALARM_RATE:
-            return f"better beyond noise ({_p(self.p_better)})"
-        if len(self.pairs) < FEWEST_TO_TELL:
-            return "too few tasks to tell a change from noise"
-        return f"within noise ({_p(min(self.p_worse, self.p_better))})"
+        return reading(self.p_worse, self.p_better, len(self.pairs))
+
+
+def change_text(difference: float, interval: Interval) -> str:
+    low, high = (f"{100 * end:+.1f}" for end in interval)
+    return f"{100 * difference:+.1f} points (95% interval {low} to {high})"
+
+
+def reading(p_worse: float, p_better: float, tasks: int) -> str:
+    """By a gate's one-sided test."""
+    if p_worse <= FALSE_ALARM_RATE:
+        return f"worse beyond noise ({p_text(p_worse)})"
+    if p_better <= FALSE_ALARM_RATE:
+        return f"better beyond noise ({p_text(p_better)})"
+    if tasks < FEWEST_TO_TELL:
+        return "too few tasks to tell a change from noise"
+    return f"within noise ({p_text(min(p_worse, p_better))})"
 
 
 def compare(before: Run, after: Run, *suites: str) -> list[Comparison]:
     comparisons = []
     for suite in suites:
-        old, new = _graded(before, suite), _graded(after, suite)
-        pairs = [
-            Pair(task, tries[0].group or task, _mean(old[task]), _mean(tries))
-            for task, tries in new.items()
-            if task in old
-        ]
-        if pairs:
+        if pairs := paired(graded_tasks(before, suite), graded_tasks(after, suite), mean_reward):
             comparisons.append(Comparison.of(suite, pairs))
     return comparisons
+
+
+def graded_tasks(run: Run, suite: str) -> Tries:
+    return by_task([result for result in run.results if result.suite == suite and result.reward is not None])
+
+
+def paired(old: Tries, new: Tries, measure: Callable[[Sequence[Result]], float]) -> list[Pair]:
+    return [
+        Pair(task, tries[0].group or task, measure(old[task]), measure(tries))
+        for task, tries in new.items()
+        if task in old
+    ]
+
+
+def mean_reward(tries: Sequence[Result]) -> float:
+    return sum(result.reward or 0.0 for result in tries) / len(tries)
+
+
+def p_text(value: float) -> str:
+    return "p < 0.001" if value < 0.001 else f"p = {value:.3f}"
 
 
 def check_comparable(before: RunInfo, after: RunInfo, here: str, there: str) -> list[str]:
@@ -100,15 +132,3 @@ def check_comparable(before: RunInfo, after: RunInfo, here: str, there: str) -> 
 
 def _data(fingerprint: Mapping[str, str]) -> dict[str, str]:
     return {key: value for key, value in fingerprint.items() if key.endswith(".data")}
-
-
-def _graded(run: Run, suite: str) -> dict[str, list[Result]]:
-    return by_task([result for result in run.results if result.suite == suite and result.reward is not None])
-
-
-def _mean(tries: Sequence[Result]) -> float:
-    return fmean(result.reward or 0.0 for result in tries)
-
-
-def _p(value: float) -> str:
-    return "p < 0.001" if value < 0.001 else f"p = {value:.3f}"

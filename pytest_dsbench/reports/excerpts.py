@@ -1,50 +1,126 @@
-"""What ``report.html`` shows of one task: its prompt, transcript, submission and log, cut to a size."""
+"""What the pages show of one item: its prompt, transcript, answer and grading, cut to a size."""
 
 import json
+import os
+import re
+from base64 import b64encode
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from pytest_dsbench.store.folder import SUBMISSION_FILES, Key, read_episode, task_folder
+from pytest_dsbench.store.finding import lies_in
+from pytest_dsbench.store.folder import PICTURE_FILE, SUBMISSION_FILES, Key, read_episode, task_folder
 from pytest_dsbench.util.text import cut_middle
 
-Block = tuple[str, str, str]
-"""The section that it stands in, its heading, and its text."""
+Block = dict[str, Any]
+"""``kind`` and ``text``. It may have a ``name``, a ``language``, a model's ``usage``, and ``images``."""
 
 _CSV_PREVIEW_BYTES = 2000
 _LEAST_PER_BLOCK = 200
+_MOST_FILE_BYTES = 8 << 20
+_QUESTION = "\n\n# Question\n"
+_GOLD = re.compile(r"--- gold answer\n(.*?)(?:\n(?=--- )|\Z)", re.DOTALL)
+_GRADED = re.compile(r"--- graded code\n(.*?)\n--- output\n", re.DOTALL)
+_IMAGE = re.compile(r"data:image/(png|jpeg);base64,[A-Za-z0-9+/=]+")
+_LANGUAGES = {"command": "shell", "code": "python"}
 
 
-def excerpts(folder: Path, key: Key, allowance: int) -> list[Block]:
-    """About ``allowance`` characters in all. Short blocks stay whole, and long ones share the rest."""
-    events = (read_episode(folder, key) or {}).get("transcript") or ()
-    blocks = [block for event in events for block in _event_blocks(event)]
-    if len(blocks) > (most := max(6, allowance // _LEAST_PER_BLOCK)):
-        gap = "Transcript", "note", f"[... {len(blocks) - most // 2 * 2} steps cut ...]"
+def excerpts(folder: Path, key: Key, allowance: int, image_allowance: int) -> dict[str, Any]:
+    """``blocks`` of about ``allowance`` characters in all, and whether anything is ``cut``.
+
+    Short blocks stay whole, and long ones share the rest. No file is read that a link leads to outside ``folder``.
+    """
+    home = task_folder(folder, key)
+    names = _files(home, folder)
+    blocks = list(_episode_blocks(read_episode(folder, key))) if "episode.json" in names else []
+    most = max(8, allowance // _LEAST_PER_BLOCK)
+    cut = len(blocks) > most
+    if cut:
+        gap = {"kind": "note", "text": f"[... {len(blocks) - most // 2 * 2} steps cut ...]"}
         blocks = [*blocks[: most // 2], gap, *blocks[-(most // 2) :]]
-    blocks += _file_blocks(task_folder(folder, key), allowance)
-    limit = _fair_share([len(text) for *_, text in blocks], allowance)
-    return [(section, heading, cut_middle(text, limit)) for section, heading, text in blocks]
+    blocks += _file_blocks(home, names)
+    limit = _fair_share([len(block["text"]) for block in blocks], allowance)
+    for block in blocks:
+        cut |= block.pop("cut", False) or len(block["text"]) > limit
+        block["text"] = cut_middle(block["text"], limit)
+        for image in block.get("images", ()):
+            if len(image.get("url", "")) > image_allowance:
+                del image["url"]
+                cut = True
+            image_allowance -= len(image.get("url", ""))
+    return {"blocks": blocks, "cut": cut}
 
 
-def _event_blocks(event: Mapping[str, Any]) -> Iterator[Block]:
-    kind, text = str(event.get("kind")), str(event.get("text") or "")
-    if kind in ("system", "prompt"):
-        images = f", with the images {', '.join(map(str, event['images']))}" if event.get("images") else ""
-        yield "Prompt", kind + images, text
-    elif kind == "tool_call":
-        yield "Transcript", f"call {event.get('name')}", _arguments(event.get("arguments"))
-    elif kind == "tool_result":
-        yield "Transcript", f"result of {event.get('name')}", text
-    elif kind == "model":
-        # Its tool calls follow as events of their own.
-        if event.get("reasoning"):
-            yield "Transcript", "reasoning", str(event["reasoning"])
-        if text or not event.get("tool_calls"):
-            yield "Transcript", "model", text or f"[no text; finish reason: {event.get('finish_reason')}]"
-    else:
-        rest = {name: value for name, value in event.items() if name not in ("kind", "time")}
-        yield "Transcript", kind, text or _arguments(rest)
+def _files(home: Path, folder: Path) -> set[str]:
+    """Those that may be read."""
+    if lies_in(home, folder):
+        with suppress(OSError), os.scandir(home) as entries:
+            return {e.name for e in entries if e.is_file() and (not e.is_symlink() or lies_in(Path(e), folder))}
+    return set()
+
+
+def _episode_blocks(episode: Mapping[str, Any] | None) -> Iterator[Block]:
+    events = episode.get("transcript", []) if episode else None
+    if not isinstance(events, list) or not all(isinstance(event, dict) for event in events):
+        yield {"kind": "error", "text": "episode.json is damaged, so the transcript cannot be shown"}
+        return
+    turns = 0
+    for event, following in zip_longest(events, [event.get("kind") for event in events[1:]]):
+        kind, text = str(event.get("kind")), str(event.get("text") or "")
+        if kind == "prompt":
+            yield from _prompt_blocks(text, event)
+        elif kind == "model":
+            turns += 1
+            yield from _turn_blocks(turns, event, calls_follow=following == "tool_call")
+        elif kind == "tool_call":
+            yield _call_block(event.get("name"), event.get("arguments"))
+        elif kind == "tool_result":
+            yield {"kind": "result", "name": str(event.get("name")), "text": text}
+        elif kind in ("system", "user", "reply", "note", "error"):
+            yield {"kind": kind, "text": text}
+        else:
+            rest = {name: value for name, value in event.items() if name not in ("kind", "time")}
+            yield {"kind": "event", "name": kind, "text": text or _arguments(rest)}
+
+
+def _prompt_blocks(text: str, event: Mapping[str, Any]) -> Iterator[Block]:
+    """A question that ends a long prompt also stands alone, where no cut reaches it."""
+    _, mark, question = f"\n\n{text}".rpartition(_QUESTION)
+    if mark:
+        yield {"kind": "question", "text": question}
+    images = [{"name": str(name)} for name in _listed(event.get("images"))]
+    for image, url in zip(images, _listed(event.get("image_urls")), strict=False):
+        if _IMAGE.fullmatch(str(url)):
+            image["url"] = url
+    yield {"kind": "prompt", "text": text, **({"images": images} if images else {})}
+
+
+def _turn_blocks(number: int, event: Mapping[str, Any], *, calls_follow: bool) -> Iterator[Block]:
+    usage = event["usage"] if isinstance(event.get("usage"), dict) else {}
+    ending = f"finish reason: {event['finish_reason']}" if event.get("finish_reason") else ""
+    known = {name: value for name, value in usage.items() if type(value) is int or isinstance(value, float)}
+    yield {"kind": "turn", "name": f"Turn {number}", "text": ending, "usage": known}
+    if event.get("reasoning"):
+        yield {"kind": "reasoning", "text": str(event["reasoning"])}
+    if event.get("text"):
+        yield {"kind": "model", "text": str(event["text"])}
+    for call in _listed(event.get("tool_calls")):
+        if isinstance(call, dict):
+            arguments = call.get("arguments")
+            with suppress(ValueError, TypeError, RecursionError):
+                arguments = json.loads(str(arguments))
+            # A call that is made has an event of its own, but that lacks arguments which could not be read.
+            if not calls_follow or not isinstance(arguments, dict):
+                yield _call_block(call.get("name"), arguments)
+
+
+def _call_block(name: object, arguments: object) -> Block:
+    block = {"kind": "call", "name": str(name), "text": _arguments(arguments)}
+    if isinstance(arguments, dict) and len(arguments) == 1 and (language := _LANGUAGES.get(next(iter(arguments)))):
+        block["language"] = language
+    return block
 
 
 def _arguments(arguments: object) -> str:
@@ -54,18 +130,45 @@ def _arguments(arguments: object) -> str:
     return "\n".join(text if len(shown) == 1 else f"{name}: {text}" for name, text in shown.items())
 
 
-def _file_blocks(folder: Path, allowance: int) -> Iterator[Block]:
-    for section, name, most in (
-        ("Submission", SUBMISSION_FILES[str], 4 * allowance),
-        ("Submission", SUBMISSION_FILES[bytes], _CSV_PREVIEW_BYTES),
-        ("Grading", "grading.log", 1 << 20),
+def _listed(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def _file_blocks(home: Path, names: set[str]) -> Iterator[Block]:
+    for name, most in (
+        (SUBMISSION_FILES[str], _MOST_FILE_BYTES),
+        (SUBMISSION_FILES[bytes], _CSV_PREVIEW_BYTES),
+        (PICTURE_FILE, _MOST_FILE_BYTES),
+        ("grading.log", _MOST_FILE_BYTES),
     ):
-        try:
-            with (folder / name).open("rb") as file:
-                text, size = file.read(most).decode(errors="replace"), file.seek(0, 2)
-        except OSError:
+        if name not in names:
             continue
-        yield section, name, text + (f"\n[... {size - most:,} more bytes ...]" if size > most else "")
+        try:
+            with (home / name).open("rb") as file:
+                size = os.fstat(file.fileno()).st_size
+                data = file.read(min(size, most))
+        except OSError as problem:
+            yield {"kind": "error", "text": f"{name} cannot be read: {problem.strerror}"}
+            continue
+        if name == PICTURE_FILE:
+            image = {"name": "The answer's picture", "url": f"data:image/png;base64,{b64encode(data).decode()}"}
+            yield {"kind": "picture", "text": "", "images": [image]}
+            continue
+        text = data.decode(errors="replace") + (f"\n[... {size - most:,} more bytes ...]" if size > most else "")
+        if name == "grading.log":
+            yield from ({**block, "cut": size > most} for block in _log_blocks(text))
+        else:
+            yield {"kind": "submission", "name": name, "text": text, "cut": size > most}
+
+
+def _log_blocks(log: str) -> Iterator[Block]:
+    """Only its start is taken apart: further down, a model's text could pass for a heading."""
+    if found := _GOLD.match(log):
+        yield {"kind": "gold", "text": found[1]}
+    elif found := _GRADED.match(log):
+        yield {"kind": "code", "text": found[1], "language": "python"}
+    if rest := log[found.end() if found else 0 :].strip("\n"):
+        yield {"kind": "log", "text": rest}
 
 
 def _fair_share(lengths: Sequence[int], total: int) -> int:

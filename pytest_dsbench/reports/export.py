@@ -1,14 +1,61 @@
 """Results as one flat table, for spreadsheets and data frames."""
 
 import csv
+import os
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from pytest_dsbench.core.errors import DataError, Status
 from pytest_dsbench.core.records import Result, Usage
-from pytest_dsbench.store.folder import Run, split_item
+from pytest_dsbench.store.finding import find_runs
+from pytest_dsbench.store.folder import Run, read_run, split_item
+
+if TYPE_CHECKING:
+    import pandas
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def read_runs(*paths: str | os.PathLike[str]) -> "pandas.DataFrame":
+    """The results of every run under these folders, as one table.
+
+    Args:
+        paths: Run folders, or folders that hold them at any depth. The default is ``reports``.
+
+    Returns:
+        One row for each item that a run selected. ``run`` is its folder and ``started`` its time in UTC; the other
+        columns are those of ``dsbench report --csv``. ``reward`` is NaN for an error or an unfinished item, so
+        that a mean leaves them out, as scores do.
+
+    Raises:
+        Outage: A path holds no run, or a run is damaged or of a newer format.
+
+    Example:
+        >>> read_runs("reports").groupby(["run", "suite"])["reward"].mean()
+    """
+    import pandas
+
+    folders: dict[Path, Path] = {}
+    for path in (Path(path).expanduser() for path in paths or ["reports"]):
+        found = find_runs(path)
+        if not found:
+            raise DataError(
+                f"{path} holds no run: " + ("it has no run.json." if path.exists() else "it does not exist.")
+            )
+        for folder in found:
+            folders.setdefault(folder.resolve(), folder)
+    rows = [
+        {"run": str(run.folder), "started": run.info.started, **row}
+        for run in map(read_run, folders.values())
+        for row in _rows(run)
+    ]
+    empty = _row(Result("", "", Status.PASSED, 1.0, ""))
+    names = dict.fromkeys(["run", "started", "agent", *empty, *(name for row in rows for name in row)])
+    frame = pandas.DataFrame(rows, columns=list(names))
+    frame["started"] = pandas.to_datetime(frame["started"], utc=True, format="ISO8601", errors="coerce")
+    measures = ["reward", *(prefix + field.name for prefix in ("", "judge_") for field in fields(Usage))]
+    return frame.astype(dict.fromkeys(measures, float))
 
 
 def write_csv(run: Run, path: Path) -> None:
@@ -31,16 +78,20 @@ def write_parquet(run: Run, path: Path) -> None:
 
 
 def _columns(run: Run) -> dict[str, list[Any]]:
-    """A row for every selected item, so that an incomplete run cannot pass for a whole one."""
-    rows = {(result.suite, result.name): _row(result) for result in run.results}
-    names = ["agent", *dict.fromkeys(name for row in rows.values() for name in row)]
-    table = []
+    rows = _rows(run)
+    names = dict.fromkeys(name for row in sorted(rows, key=lambda row: "status" not in row) for name in row)
+    return {name: [row.get(name) for row in rows] for name in names}
+
+
+def _rows(run: Run) -> list[dict[str, Any]]:
+    """One for every selected item, so that an incomplete run cannot pass for a whole one."""
+    finished = {(result.suite, result.name): _row(result) for result in run.results}
+    rows = []
     for suite, item in run.info.items:
         task, epoch = split_item(item)
         unfinished = {"suite": suite, "task": task, "epoch": epoch, "outcome": "unfinished"}
-        table.append({"agent": run.info.agent, **rows.get((suite, item), unfinished)})
-    names = names if rows else [*names, "suite", "task", "epoch", "outcome"]
-    return {name: [row.get(name) for row in table] for name in names}
+        rows.append({"agent": run.info.agent, **finished.get((suite, item), unfinished)})
+    return rows
 
 
 def _row(result: Result) -> dict[str, Any]:

@@ -27,7 +27,9 @@ class Tally:
 
     @classmethod
     def of(cls, results: Sequence[Result]) -> "Tally":
-        outcomes = Counter(result.status.outcome for result in results)
+        outcomes: Counter[str] = Counter()
+        for status, count in Counter(result.status for result in results).items():
+            outcomes[status.outcome] += count
         rewards = [(result.group or result.task, result.reward) for result in results if result.reward is not None]
         score, interval = (fmean(r for _, r in rewards), score_interval(rewards)) if rewards else (None, None)
         return cls(outcomes["pass"], outcomes["failure"], outcomes["error"], score, interval)
@@ -50,15 +52,18 @@ class SuiteScore:
 
     @property
     def caveats(self) -> list[str]:
-        """What must be said wherever the score is."""
-        selection = self.selection
-        notes = [_NOT_THE_BENCHMARK[selection.origin]] if selection.origin in _NOT_THE_BENCHMARK else []
-        if (selected := len(selection.tasks)) < selection.available:
-            notes.append(f"partial: {selected} of {selection.available} tasks selected")
-        if self.ungraded:
-            unit = "tasks" if selection.epochs == 1 else "tries"
-            notes.append(f"incomplete: {self.ungraded} of {len(selection.items)} {unit} have no grade")
-        return notes
+        return caveats(self.selection, self.ungraded)
+
+
+def caveats(selection: Selection, ungraded: int) -> list[str]:
+    """What must be said wherever a score is."""
+    notes = [_NOT_THE_BENCHMARK[selection.origin]] if selection.origin in _NOT_THE_BENCHMARK else []
+    if (selected := len(selection.tasks)) < selection.available:
+        notes.append(f"partial: {selected} of {selection.available} tasks selected")
+    if ungraded:
+        unit = "tasks" if selection.epochs == 1 else "tries"
+        notes.append(f"incomplete: {ungraded} of {len(selection.items)} {unit} have no grade")
+    return notes
 
 
 def suite_scores(run: Run) -> list[SuiteScore]:

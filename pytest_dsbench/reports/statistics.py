@@ -37,15 +37,36 @@ def difference_interval(differences: Grouped) -> Interval:
     mean, variance, groups = _clustered(differences)
     if groups < 2:
         return -1.0, 1.0
+    if variance < 1e-15:  # All changed alike, so take the exact bound on the share of groups that would not.
+        share = 1 - ((1 - CONFIDENCE) / 2) ** (1 / groups)
+        return mean - share * (1 + mean), mean + share * (1 - mean)
     reach = _critical_value(groups) * math.sqrt(variance)
     return max(-1.0, mean - reach), min(1.0, mean + reach)
 
 
 def chance_of_drop(differences: Grouped) -> float:
-    """The p-value of a sum this low, if each group's sum were as likely to have the other sign."""
+    return sign_flip_test(differences)[0]
+
+
+def sign_flip_test(differences: Grouped) -> tuple[float, float]:
+    """The p-values of a sum this low and of one this high, if each group's sum were as likely to have the other sign.
+
+    They are exact for whole numbers and for few groups, and otherwise come from seeded draws.
+    """
     import numpy as np
 
     sums = np.array(sorted(total for total in map(sum, _by_group(differences)) if abs(total) > 1e-12))
+    sizes = np.rint(np.abs(sums)).astype(int)
+    if np.all(np.abs(np.abs(sums) - sizes) < 1e-9):
+        chances = np.zeros(sizes.sum() + 1)  # Of each total of the groups that rise.
+        chances[0], reach = 1.0, 1
+        for size in sizes.tolist():
+            half = chances[:reach] / 2
+            chances[:reach] = half
+            chances[size : size + reach] += half
+            reach += size
+        risen = sizes[sums > 0].sum()
+        return min(1.0, float(chances[: risen + 1].sum())), min(1.0, float(chances[risen:].sum()))
     is_exact = len(sums) <= _MOST_GROUPS_ENUMERATED
     if is_exact:
         flips = (np.arange(2 ** len(sums))[:, None] >> np.arange(len(sums)) & 1).astype(np.uint8)
@@ -53,8 +74,17 @@ def chance_of_drop(differences: Grouped) -> float:
         noise = np.frombuffer(np.random.default_rng(0).bytes(_DRAWS * len(sums) // 8), np.uint8)
         flips = np.unpackbits(noise).reshape(_DRAWS, len(sums))
     # Flipping some signs gives a sum as low as the real one exactly if the flipped add up to 0 or more.
-    as_low = int(np.sum(np.einsum("dg,g->d", flips, sums) >= -1e-9))
-    return as_low / len(flips) if is_exact else (as_low + 1) / (_DRAWS + 1)
+    flipped, real = np.einsum("dg,g->d", flips, sums), int(not is_exact)
+    as_low, as_high = int(np.sum(flipped >= -1e-9)), int(np.sum(flipped <= 1e-9))
+    return (as_low + real) / (len(flips) + real), (as_high + real) / (len(flips) + real)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Adjusted so that, among all of them, noise passes a threshold no more often than it would in one test."""
+    adjusted, floor = list(p_values), 0.0
+    for place, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        adjusted[index] = floor = min(1.0, max(floor, (len(p_values) - place) * p_values[index]))
+    return adjusted
 
 
 def pass_at_k(tries: int, passes: int, k: int) -> float:

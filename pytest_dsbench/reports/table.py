@@ -33,6 +33,12 @@ def tokens(count: int | None) -> str:
     return "unknown" if count is None else f"{count:,}"
 
 
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.2f} s" if seconds < 1 else f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
 def _score_lines(score: SuiteScore) -> Iterator[str]:
     names = [value for parts in score.breakdowns.values() for value in parts]
     width = max(map(len, [score.name, *names])) + 4

@@ -1,60 +1,82 @@
-"""Compare two runs task by task: the difference with its interval, the cost, and what flipped."""
+"""Compare runs task by task: the difference with its interval, its causes, the cost, and what flipped."""
 
+import json
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator, Sequence
 from pathlib import Path
-from textwrap import fill
+from string import ascii_uppercase
 
 from pytest_dsbench.cli.commands import say
 from pytest_dsbench.core.errors import SettingsError
-from pytest_dsbench.reports.comparison import Comparison, Pair, check_comparable, compare
-from pytest_dsbench.reports.scores import percent, suite_scores
+from pytest_dsbench.reports.causes import explain
+from pytest_dsbench.reports.comparison import check_comparable
+from pytest_dsbench.reports.comparison_text import comparison_lines, ranking_lines
+from pytest_dsbench.reports.leaderboard import Json, by_data, entries_of, leaderboard
 from pytest_dsbench.reports.table import dollars
 from pytest_dsbench.store.folder import Run, read_run, total_usage
+from pytest_dsbench.util.text import printable
 
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("before", type=Path, metavar="A", help="a run folder, such as the baseline")
-    parser.add_argument("after", type=Path, metavar="B", help="the run folder to set against it")
+    parser.add_argument("others", type=Path, nargs="+", metavar="B", help="the run folders to set against it")
+    parser.add_argument(
+        "--json", nargs="?", const="-", metavar="FILE", help="also write it all as JSON; without FILE, print only that"
+    )
 
 
 def run(arguments: Namespace) -> int:
-    runs = {"A": read_run(arguments.before), "B": read_run(arguments.after)}
-    notes = check_comparable(runs["A"].info, runs["B"].info, "in A", "in B")
-    if not (comparisons := compare(runs["A"], runs["B"], *runs["B"].info.suites)):
-        raise SettingsError(f"No task has a grade in both {arguments.before} and {arguments.after}.")
-    for letter, found in runs.items():
-        say(f"{letter}: {found.info.agent} ({found.folder}), {_cost(found)}")
-    for note in notes:
-        say(f"note: {note}")
-    caveats = {letter: {score.name: score.caveats for score in suite_scores(found)} for letter, found in runs.items()}
+    runs = {_label(place): read_run(path) for place, path in enumerate([arguments.before, *arguments.others])}
+    first, comparisons = runs["A"], []
+    for label, other in list(runs.items())[1:]:
+        check_comparable(first.info, other.info, "in A", f"in {label}")
+        comparisons.append({"before": "A", "after": label, **explain(first, other)})
+    if not any(comparison["suites"] for comparison in comparisons):
+        others = " or ".join(map(str, arguments.others))
+        raise SettingsError(f"No task has a grade in both {arguments.before} and {others}.")
+    entries = [entry for label, found in runs.items() for entry in entries_of(found, label)]
+    suites = dict.fromkeys(entry.suite for entry in entries)
+    boards = [leaderboard(part) for suite in suites for part in by_data(e for e in entries if e.suite == suite)]
+    about = {label: _about(found) for label, found in runs.items()}
+    text = json.dumps({"runs": about, "leaderboards": boards, "comparisons": comparisons}, indent=1)
+    if arguments.json == "-":
+        say(text)
+        return 0
+    lines = [
+        f"{label}: {facts['agent']} ({facts['folder']}), cost {dollars(facts['cost'])}, "
+        f"agent time {facts['seconds']:,.0f} s"
+        for label, facts in about.items()
+    ]
+    if len(runs) > 2:
+        lines += [line for board in boards for line in ("", *ranking_lines(board))]
     for comparison in comparisons:
-        own = [f"{letter}: {note}" for letter in runs for note in caveats[letter][comparison.suite]]
-        say("\n" + "\n".join(_lines(comparison, own)))
-    for suite in sorted({*caveats["A"], *caveats["B"]} - {comparison.suite for comparison in comparisons}):
-        say(f"\n{suite}: no task has a grade in both runs")
+        lines += ["", f"== {comparison['after']} against A"] * (len(runs) > 2)
+        lines += comparison_lines(comparison)
+    say(printable("\n".join(lines)))
+    if arguments.json:
+        _write(Path(arguments.json).expanduser(), text)
     return 0
 
 
-def _lines(comparison: Comparison, caveats: Sequence[str]) -> Iterator[str]:
-    pairs = comparison.pairs
-    yield f"{comparison.suite}, on the {len(pairs)} tasks that both have graded"
-    yield f"  A {percent(comparison.before)}, B {percent(comparison.after)}" + (
-        f"   ({'; '.join(caveats)})" * bool(caveats)
-    )
-    yield f"  B - A: {comparison.change}: {comparison.reading}"
-    for word, sign in (("worse", -1), ("better", 1)):
-        names = [_name(pair) for pair in pairs if sign * (pair.after - pair.before) > 1e-12]
-        text = f"{word} in B ({len(names)}): {' '.join(names) or 'none'}"
-        yield fill(text, 118, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False)
+def _label(place: int) -> str:
+    """A to Z, then AA, as a spreadsheet names its columns."""
+    return (_label(place // 26 - 1) if place >= 26 else "") + ascii_uppercase[place % 26]
 
 
-def _name(pair: Pair) -> str:
-    flipped = {pair.before, pair.after} == {0, 1}
-    return pair.task if flipped else f"{pair.task}({pair.before:.3g}->{pair.after:.3g})"
-
-
-def _cost(found: Run) -> str:
+def _about(found: Run) -> Json:
     usage = total_usage([found.usage, found.judge_usage])
-    seconds = sum(result.agent_seconds for result in found.results)
-    return f"cost {dollars(usage.cost if usage else None)}, agent time {seconds:,.0f} s"
+    return {
+        "folder": str(found.folder),
+        "agent": found.info.agent,
+        "started": found.info.started,
+        "cost": usage.cost if usage else None,
+        "seconds": sum(result.agent_seconds for result in found.results),
+    }
+
+
+def _write(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text + "\n", encoding="ascii")
+    except OSError as problem:
+        raise SettingsError(f"--json={path} cannot be written: {problem.strerror}.") from None
+    say(f"\nwrote {path}")

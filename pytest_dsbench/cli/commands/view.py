@@ -1,0 +1,69 @@
+"""Browse every run under a folder: a leaderboard, comparisons, transcripts, and runs as they go."""
+
+import errno
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pytest_dsbench.cli.commands import say
+from pytest_dsbench.core.errors import SettingsError
+
+if TYPE_CHECKING:
+    from pytest_dsbench.reports.viewer.server import Viewer
+
+PORT = 8765
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "folder", nargs="?", type=Path, metavar="FOLDER", help="default: reports if there is one, or else this folder"
+    )
+    how = parser.add_mutually_exclusive_group()
+    how.add_argument("--port", type=int, metavar="N", help=f"on 127.0.0.1; default: {PORT}, or a free one; 0: any")
+    how.add_argument("--export", type=Path, metavar="DIR", help="write the same pages as a static site, and end")
+
+
+def run(arguments: Namespace) -> int:
+    folder = (arguments.folder or Path("reports" if Path("reports").is_dir() else ".")).expanduser()
+    if not folder.is_dir():
+        cause = "is not a folder" if folder.exists() else "does not exist"
+        raise SettingsError(f"{folder} {cause}. Name a folder that holds runs, or that will.")
+    if arguments.export:
+        _export(folder, arguments.export.expanduser())
+        return 0
+    with _listen(folder, arguments.port) as viewer:
+        say(f"The runs under {folder.resolve()} are at {viewer.url} (Ctrl-C to stop)")
+        viewer.serve_forever()
+    return 0
+
+
+def _listen(folder: Path, port: int | None) -> "Viewer":
+    from pytest_dsbench.reports.viewer.server import Viewer
+
+    try:
+        return Viewer(folder, PORT if port is None else port)
+    except OverflowError:
+        raise SettingsError(f"--port={port} is not valid: it must be from 0 to 65535.") from None
+    except OSError as problem:
+        if port is None and problem.errno == errno.EADDRINUSE:
+            return Viewer(folder, 0)
+        raise SettingsError(f"Port {port or PORT} cannot be used: {problem.strerror}. Try --port=0.") from None
+
+
+def _export(folder: Path, target: Path) -> None:
+    from pytest_dsbench.reports.viewer.catalog import Catalog
+    from pytest_dsbench.reports.viewer.site import export
+
+    catalog = Catalog(folder)
+    catalog.scan()
+    if not catalog.listings:
+        raise SettingsError(f"{folder} holds no run: no folder under it has a run.json.")
+    try:
+        export(catalog, target)
+    except OSError as problem:
+        raise SettingsError(f"The site cannot be written: {problem}") from None
+    problems = [listing.problem for listing in catalog.listings.values() if listing.problem]
+    for cause in problems:
+        say(f"listed, but not read: {cause}")
+    count = len(catalog.listings) - len(problems)
+    say(f"wrote {count} {'run' if count == 1 else 'runs'} to {target / 'index.html'}")

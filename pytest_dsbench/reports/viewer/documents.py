@@ -1,0 +1,101 @@
+"""The JSON that the viewer's page asks for. A request names runs and tasks that the catalog lists, never a file."""
+
+from collections import Counter
+from collections.abc import Sequence
+from hashlib import sha256
+from typing import Any
+
+from pytest_dsbench.core.errors import Status
+from pytest_dsbench.core.records import item_name
+from pytest_dsbench.reports.causes import explain
+from pytest_dsbench.reports.excerpts import excerpts
+from pytest_dsbench.reports.leaderboard import Entry, by_data, leaderboard
+from pytest_dsbench.reports.overview import overview
+from pytest_dsbench.reports.page import html, run_excerpts
+from pytest_dsbench.reports.scores import suite_scores
+from pytest_dsbench.reports.viewer.catalog import Catalog
+
+_SCRIPTS = ("charts", "board", "diff", "compare", "tasks", "viewer")
+_IMAGE_CHARACTERS = 30_000_000
+_LISTED = ("id", "path", "stamp", "state", "problem", "agent", "started", "items", "results")
+
+
+class NotFound(LookupError):
+    """The path names no document."""
+
+
+class Documents:
+    def __init__(self, catalog: Catalog, allowance: int) -> None:
+        """``allowance`` is the number of characters that is shown of one item."""
+        self.catalog = catalog
+        self._allowance = allowance
+
+    def page(self, *, live: bool) -> bytes:
+        loader, sources = ("served", "; connect-src 'self'") if live else ("exported", " 'self' file:")
+        return b"".join(html(self.catalog.root.name, [loader, *_SCRIPTS], sources))
+
+    def get(self, path: Sequence[str]) -> Any:
+        runs = self.catalog.listings
+        match path:
+            case ["index"]:
+                return self._index()
+            case ["board", suite]:
+                return [leaderboard(part) for part in self._parts(suite)]
+            case ["tasks", suite]:
+                return [self._tasks(part) for part in self._parts(suite)]
+            case ["task", suite, task]:
+                return [found for part in self._parts(suite) if (found := self._task(part, task))["tries"]]
+            case ["run", name] if name in runs:
+                run = self.catalog.run(name)
+                return overview(run, suite_scores(run))
+            case ["texts", name] if name in runs:
+                items = run_excerpts(self.catalog.run(name), 0)
+                return {f"{suite}/{item}": [b["text"] for b in shown["blocks"]] for (suite, item), shown in items}
+            case ["item", name, suite, item] if name in runs:
+                run = self.catalog.run(name)
+                if suite in run.info.suites and item in run.info.suites[suite].items:
+                    return excerpts(run.folder, (suite, item), self._allowance, _IMAGE_CHARACTERS)
+            case ["compare", before, after] if before in runs and after in runs:
+                return explain(self.catalog.run(before), self.catalog.run(after))
+        raise NotFound(f"This folder has no {' '.join(path)}.")
+
+    def _index(self) -> dict[str, Any]:
+        listings = list(self.catalog.listings.values())
+        suites = Counter(entry.suite for listing in listings for entry in listing.entries)
+        return {
+            "folder": self.catalog.root.name,
+            "stamp": sha256(ascii([(found.id, found.stamp, found.state) for found in listings]).encode()).hexdigest(),
+            "suites": [suite for suite, _ in suites.most_common()],
+            "runs": [
+                {name: getattr(listing, name) for name in _LISTED}
+                | {"scores": [(entry.suite, entry.total.score, entry.caveats) for entry in listing.entries]}
+                for listing in listings
+            ],
+        }
+
+    def _parts(self, suite: str) -> list[list[Entry]]:
+        return by_data(e for listing in self.catalog.listings.values() for e in listing.entries if e.suite == suite)
+
+    def _tasks(self, entries: Sequence[Entry]) -> dict[str, Any]:
+        """A run solves a task if any try earns a reward. One without a grade for it has not tried it."""
+        first = entries[0]
+        tried = Counter(task for entry in entries for task in entry.rewards)
+        solved = Counter(task for entry in entries for task, reward in entry.rewards.items() if reward)
+        tags = self.catalog.tags[first.suite, first.data]
+        rows = [{"task": task, "tags": tags[task], "tried": tried[task], "solved": solved[task]} for task in tried]
+        return {"data": first.data, "origin": first.origin, "runs": len(entries), "tasks": rows}
+
+    def _task(self, entries: Sequence[Entry], task: str) -> dict[str, Any]:
+        first, listings = entries[0], self.catalog.listings
+        tries = [
+            _try(entry.run, item_name(task, epoch), status, reward, message)
+            for entry in entries
+            if (listing := listings.get(entry.run))
+            for epoch, status, reward, message in listing.outcomes.get((entry.suite, task), ())
+        ]
+        tags = self.catalog.tags[first.suite, first.data].get(task, {})
+        return {"data": first.data, "origin": first.origin, "tags": tags, "tries": tries}
+
+
+def _try(run: str, item: str, status: Status, reward: float | None, message: str) -> dict[str, Any]:
+    return {"run": run, "name": item, "status": status, "outcome": status.outcome, "reward": reward, "message": message}

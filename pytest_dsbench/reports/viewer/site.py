@@ -1,0 +1,55 @@
+"""Writes the page and its documents as a static site.
+
+A document is a script, because a page that is opened from disk may load those but may fetch nothing.
+"""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, permutations
+from pathlib import Path
+
+from pytest_dsbench.core.errors import SettingsError
+from pytest_dsbench.reports.page import MOST_PER_TASK, to_json
+from pytest_dsbench.reports.viewer.catalog import Catalog, Listing
+from pytest_dsbench.reports.viewer.documents import Documents
+
+MOST_RUNS_ALL_COMPARED = 12
+_DATA = "dsbench-data"
+
+
+def export(catalog: Catalog, target: Path) -> None:
+    """It replaces an earlier export, and nothing else."""
+    data, page = target / _DATA, target / "index.html"
+    if page.exists() and not data.is_dir():
+        raise SettingsError(f"{page} is not from an earlier export, so it is not replaced. Name another folder.")
+    if data.exists():
+        shutil.rmtree(data)
+    documents = Documents(catalog, MOST_PER_TASK)
+    for path in _paths(documents):
+        file = data.joinpath(*path[:-1], f"{path[-1]}.js")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(f"loaded({to_json(documents.get(path))});\n", encoding="ascii")
+    page.write_bytes(documents.page(live=False))
+
+
+def _paths(documents: Documents) -> Iterator[Sequence[str]]:
+    catalog = documents.catalog
+    runs = [listing for listing in catalog.listings.values() if not listing.problem]
+    suites = documents.get(["index"])["suites"]
+    yield ["index"]
+    yield from ([kind, suite] for kind in ("board", "tasks") for suite in suites)
+    yield from (["task", *key] for key in {key for listing in runs for key in listing.outcomes})
+    for listing in runs:
+        yield from (["run", listing.id], ["texts", listing.id])
+        yield from (["item", listing.id, *key] for key in catalog.run(listing.id).info.items)
+    yield from (["compare", *pair] for pair in sorted(_pairs(documents, runs, suites)))
+
+
+def _pairs(documents: Documents, runs: Sequence[Listing], suites: Sequence[str]) -> set[tuple[str, str]]:
+    """Among many runs, those that a leaderboard links to, and each of an agent's runs with its next."""
+    if len(runs) <= MOST_RUNS_ALL_COMPARED:
+        return {(before.id, after.id) for before, after in permutations(runs, 2)}
+    rows = [row for suite in suites for board in documents.get(["board", suite]) for row in board["rows"]]
+    linked = {(test["run"], row["run"]) for row in rows for test in (row["next"], row["leader"]) if test}
+    in_time = pairwise(sorted(runs, key=lambda listing: (listing.agent, listing.started)))
+    return linked | {(before.id, after.id) for before, after in in_time if before.agent == after.agent}
