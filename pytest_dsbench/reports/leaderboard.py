@@ -128,7 +128,7 @@ def _marks(entry: Entry, standard: Entry | None) -> list[str]:
     marks = list(entry.caveats)
     if standard and entry.grader != standard.grader:
         marks.append(f"other grader: {entry.grader}, not {standard.grader}")
-    if standard and entry.is_complete and entry.rewards.keys() != standard.rewards.keys():
+    if standard and entry.is_complete and not entry.rewards.keys() <= standard.rewards.keys():
         shared = len(entry.rewards.keys() & standard.rewards.keys())
         marks.append(f"other tasks: {shared} of the ranked runs' {len(standard.rewards)}")
     return marks

@@ -44,10 +44,6 @@ def difference_interval(differences: Grouped) -> Interval:
     return max(-1.0, mean - reach), min(1.0, mean + reach)
 
 
-def chance_of_drop(differences: Grouped) -> float:
-    return sign_flip_test(differences)[0]
-
-
 def sign_flip_test(differences: Grouped) -> tuple[float, float]:
     """The p-values of a sum this low and of one this high, if each group's sum were as likely to have the other sign.
 

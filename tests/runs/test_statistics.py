@@ -10,7 +10,7 @@ from runs.kit import make_run
 
 from pytest_dsbench.reports.comparison import Comparison, Pair
 from pytest_dsbench.reports.scores import suite_scores
-from pytest_dsbench.reports.statistics import chance_of_drop, pass_at_k, score_interval
+from pytest_dsbench.reports.statistics import holm, pass_at_k, score_interval, sign_flip_test
 from pytest_dsbench.suites.analysis import challenges
 from pytest_dsbench.suites.ds1000 import problems
 
@@ -78,7 +78,22 @@ def test_for_single_tasks_the_paired_test_is_mcnemars_exact_test(lost, won):
 
     changes = list(enumerate([-1.0] * lost + [1.0] * won + [0.0] * 50))
     exact = binomtest(lost, lost + won, alternative="greater").pvalue
-    assert chance_of_drop(changes) == pytest.approx(exact, abs=0.005)
+    assert sign_flip_test(changes)[0] == pytest.approx(exact)
+    halves = [(task, change / 2) for task, change in changes]
+    assert sign_flip_test(halves) == pytest.approx(sign_flip_test(changes), abs=0.005), "from draws, if there are many"
+
+
+def test_the_paired_test_counts_every_way_to_flip_the_groups_signs():
+    rng = random.Random(0)
+    for _ in range(200):
+        sums = [rng.randint(-4, 4) / rng.choice([1, 1, 1, 1, 4]) for _ in range(rng.randrange(8))]
+        totals = [sum(signed) for signed in itertools.product(*((value, -value) for value in sums))]
+        tails = fmean(total <= sum(sums) for total in totals), fmean(total >= sum(sums) for total in totals)
+        assert sign_flip_test(list(enumerate(sums))) == pytest.approx(tails)
+
+
+def test_holms_adjustment_keeps_the_order_of_the_tests():
+    assert holm([0.04, 0.01, 0.03, 0.6]) == pytest.approx([0.09, 0.04, 0.09, 0.6])
 
 
 def test_independent_tasks_get_about_wilsons_interval():

@@ -42,7 +42,7 @@ function boardCard(board, isOtherData, query) {
   const published = Object.entries(board.published).map(([agent, score]) => ({ agent, score }));
   const isWhole = ranked.length > 0 && !ranked[0].marks.length;
   const lines = (rows) => rows.map((row) => (row.run ? boardRow(row, board, query) : publishedRow(row)));
-  const columns = (first) => [["pick", ""], ["rank", "#"], ["name", first], ["value", "Score"], ["plot", "95% interval"], ["test", "Against the next"], ["test", "Against the first"], ["cost", "Cost"], ["seconds", "Time"]];
+  const columns = (first) => [["pick", ""], ["rank", first === "Run" ? "#" : ""], ["name", first], ["value", "Score"], ["plot", "95% interval"], ["test", "Against the next"], ["test", "Against the first"], ["cost", "Cost"], ["seconds", "Time"]];
   const first = isWhole ? [...ranked, ...published].sort((a, b) => b.score - a.score) : ranked;
   const second = isWhole ? others : [...others, ...published];
   return h(
@@ -63,7 +63,7 @@ function boardCard(board, isOtherData, query) {
 
 function boardRow(row, board, query) {
   const run = runOf(row.run);
-  const name = [runLink(row.run, { suite: run.scores.length > 1 && board.suite }), h("small", run.path), row.marks.map((mark) => h("small.mark", mark))];
+  const name = [runLink(row.run, { suite: run.scores.length > 1 && board.suite }), run.path !== run.agent && h("small", run.path), row.marks.map((mark) => h("small.mark", mark))];
   const interval = [track(row.score, row.interval), h("small", span(row.interval))];
   const leader = row === board.rows[0] ? lead(board) : testView(row, row.leader, board);
   return h("tr", { "data-run": row.run }, cells(pickBox(run, query), row.rank, name, h("b", percent(row.score)), interval, testView(row, row.next, board), leader, dollars(row.cost), duration(row.seconds)));
@@ -96,9 +96,11 @@ function boardCharts(board, query) {
   const rows = board.rows.filter((row) => row.score != null);
   const point = (row, x, label) => ({ x, label, score: row.score, interval: row.interval, isRanked: Boolean(row.rank), href: link(["run", row.run]) });
   const priced = rows.filter((row) => row.cost != null).map((row) => point(row, row.cost / row.results, runName(row.run)));
+  const isLatest = (row) => !rows.some((other) => other.rank && other.agent === row.agent && Date.parse(other.started) > Date.parse(row.started));
+  const label = (row) => (query.agent ? percent(row.score) : (!row.rank || isLatest(row)) && row.agent);
   const dated = rows
     .filter((row) => (!query.agent || row.agent === query.agent) && Date.parse(row.started))
-    .map((row) => ({ ...point(row, Date.parse(row.started), query.agent ? percent(row.score) : row.agent), series: row.rank && row.agent }));
+    .map((row) => ({ ...point(row, Date.parse(row.started), label(row)), series: row.rank && row.agent }));
   const chart = (caption, points, axis, empty, ...controls) =>
     figure([h("span", caption), controls], points.length ? scatter(caption, points, axis(points.map(({ x }) => x))) : h("p.empty", empty));
   const agents = choice("agent", "Agent", "All agents", [...new Set(rows.map((row) => row.agent))].sort());

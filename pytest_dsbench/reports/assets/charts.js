@@ -25,7 +25,7 @@ function costAxis(costs) {
 function timeAxis(times) {
   const [first, last] = [Math.min(...times), Math.max(...times)];
   const room = Math.max((last - first) * 0.06, 60e3);
-  const parts = last - first > 3 * 86400e3 ? { year: "2-digit", month: "short", day: "numeric" } : { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+  const parts = last - first > 3 * 86400e3 ? { year: "numeric", month: "short", day: "numeric" } : { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
   const ticks = last - first < 180e3 ? [first] : [first, (first + last) / 2, last];
   return { ends: [first - room, last + room], ticks: ticks.map((time) => [time, new Date(time).toLocaleString("en", parts)]) };
 }
@@ -58,7 +58,7 @@ function scatter(description, points, axis) {
         { onclick: () => location.assign(point.href) },
         h("line", { x1: x(point.x), x2: x(point.x), y1: y(point.interval[0]), y2: y(point.interval[1]) }),
         h("circle", { cx: x(point.x), cy: y(point.score), r: 4.5 }),
-        pointLabel(point.label, x(point.x), y(point.score), width, taken),
+        point.label && pointLabel(point.label, x(point.x), y(point.score), width, taken),
       ),
     ),
   );

@@ -133,7 +133,7 @@ function flipsCard(suite, query) {
     found: found.sort((x, y) => gain(x) - gain(y)),
     total: suite.flips.length,
     empty: "Every shared task has the same reward in both runs.",
-    draw: (shown) => table("flips", [["name", "Task"], ["ending", "A"], ["ending", "B"], ["message", "Why the worse one lost"]], shown.map(line)),
+    draw: (shown) => table("flips", [["name", "Task"], ["ending", "A"], ["ending", "B"], ["message", "The grader's reason for the lower reward"]], shown.map(line)),
   });
 }
 

@@ -1,6 +1,6 @@
 // One try at one task: its verdict, prompt, transcript, answer and grading.
 const HEADINGS = {
-  system: "System prompt", prompt: "Prompt", reasoning: "Reasoning", model: "Model", user: "Reminder",
+  system: "System", prompt: "User", reasoning: "Reasoning", model: "Model", user: "Reminder",
   reply: "Reply taken as the answer", note: "Note", error: "Error", call: "Call", result: "Result of",
   code: "Code that was graded", picture: "Picture", log: "Grader's output",
 };
