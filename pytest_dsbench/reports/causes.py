@@ -153,7 +153,7 @@ def _usage(old: Tries, new: Tries) -> Iterator[Json]:
             sum(values) / len(side) if values and None not in values else None
             for values, side in zip(column, sides, strict=True)
         )
-        if any(mean and round(mean, 2 if name == "agent_seconds" else 12) for mean in (before, after)):
+        if any(mean and round(mean, 1 if name == "agent_seconds" else 12) for mean in (before, after)):
             yield {"name": name, "before": before, "after": after}
 
 

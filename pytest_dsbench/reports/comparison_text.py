@@ -53,9 +53,9 @@ def _suite_lines(suite: Json, a: str, b: str) -> Iterator[str]:
     notes = f"   ({'; '.join(caveats)})" if caveats else ""
     yield f"  {a} {percent(suite['before'])}, {b} {percent(suite['after'])}{notes}"
     change = change_text(suite["difference"], suite["interval"])
-    yield f"  {b} - {a}: {change}: {reading(suite['p_worse'], suite['p_better'], suite['tasks'])}"
+    yield f"  {b} - {a}: {change}: {reading(suite['p_worse'], suite['p_better'], suite['tasks'])}, one-sided"
     if min(suite["p_worse"], suite["p_better"]) <= FALSE_ALARM_RATE < suite["p"]:
-        yield f"  That is a gate's one-sided test. A two-sided one cannot tell them apart ({p_text(suite['p'])})"
+        yield f"  That is a gate's test. A leaderboard's two-sided test cannot tell them apart ({p_text(suite['p'])})"
     for title, key in (("not passed, by cause", "causes"), ("exceptions raised", "exceptions"), ("no grade", "errors")):
         yield from _table([title, a, b, "change", ""], [_count_row(row) for row in suite[key]])
     for tag, rows in suite["breakdowns"].items():

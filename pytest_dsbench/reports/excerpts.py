@@ -164,7 +164,7 @@ def _file_blocks(home: Path, names: set[str]) -> Iterator[Block]:
 def _log_blocks(log: str) -> Iterator[Block]:
     """Only its start is taken apart: further down, a model's text could pass for a heading."""
     if found := _GOLD.match(log):
-        yield {"kind": "gold", "text": found[1]}
+        yield {"kind": "gold", "text": found[1].strip()}
     elif found := _GRADED.match(log):
         yield {"kind": "code", "text": found[1], "language": "python"}
     if rest := log[found.end() if found else 0 :].strip("\n"):

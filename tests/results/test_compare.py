@@ -65,7 +65,7 @@ def test_it_says_where_a_gate_and_a_leaderboard_disagree(tmp_path, compare):
     write_run(tmp_path / "a", passing(20))
     write_run(tmp_path / "b", passing(15))
     assert (
-        "(p = 0.031)\n That is a gate's one-sided test. A two-sided one cannot tell them apart (p = 0.062)"
+        "(p = 0.031), one-sided\n That is a gate's test. A leaderboard's two-sided test cannot tell them apart (p = 0.062)"
         in compare("a", "b")
     )
 

@@ -43,7 +43,7 @@ def site(tmp_path_factory):
 
     quiz = write_quiz(project)
     (quiz / "data_analysis/data/00000001/chart.png").write_bytes(one_pixel())
-    project.write("quiz/data_analysis/data/00000003/introduction.txt", "A long story. " * 20_000)
+    project.write("quiz/data_analysis/data/00000003/introduction.txt", "A long story. " * 14_280)
     write_agent(project, before=f"assert number != 124\n    if number == 101: return {ATTACK!r}")
     run("quiz", "--agent=solver", "--dsbench-epochs=5", data="quiz")
     project.write_lines("answers.jsonl", [{"task": task, "answer": code} for task, code in WRONG_CODE.items()])
@@ -129,7 +129,7 @@ def test_stored_answers_have_their_prompts_and_a_plot_its_picture(visit):
     assert "Each row is a library loan" in visit("replay", "pandas-000").inner_text("[data-kind=prompt]")
     assert "Skerry" in visit("reference", "c90-q01").inner_text("[data-kind=prompt]")
     page = visit("reference", "ferry-delays")
-    assert "delay" in page.inner_text("[data-kind=prompt]")
+    assert "a ferry arrives late" in page.inner_text("[data-kind=prompt]")
     page.click("#close")
     page.get_by_role("link", name="matplotlib").first.click()
     assert "import matplotlib" in page.inner_text("dialog[open] [data-kind=prompt]:has-text('plt')")

@@ -32,7 +32,7 @@ async function draw() {
   const mine = ++drawings;
   const here = address();
   const { title, body, panel } = await view(here);
-  const content = here.query.task && panel ? await panel().catch((problem) => notice("error", problem.message)) : null;
+  const content = here.query.task && panel ? await panel().catch((problem) => [h("h2", here.query.task), notice("error", problem.message)]) : null;
   if (mine !== drawings) return;
   document.title = `dsbench: ${title}`;
   morph($("#page"), h("div", body));

@@ -30,7 +30,7 @@ async function compareView([a, b], query) {
 function runPickers(runs, a, b, { suite }) {
   const picker = (letter, value, pair) => {
     const oninput = (event) => location.assign(link(["compare", ...pair(event.target.value)], { suite }));
-    const options = runs.map((run) => h("option", { value: run.id }, `${run.agent} (${run.path})`));
+    const options = runs.map((run) => h("option", { value: run.id }, runName(run.id)));
     return h("div.picker", sideLabel(letter), h("select.control", { autocomplete: "off", "aria-label": `Run ${letter}`, value, oninput }, options), h("a", { href: link(["run", value]) }, "Open"));
   };
   return h("div.pickers", picker("A", a, (id) => [id, b]), picker("B", b, (id) => [a, id]), h("a.control", { href: link(["compare", b, a], { suite }) }, "Swap"));

@@ -48,7 +48,7 @@ const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : 
 const percent = (value) => (value == null ? "–" : `${(100 * value).toFixed(1)}%`);
 const span = (interval) => (interval ? interval.map(percent).join(" to ") : "–");
 const signed = (value, digits = 1) => value.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits, signDisplay: "exceptZero" }).replace("-", "−");
-const dollars = (value) => (value == null ? "–" : `$${value.toLocaleString("en", value >= 0.1 || !value ? { minimumFractionDigits: 2, maximumFractionDigits: 2 } : { maximumSignificantDigits: 2 })}`);
+const dollars = (value) => (value == null ? "–" : `$${value.toLocaleString("en", value >= 0.095 || !value ? { minimumFractionDigits: 2, maximumFractionDigits: 2 } : { maximumSignificantDigits: 2 })}`);
 const rewardText = (value) => (value == null ? "" : count(value, 3));
 const when = (started) => started.replace("T", " ").slice(0, 16);
 const shortSpan = (interval) => (interval ? interval.map((end) => (100 * end).toFixed(1)).join("–") : "");

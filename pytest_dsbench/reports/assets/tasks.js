@@ -21,7 +21,7 @@ async function tasksView(suite, query) {
   const found = part.tasks.filter((row) => isChosen(row) && matches(suite, row.task, row.tags, []));
   found.sort((a, b) => a.solved / a.tried - b.solved / b.tried || (a.task > b.task) - (a.task < b.task));
   const tile = ([solved, [label, test]]) => filterButton("button.tile", TASK_FILTERS, { solved }, { "data-solved": solved }, h("span.total", count(part.tasks.filter(test).length)), h("span", label));
-  const line = (row) => h("tr", cells(h("a", { href: link(["task", suite, row.task]) }, row.task), tagText(row.tags), [track(row.solved / row.tried), h("span", `${row.solved} of ${row.tried}`)]));
+  const line = (row) => h("tr", cells(h("a", { href: link(["task", suite, row.task]) }, row.task), tagText(row.tags), h("div", track(row.solved / row.tried), h("span", `${row.solved} of ${row.tried}`))));
   const body = [
     header,
     h(

@@ -30,9 +30,9 @@ function highlighted(text, language) {
   return [...parts, text.slice(end)];
 }
 
-// Highlights what stands between fences, or between DS-1000's <code> tags.
+// Highlights what stands between fences, or between DS-1000's <code> tags. Its plotting prompts are code throughout.
 function withCode(text) {
-  let language = null;
+  let language = /^(import|from) \w/.test(text) && !/^```|<code>/m.test(text) ? "python" : null;
   return text.split(/(^```.*$|<\/?code>)/m).map((part, index) => {
     if (index % 2 === 0) return language ? highlighted(part, language) : part;
     const opens = part === "<code>" || (part !== "</code>" && !language);
