@@ -10,7 +10,7 @@ from typing import Any
 from pytest_dsbench.core.errors import Status
 from pytest_dsbench.core.records import Result, Usage
 from pytest_dsbench.core.registry import SUITES
-from pytest_dsbench.reports.comparison import Comparison, Pair, Tries, graded_tasks, mean_reward, paired
+from pytest_dsbench.reports.comparison import Comparison, Pair, Tries, graded_tasks, mean_reward, paired, verdict
 from pytest_dsbench.reports.scores import caveats
 from pytest_dsbench.reports.statistics import holm
 from pytest_dsbench.store.folder import Run, RunInfo
@@ -94,7 +94,7 @@ def _change(found: Comparison, p_value: float) -> Json:
         "difference": found.after - found.before,
         "interval": found.interval,
         "p": p_value,
-        "verdict": found.verdict(p_value),
+        "verdict": verdict(found.after - found.before, p_value),
     }
 
 
@@ -121,14 +121,13 @@ def _causes(suite: str, old: Tries, new: Tries, cause_of: Callable[[Result], str
         Comparison.of(suite, [Pair(t, group, shares[0][name, t], shares[1][name, t]) for t, group in groups.items()])
         for name in names
     ]
-    words = {"better": "more", "worse": "fewer"}
     rows: list[Json] = [
         {
             "name": name,
             "before": round(part.before * len(groups), 6),
             "after": round(part.after * len(groups), 6),
             "p": p,
-            "verdict": words.get(part.verdict(p), part.verdict(p)),
+            "verdict": verdict(part.after - part.before, p, ("fewer", "more")),
         }
         for name, part, p in zip(names, found, holm([part.p_value for part in found]), strict=True)
     ]

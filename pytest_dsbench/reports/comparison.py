@@ -41,9 +41,7 @@ class Comparison:
     @classmethod
     def of(cls, suite: str, pairs: Sequence[Pair]) -> "Comparison":
         _, groups, before, after = zip(*pairs, strict=True)
-        by_group = len(set(groups)) >= FEWEST_TO_TELL
-        changes = [(group if by_group else task, new - old) for task, group, old, new in pairs if new != old]
-        return cls(suite, pairs, fmean(before), fmean(after), *sign_flip_test(changes))
+        return cls(suite, pairs, fmean(before), fmean(after), *paired_test(groups, before, after))
 
     @cached_property
     def interval(self) -> Interval:
@@ -52,14 +50,7 @@ class Comparison:
 
     @property
     def p_value(self) -> float:
-        """Two-sided, for a reader who had no direction in mind. A gate looks only for a drop."""
-        return min(1.0, 2 * min(self.p_worse, self.p_better))
-
-    def verdict(self, p_value: float | None = None) -> str:
-        """Of the second run, by the two-sided test or by an adjusted ``p_value``."""
-        if (self.p_value if p_value is None else p_value) > FALSE_ALARM_RATE:
-            return "not distinguishable"
-        return "better" if self.after > self.before else "worse"
+        return two_sided(self.p_worse, self.p_better)
 
     @property
     def is_worse(self) -> bool:
@@ -72,6 +63,23 @@ class Comparison:
     @property
     def reading(self) -> str:
         return reading(self.p_worse, self.p_better, len(self.pairs))
+
+
+def paired_test(groups: Sequence[str], before: Sequence[float], after: Sequence[float]) -> tuple[float, float]:
+    """The one-sided p-values of a drop and of a rise. With too few groups, each task counts alone."""
+    units = groups if len(set(groups)) >= FEWEST_TO_TELL else range(len(groups))
+    return sign_flip_test(
+        [(unit, new - old) for unit, old, new in zip(units, before, after, strict=True) if new != old]
+    )
+
+
+def two_sided(p_worse: float, p_better: float) -> float:
+    """For a reader who had no direction in mind. A gate looks only for a drop."""
+    return min(1.0, 2 * min(p_worse, p_better))
+
+
+def verdict(difference: float, p_value: float, words: tuple[str, str] = ("worse", "better")) -> str:
+    return words[difference > 0] if p_value <= FALSE_ALARM_RATE else "not distinguishable"
 
 
 def change_text(difference: float, interval: Interval) -> str:

@@ -3,13 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 from pytest_dsbench.core.records import Result
 from pytest_dsbench.core.registry import SUITES
-from pytest_dsbench.reports.comparison import Comparison, Pair
+from pytest_dsbench.reports.comparison import paired_test, two_sided, verdict
 from pytest_dsbench.reports.scores import Tally, caveats
-from pytest_dsbench.store.folder import Run, total_usage
+from pytest_dsbench.store.folder import Run
 
 Json = dict[str, Any]
 
@@ -34,11 +35,6 @@ class Entry:
     groups: Mapping[str, str]
     cost: float | None
     seconds: float
-
-    def against(self, other: "Entry") -> Comparison | None:
-        old, groups = other.rewards, self.groups
-        pairs = [Pair(task, groups[task], old[task], reward) for task, reward in self.rewards.items() if task in old]
-        return Comparison.of(self.suite, pairs) if pairs else None
 
 
 def entries_of(run: Run, name: str) -> list[Entry]:
@@ -65,13 +61,13 @@ def leaderboard(entries: Sequence[Entry]) -> Json:
     order = sorted(entries, key=lambda entry: (entry.total.score is None, -(entry.total.score or 0), entry.run))
     standard = _standard(entries)
     ranked = [entry for entry in order if standard and entry.is_complete and _is_like(entry, standard)]
-    names = {entry.run for entry in ranked}
+    names, scores = {entry.run for entry in ranked}, [entry.total.score or 0 for entry in ranked]
     others = [entry for entry in order if entry.run not in names]
     leader, first = (ranked or others)[0], entries[0]
     rows = []
     for part in (ranked, others):
         for entry, following in zip(part, [*part[1:], None], strict=False):
-            ahead = sum((other.total.score or 0) > (entry.total.score or 0) + 1e-12 for other in ranked)
+            ahead = sum(score > (entry.total.score or 0) + 1e-12 for score in scores)
             rows.append(
                 {
                     **_figures(entry),
@@ -93,7 +89,7 @@ def _entry(run: Run, name: str, suite: str, results: Sequence[Result]) -> Entry:
         if result.reward is not None:
             tries[result.task].append(result.reward)
     ungraded = len(selection.items) - total.passed - total.failed
-    usage = total_usage(result.usage for result in results)
+    costs = [result.usage.cost for result in results if result.usage]
     return Entry(
         run=name,
         agent=info.agent,
@@ -107,7 +103,7 @@ def _entry(run: Run, name: str, suite: str, results: Sequence[Result]) -> Entry:
         total=total,
         rewards={task: sum(rewards) / len(rewards) for task, rewards in tries.items()},
         groups={result.task: result.group or result.task for result in results},
-        cost=usage.cost if usage else None,
+        cost=sum(filter(None, costs)) if costs and None not in costs else None,
         seconds=sum(result.agent_seconds for result in results),
     )
 
@@ -149,13 +145,11 @@ def _figures(entry: Entry) -> Json:
 
 
 def _test(entry: Entry, other: Entry) -> Json | None:
-    found = entry.against(other)
-    if found is None:
+    shared = [task for task in entry.rewards if task in other.rewards]
+    if not shared:
         return None
-    return {
-        "run": other.run,
-        "tasks": len(found.pairs),
-        "difference": found.after - found.before,
-        "p": found.p_value,
-        "verdict": found.verdict(),
-    }
+    before, after = ([rewards[task] for task in shared] for rewards in (other.rewards, entry.rewards))
+    p_value = two_sided(*paired_test([entry.groups[task] for task in shared], before, after))
+    difference = fmean(after) - fmean(before)
+    found = verdict(difference, p_value)
+    return {"run": other.run, "tasks": len(shared), "difference": difference, "p": p_value, "verdict": found}

@@ -1,8 +1,10 @@
 """Intervals and tests for rewards that come in groups, such as sibling problems or one task's repeats."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from functools import cache
+from itertools import accumulate
 from statistics import fmean
 
 Interval = tuple[float, float]
@@ -53,14 +55,12 @@ def sign_flip_test(differences: Grouped) -> tuple[float, float]:
 
     sums = np.array(sorted(total for total in map(sum, _by_group(differences)) if abs(total) > 1e-12))
     sizes = np.rint(np.abs(sums)).astype(int)
-    if np.all(np.abs(np.abs(sums) - sizes) < 1e-9):
-        chances = np.zeros(sizes.sum() + 1)  # Of each total of the groups that rise.
-        chances[0], reach = 1.0, 1
-        for size in sizes.tolist():
-            half = chances[:reach] / 2
-            chances[:reach] = half
-            chances[size : size + reach] += half
-            reach += size
+    if np.all(np.abs(np.abs(sums) - sizes) < 1e-12):
+        chances = np.ones(1)  # Of each total of the groups that rise.
+        for size, groups in Counter(sizes.tolist()).items():
+            totals = np.zeros(size * groups + 1)
+            totals[::size] = _binomial(groups)
+            chances = np.convolve(chances, totals)
         risen = sizes[sums > 0].sum()
         return min(1.0, float(chances[: risen + 1].sum())), min(1.0, float(chances[risen:].sum()))
     is_exact = len(sums) <= _MOST_GROUPS_ENUMERATED
@@ -90,14 +90,14 @@ def pass_at_k(tries: int, passes: int, k: int) -> float:
 
 def _clustered(values: Grouped) -> tuple[float, float, int]:
     """The mean, its variance, and the number of groups."""
-    groups, count = list(_by_group(values)), len(values)
-    mean = fmean(value for _, value in values)
+    groups, plain = list(_by_group(values)), [value for _, value in values]
+    mean, count = fmean(plain), len(plain)
     if len(groups) < 2:
         return mean, math.inf, len(groups)
     # Each residual is scaled up by its group's share of the mean, which few or uneven groups need.
     clustered = sum((sum(group) - mean * len(group)) ** 2 / (1 - len(group) / count) for group in groups) / count**2
     # Groups never make a mean more certain; an estimate that says so is luck.
-    independent = sum((value - mean) ** 2 for _, value in values) / (count * (count - 1))
+    independent = math.dist(plain, [mean] * count) ** 2 / (count * (count - 1))
     return mean, max(clustered, independent), len(groups)
 
 
@@ -106,6 +106,13 @@ def _by_group(values: Grouped) -> Iterable[list[float]]:
     for group, value in values:
         groups[group].append(value)
     return groups.values()
+
+
+@cache
+def _binomial(tosses: int) -> tuple[float, ...]:
+    """The chance of each number of heads."""
+    ways = accumulate(range(tosses), lambda last, heads: last * (tosses - heads) // (heads + 1), initial=1)
+    return tuple(count / 2**tosses for count in ways)
 
 
 def _critical_value(groups: int) -> float:

@@ -1,5 +1,7 @@
 """One run's page in a real browser: as ``report.html``, and in ``dsbench view``."""
 
+import json
+import shutil
 import struct
 import zlib
 
@@ -9,10 +11,18 @@ from playwright.sync_api import expect
 from runs.kit import write_agent, write_quiz
 from view.kit import ATTACK, PHONE, chromium, hidden_or_cut, tab, viewing
 
+from pytest_dsbench.store.data import STARTER
 from support import Project
 
 pytestmark = pytest.mark.slow
 WRONG_CODE = {"pandas-000": "result = df['none']", "pandas-001": "result = 1 / 0", "numpy-007": "result = {}['none']"}
+PLOT = {
+    "prompt": "Draw a line.",
+    "reference_code": "plt.figure(figsize=(3, 2)).gca().plot([1, 2])",
+    "code_context": "import matplotlib.pyplot as plt\n"
+    "def test_execution(solution):\n    exec(solution, {'plt': plt})\n    plt.savefig('output.png')\n",
+    "metadata": {"problem_id": 20, "library": "Matplotlib"},
+}
 
 
 def one_pixel():
@@ -43,12 +53,14 @@ def site(tmp_path_factory):
 
     quiz = write_quiz(project)
     (quiz / "data_analysis/data/00000001/chart.png").write_bytes(one_pixel())
-    project.write("quiz/data_analysis/data/00000003/introduction.txt", "A long story. " * 14_280)
+    project.write("quiz/data_analysis/data/00000003/introduction.txt", "A long story. " * 14_285)
     write_agent(project, before=f"assert number != 124\n    if number == 101: return {ATTACK!r}")
     run("quiz", "--agent=solver", "--dsbench-epochs=5", data="quiz")
     project.write_lines("answers.jsonl", [{"task": task, "answer": code} for task, code in WRONG_CODE.items()])
     run("replay", "--agent=replay:answers.jsonl", "-k", " or ".join(WRONG_CODE))
-    run("reference", "--agent=reference", "-k", "matplotlib or c90-q01 or ferry-delays")
+    with (shutil.copytree(STARTER, project.path / "own") / "ds1000/ds1000.jsonl").open("a") as problems:
+        problems.write(json.dumps(PLOT))
+    run("reference", "--agent=reference", "-k", "matplotlib-020 or c90-q01 or ferry-delays", data="own")
     project.write("agents/model.yaml", "model: test-model\ntemperature: 0.25\nprices: {input: 10000, output: 0}\n")
     with ModelServer(think_look_and_submit) as server:
         run("model", "--agent=model", "-k", "pandas-000", env=server.env)
@@ -125,17 +137,18 @@ def test_the_report_has_its_scores_where_scripts_are_blocked(site, browser):
     assert "60.9%" in page.inner_text("main")
 
 
-def test_stored_answers_have_their_prompts_and_a_plot_its_picture(visit):
+def test_stored_answers_have_their_prompts(visit):
     assert "Each row is a library loan" in visit("replay", "pandas-000").inner_text("[data-kind=prompt]")
     assert "Skerry" in visit("reference", "c90-q01").inner_text("[data-kind=prompt]")
-    page = visit("reference", "ferry-delays")
-    assert "a ferry arrives late" in page.inner_text("[data-kind=prompt]")
-    page.click("#close")
-    page.get_by_role("link", name="matplotlib").first.click()
-    assert "import matplotlib" in page.inner_text("dialog[open] [data-kind=prompt]:has-text('plt')")
-    assert (
-        page.locator("[data-kind=picture] img").evaluate("image => image.decode().then(() => image.naturalWidth)") > 300
-    )
+    assert "a ferry arrives late" in visit("reference", "ferry-delays").inner_text("[data-kind=prompt]")
+
+
+def test_a_plotting_answer_shows_its_picture(visit):
+    picture = visit("reference", "matplotlib-020").locator("[data-kind=picture] img")
+    assert picture.evaluate("image => image.decode().then(() => [image.naturalWidth, image.naturalHeight])") == [
+        300,
+        200,
+    ]
 
 
 def test_an_address_survives_a_reload_and_back_closes_the_task(visit):

@@ -1,25 +1,31 @@
 """Keeps track of the runs under a folder, and reads one again only once it has changed."""
 
+import gc
 import os
+import sys
 import threading
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from hashlib import sha256
+from multiprocessing import get_context
 from pathlib import Path
 
 from pytest_dsbench.core.errors import DataError, Status
 from pytest_dsbench.reports.leaderboard import Entry, entries_of
 from pytest_dsbench.store.finding import find_runs, is_being_written, lies_in
-from pytest_dsbench.store.folder import Key, NewerFormat, Run, read_run
+from pytest_dsbench.store.folder import NewerFormat, Run, read_run
 from pytest_dsbench.util.text import one_line
 
 _RECORDS = ("run.json", "results.jsonl", "spend.jsonl")
 _LONGEST_ID = 100
 _RUNS_KEPT_WHOLE = 4
+_RUNS_WORTH_FORKING = 12
+_MOST_PROCESSES = 4
 
-Outcome = tuple[int, Status, float | None, str]
-"""The epoch, status, reward and message of one try."""
+Outcome = tuple[str, int, Status, float | None, str]
+"""The task, epoch, status, reward and message of one try."""
 
 
 @dataclass(frozen=True)
@@ -40,18 +46,16 @@ class Listing:
     items: int = 0
     results: int = 0
     entries: Sequence[Entry] = ()
-    outcomes: Mapping[Key, Sequence[Outcome]] = field(default_factory=dict)
-    """By suite and task."""
+    outcomes: Mapping[str, Sequence[Outcome]] = field(default_factory=dict)
+    """By suite."""
 
 
 class Catalog:
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
-        self.tags: dict[tuple[str, str], dict[str, Mapping[str, str]]] = {}
-        """Of each task, by suite and data."""
         self._listings: dict[str, Listing] = {}
         self._scanning = threading.Lock()
-        self._read = lru_cache(_RUNS_KEPT_WHOLE)(self._read_run)
+        self._read = lru_cache(_RUNS_KEPT_WHOLE)(lambda path, stamp: _read_run(self.root, self.root / path))
 
     @property
     def listings(self) -> Mapping[str, Listing]:
@@ -60,53 +64,72 @@ class Catalog:
 
     def scan(self) -> None:
         with self._scanning:
-            self._listings = {listing.id: listing for listing in map(self._listing, find_runs(self.root))}
+            known = {(listing.path, listing.stamp): listing for listing in self._listings.values()}
+            found = [(folder.relative_to(self.root).as_posix(), _stamp(folder)) for folder in find_runs(self.root)]
+            changed = [key for key in found if key not in known]
+            known |= dict(zip(changed, _list_all(self.root, changed), strict=True))
+            self._listings = {known[key].id: self._with_state(known[key]) for key in found}
 
     def run(self, name: str) -> Run:
         listing = self._listings[name]
-        return self._read(self.root / listing.path, listing.stamp)
+        return self._read(listing.path, listing.stamp)
 
-    def _listing(self, folder: Path) -> Listing:
-        path = folder.relative_to(self.root).as_posix()
-        name, stamp = _id_of(path), _stamp(folder)
-        listing = self._listings.get(name)
-        if listing is None or listing.stamp != stamp:
-            try:
-                listing = self._summary(Listing(name, path, stamp, "finished"), self._read(folder, stamp))
-            except (DataError, OSError) as problem:
-                state = "newer format" if isinstance(problem, NewerFormat) else "damaged"
-                # The page may be published, so it does not say where the viewed folder is.
-                return Listing(name, path, stamp, state, one_line(str(problem).replace(f"{self.root}{os.sep}", "")))
+    def _with_state(self, listing: Listing) -> Listing:
         if all(entry.is_complete for entry in listing.entries):
             return listing
         ended = "finished" if listing.results == listing.items else "unfinished"
-        return replace(listing, state="running" if is_being_written(folder) else ended)
+        return replace(listing, state="running" if is_being_written(self.root / listing.path) else ended)
 
-    def _read_run(self, folder: Path, stamp: str) -> Run:
-        for path in (folder, *(folder / name for name in _RECORDS)):
-            if not lies_in(path, self.root):
-                raise DataError(f"{path} is a link to a place outside the viewed folder, so it is not read")
-            if path != folder and path.exists() and not path.is_file():
-                raise DataError(f"{path} is not a file")
-        return read_run(folder)
 
-    def _summary(self, listing: Listing, run: Run) -> Listing:
-        entries = entries_of(run, listing.id)
-        tags = {entry.suite: self.tags.setdefault((entry.suite, entry.data), {}) for entry in entries}
-        outcomes: dict[Key, tuple[Outcome, ...]] = {}
-        for result in run.results:
-            key = result.suite, result.task
-            outcomes[key] = (*outcomes.get(key, ()), (result.epoch, result.status, result.reward, result.message))
-            tags[result.suite].setdefault(result.task, result.tags)
-        return replace(
-            listing,
-            agent=run.info.agent,
-            started=run.info.started,
-            items=sum(len(selection.items) for selection in run.info.suites.values()),
-            results=len(run.results),
-            entries=entries,
-            outcomes=outcomes,
-        )
+def _list_all(root: Path, runs: Sequence[tuple[str, str]]) -> list[Listing]:
+    """Many are read on several cores, if this process has no other thread and so can be forked."""
+    work = partial(_listing, root)
+    if len(runs) < _RUNS_WORTH_FORKING or sys.platform != "linux" or threading.active_count() > 1:
+        return list(map(work, runs))
+    first = work(runs[0])  # It loads the libraries, for all processes.
+    processes = min(_MOST_PROCESSES, len(os.sched_getaffinity(0)))
+    gc.disable()  # Nothing here has cycles, and searching millions of new objects for them doubles the time.
+    try:
+        with ProcessPoolExecutor(processes, get_context("fork")) as pool:
+            return [first, *pool.map(work, runs[1:])]
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _listing(root: Path, path_and_stamp: tuple[str, str]) -> Listing:
+    path, stamp = path_and_stamp
+    name = _id_of(path)
+    try:
+        run = _read_run(root, root / path)
+    except (DataError, OSError) as problem:
+        state = "newer format" if isinstance(problem, NewerFormat) else "damaged"
+        # The page may be published, so it does not say where the viewed folder is.
+        return Listing(name, path, stamp, state, one_line(str(problem).replace(f"{root}{os.sep}", "")))
+    outcomes: dict[str, list[Outcome]] = {suite: [] for suite in run.info.suites}
+    for result in run.results:
+        outcomes[result.suite].append((result.task, result.epoch, result.status, result.reward, result.message))
+    return Listing(
+        name,
+        path,
+        stamp,
+        "finished",
+        agent=run.info.agent,
+        started=run.info.started,
+        items=sum(len(selection.items) for selection in run.info.suites.values()),
+        results=len(run.results),
+        entries=entries_of(run, name),
+        outcomes=outcomes,
+    )
+
+
+def _read_run(root: Path, folder: Path) -> Run:
+    for path in (folder, *(folder / name for name in _RECORDS)):
+        if not lies_in(path, root):
+            raise DataError(f"{path} is a link to a place outside the viewed folder, so it is not read")
+        if path != folder and path.exists() and not path.is_file():
+            raise DataError(f"{path} is not a file")
+    return read_run(folder)
 
 
 def _id_of(path: str) -> str:

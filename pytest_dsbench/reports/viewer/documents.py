@@ -1,7 +1,7 @@
 """The JSON that the viewer's page asks for. A request names runs and tasks that the catalog lists, never a file."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from hashlib import sha256
 from typing import Any
 
@@ -81,8 +81,10 @@ class Documents:
         first = entries[0]
         tried = Counter(task for entry in entries for task in entry.rewards)
         solved = Counter(task for entry in entries for task, reward in entry.rewards.items() if reward)
-        tags = self.catalog.tags[first.suite, first.data]
-        rows = [{"task": task, "tags": tags[task], "tried": tried[task], "solved": solved[task]} for task in tried]
+        tags = self._tags(entries, tried)
+        rows = [
+            {"task": task, "tags": tags.get(task, {}), "tried": tried[task], "solved": solved[task]} for task in tried
+        ]
         return {"data": first.data, "origin": first.origin, "runs": len(entries), "tasks": rows}
 
     def _task(self, entries: Sequence[Entry], task: str) -> dict[str, Any]:
@@ -91,10 +93,21 @@ class Documents:
             _try(entry.run, item_name(task, epoch), status, reward, message)
             for entry in entries
             if (listing := listings.get(entry.run))
-            for epoch, status, reward, message in listing.outcomes.get((entry.suite, task), ())
+            for name, epoch, status, reward, message in listing.outcomes.get(entry.suite, ())
+            if name == task
         ]
-        tags = self.catalog.tags[first.suite, first.data].get(task, {})
+        tags = self._tags(entries, [task]).get(task, {})
         return {"data": first.data, "origin": first.origin, "tags": tags, "tries": tries}
+
+    def _tags(self, entries: Sequence[Entry], tasks: Iterable[str]) -> dict[str, Mapping[str, str]]:
+        """From as few runs as have these tasks."""
+        wanted = set(tasks)
+        tags: dict[str, Mapping[str, str]] = {}
+        for entry in entries:
+            if not wanted.isdisjoint(entry.groups):
+                tags |= {r.task: r.tags for r in self.catalog.run(entry.run).results if r.suite == entry.suite}
+                wanted -= entry.groups.keys()
+        return tags
 
 
 def _try(run: str, item: str, status: Status, reward: float | None, message: str) -> dict[str, Any]:

@@ -21,6 +21,7 @@ class Viewer(ThreadingHTTPServer):
     def __init__(self, root: Path, port: int) -> None:
         super().__init__(("127.0.0.1", port), _Handler)
         self.documents = Documents(Catalog(root), _ITEM_CHARACTERS)
+        self.documents.catalog.scan()
         self.page = self.documents.page(live=True)
         self.url = f"http://127.0.0.1:{self.server_port}/"
 
@@ -46,7 +47,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send_document(self, path: list[str]) -> None:
         documents = self.server.documents
-        if path == ["index"] or not documents.catalog.listings:
+        if path == ["index"]:
             documents.catalog.scan()
         try:
             self._send_json(HTTPStatus.OK, documents.get(path))

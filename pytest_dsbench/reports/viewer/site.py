@@ -36,9 +36,10 @@ def _paths(documents: Documents) -> Iterator[Sequence[str]]:
     catalog = documents.catalog
     runs = [listing for listing in catalog.listings.values() if not listing.problem]
     suites = documents.get(["index"])["suites"]
+    tasks = {(entry.suite, task) for listing in runs for entry in listing.entries for task in entry.groups}
     yield ["index"]
     yield from ([kind, suite] for kind in ("board", "tasks") for suite in suites)
-    yield from (["task", *key] for key in {key for listing in runs for key in listing.outcomes})
+    yield from (["task", *key] for key in tasks)
     for listing in runs:
         yield from (["run", listing.id], ["texts", listing.id])
         yield from (["item", listing.id, *key] for key in catalog.run(listing.id).info.items)
