@@ -1,14 +1,31 @@
-"""Take the README's picture of a report: python tools/screenshot.py RUN/report.html docs/report.png"""
+"""Take the manual's pictures, from runs of the three recorded DS-1000 sets: python tools/screenshot.py RUNS docs"""
 
 import shutil
 import sys
+import threading
 from pathlib import Path
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Page, sync_playwright
 
-report, picture = map(Path, sys.argv[1:])
-with sync_playwright() as playwright:
+from pytest_dsbench.reports.viewer.server import Viewer
+
+
+def down_to_footnote(page: Page, path: Path, margin: int) -> None:
+    box = page.locator(".footnote").bounding_box()
+    page.screenshot(path=path, clip={"x": 0, "y": 0, "width": 1240, "height": box["y"] + box["height"] + margin})
+
+
+runs, docs = map(Path, sys.argv[1:])
+with Viewer(runs, 0) as viewer, sync_playwright() as playwright:
+    threading.Thread(target=viewer.serve_forever, daemon=True).start()
     browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-    page = browser.new_page(viewport={"width": 1200, "height": 960}, device_scale_factor=1.5)
-    page.goto(report.resolve().as_uri())
-    page.screenshot(path=picture)
+    page = browser.new_page(viewport={"width": 1240, "height": 900}, device_scale_factor=1.5)
+    page.goto(viewer.url)
+    down_to_footnote(page, docs / "leaderboard.png", 16)
+    best = viewer.documents.catalog.run(page.locator("tr[data-run]").first.get_attribute("data-run"))
+    page.locator("a.paired").first.click()
+    page.wait_for_selector("table.flips")
+    down_to_footnote(page, docs / "comparison.png", 34)
+    page.goto((best.folder / "report.html").as_uri())
+    page.wait_for_selector("table.items")
+    page.screenshot(path=docs / "report.png")

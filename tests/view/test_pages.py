@@ -131,7 +131,7 @@ def test_runs_that_cannot_be_ranked_or_read_are_marked_and_hide_no_other(home, p
     page.goto(home)
     expect(page.locator("main .notice b")).to_have_text(["broken: damaged.", "later: newer format."])
     first, second = page.locator("section.card").all()
-    expect(first.locator(".ranked td.name small")).to_have_text(["ours/1", "published", "published", "ours/2"])
+    expect(first.locator(".ranked td.name small")).to_have_text(["1", "published", "published", "2"])
     partial, regraded = first.locator(".unranked tr[data-run]").all()
     expect(partial).to_contain_text("partial: 10 of 40 tasks selected")
     expect(partial).to_contain_text("0.0 on 10 shared tasks")

@@ -6,6 +6,9 @@ const pText = (p) => (p < 0.001 ? "p < 0.001" : `p = ${p.toFixed(3)}`);
 const verdictBadge = (verdict) => badge(VERDICT_TONES[verdict] ?? "unfinished", verdict);
 const dataHeading = (part) => [h("h2", ORIGINS[part.origin] ?? part.origin), h("span.quiet", part.data)];
 
+// The default folders start with the agent's name, which stands above.
+const placeOf = ({ agent, path }) => path !== agent && h("small", path.startsWith(`${agent}/`) ? path.slice(agent.length + 1) : path);
+
 function duration(seconds) {
   if (seconds < 120) return `${seconds.toFixed(1)} s`;
   return seconds < 7200 ? `${(seconds / 60).toFixed(1)} min` : `${(seconds / 3600).toFixed(1)} h`;
@@ -63,7 +66,7 @@ function boardCard(board, isOtherData, query) {
 
 function boardRow(row, board, query) {
   const run = runOf(row.run);
-  const name = [runLink(row.run, { suite: run.scores.length > 1 && board.suite }), run.path !== run.agent && h("small", run.path), row.marks.map((mark) => h("small.mark", mark))];
+  const name = [runLink(row.run, { suite: run.scores.length > 1 && board.suite }), placeOf(run), row.marks.map((mark) => h("small.mark", mark))];
   const interval = [track(row.score, row.interval), h("small", span(row.interval))];
   const leader = row === board.rows[0] ? lead(board) : testView(row, row.leader, board);
   return h("tr", { "data-run": row.run }, cells(pickBox(run, query), row.rank, name, h("b", percent(row.score)), interval, testView(row, row.next, board), leader, dollars(row.cost), duration(row.seconds)));
@@ -138,7 +141,7 @@ function runsView(query) {
       { "data-run": run.id },
       run.problem
         ? cells("", h("b", run.path), "", badge(STATE_TONES[run.state], run.state), run.problem)
-        : cells(pickBox(run, query), [runLink(run.id), h("small", run.path)], when(run.started), progress(run), run.scores.map(score)),
+        : cells(pickBox(run, query), [runLink(run.id), placeOf(run)], when(run.started), progress(run), run.scores.map(score)),
     );
   const columns = [["pick", ""], ["name", "Run"], ["started", "Started"], ["results", "Results"], ["scores", "Scores"]];
   const list = runs.length ? table("runs", columns, runs.map(line)) : h("p.empty", `There is no run under ${index.folder}.`);

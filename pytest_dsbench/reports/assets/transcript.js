@@ -2,7 +2,7 @@
 const HEADINGS = {
   system: "System", prompt: "User", reasoning: "Reasoning", model: "Model", user: "Reminder",
   reply: "Reply taken as the answer", note: "Note", error: "Error", call: "Call", result: "Result of",
-  code: "Code that was graded", picture: "Picture", log: "Grader's output",
+  code: "Code that was graded", log: "Grader's output",
 };
 const PROSE = new Set(["system", "prompt", "reasoning", "model", "reply", "submission"]);
 const OUTSIDE_TRANSCRIPT = new Set(["question", "gold", "system", "prompt", "submission", "code", "picture", "log"]);
@@ -10,7 +10,7 @@ const OUTSIDE_TRANSCRIPT = new Set(["question", "gold", "system", "prompt", "sub
 const ofKind = (item, ...kinds) => item.blocks.filter((block) => kinds.includes(block.kind));
 const verdictNotice = (row) => notice(row.outcome, h("b", row.status), `: ${row.message}`);
 const section = (title, children) => children.length > 0 && [h("h3", title), children];
-const nodeId = (suite, name) => `dsbench/${suite}::test_task[${name}]`;
+const nodeId = (suite, name) => [`dsbench/${suite}::test_task`, h("wbr"), `[${name}]`];
 
 function usageText({ input_tokens: input, cached_tokens: cached, output_tokens: output, reasoning_tokens: reasoning, cost }) {
   const part = (total, what, share, kind) => total != null && `${count(total)} ${what}${share ? ` (${count(share)} ${kind})` : ""}`;
@@ -50,7 +50,7 @@ function answerView(item) {
   const [given] = ofKind(item, "submission");
   const [code] = ofKind(item, "code");
   const isSame = given && code && given.text.trimEnd() === code.text.trimEnd();
-  return section("Answer", ofKind(item, "submission", "code", "picture").filter((block) => !(isSame && block === given)).map(blockView));
+  return section("Answer", [!isSame && given, code, ...ofKind(item, "picture")].filter(Boolean).map(blockView));
 }
 
 function cutNotice(item, suite, name) {
