@@ -106,9 +106,10 @@ def test_a_python_agent_has_a_step_for_each_call_and_one_for_its_reply(project):
     assert "a bug" in read(project, "mine/modeling/ferry-delays")["extra"]["events"][0]["text"]
 
 
-def test_a_stored_answer_is_one_step(project):
-    assert read(project, "reference/analysis/c90-q01")["steps"] == [{"step_id": 1, "source": "agent", "message": "C"}]
-    assert "a file of" in read(project, "reference/modeling/ferry-delays")["steps"][0]["message"]
+def test_a_stored_answer_is_one_step_after_its_prompt(project):
+    prompt, answer = read(project, "reference/analysis/c90-q01")["steps"]
+    assert (prompt["source"], answer) == ("user", {"step_id": 2, "source": "agent", "message": "C"})
+    assert "a file of" in read(project, "reference/modeling/ferry-delays")["steps"][1]["message"]
 
 
 def test_a_damaged_episode_is_named_and_the_rest_are_written(project, tmp_path):
