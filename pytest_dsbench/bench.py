@@ -182,7 +182,7 @@ class Bench(Engine):
     def _grade(self, entry: Entry, attempt: Attempt) -> Result:
         verdict, seconds = self.judge(entry.task, attempt)
         result = result_of(entry.task, attempt, verdict, seconds, entry.epoch)
-        self._state.add_result(result, verdict.log)
+        self._state.add_result(result, verdict.log, verdict.picture)
         return result
 
     def _entries(self, tasks: Sequence[Task], agent: LoadedAgent, epochs: int = 1) -> list[Entry]:

@@ -128,7 +128,10 @@ class _RecordedRun:
 def _record_question(suite: Suite, episode: Episode) -> None:
     """For the report. A suite has ``question`` if it can give a prompt without any input file."""
     if question := getattr(suite, "question", None):
-        episode.record("prompt", text=question(episode.task), images=[])
+        try:
+            episode.record("prompt", text=question(episode.task), images=[])
+        except DataError as problem:  # A stored answer can often be graded all the same.
+            episode.record("note", text=f"the prompt cannot be shown: {problem}")
 
 
 def _folder(path: Path) -> Iterator[Entry]:

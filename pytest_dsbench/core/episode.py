@@ -4,6 +4,7 @@ import math
 import threading
 import time
 import weakref
+from base64 import b64encode
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -32,6 +33,7 @@ MAX_ANSWER_CHARACTERS = 1_000_000
 SUBMITTED = "Submitted. The episode is over."
 ALREADY_OVER = "error: the episode is over; this call did nothing."
 _DEEPEST_RECORD = 20
+_LARGEST_KEPT_IMAGE = 2 << 20
 
 
 class Budget(Protocol):
@@ -84,7 +86,7 @@ class Episode:
         self._tokens = self._turns = self._calls = 0
         self._ending: Submission | Verdict | None = None
         if isinstance(brief, Brief) and brief.prompt:
-            self.record("prompt", text=brief.prompt, images=[image.name for image in brief.images])
+            self.record("prompt", text=brief.prompt, **_shown(brief.images))
 
     @property
     def brief(self) -> Brief:
@@ -159,7 +161,7 @@ class Episode:
         """Have the transcript open with what the model is really given."""
         later = [event for event in self._transcript if event["kind"] not in ("system", "prompt")]
         opening = [{"kind": "system", "time": 0.0, "text": system}] if system else []
-        opening.append({"kind": "prompt", "time": 0.0, "text": prompt, "images": [image.name for image in images]})
+        opening.append({"kind": "prompt", "time": 0.0, "text": prompt, **_shown(images)})
         self._transcript = [*_plain(opening), *later]
 
     def submit(self, submission: Submission) -> None:
@@ -275,6 +277,15 @@ class Episode:
 
 Agent = Callable[[Episode], str | Awaitable[str | None] | None]
 """Ends an episode by calling its final tool, or by returning its reply."""
+
+
+def _shown(images: Sequence[Image]) -> dict[str, list[str]]:
+    """A prompt event's fields for its images, which reports show."""
+    urls = [
+        f"data:{image.media_type};base64,{b64encode(image.data).decode()}" * (len(image.data) <= _LARGEST_KEPT_IMAGE)
+        for image in images
+    ]
+    return {"images": [image.name for image in images], **({"image_urls": urls} if urls else {})}
 
 
 def _plain(value: object, depth: int = 0) -> Any:

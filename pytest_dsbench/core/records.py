@@ -101,6 +101,8 @@ class Verdict:
     """Further JUnit properties."""
     log: str = ""
     judge_usage: Usage | None = None
+    picture: str = field(default="", repr=False)
+    """What a plotting answer drew: a PNG file in base64."""
 
 
 @dataclass(frozen=True)

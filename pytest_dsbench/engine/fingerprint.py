@@ -44,6 +44,7 @@ def describe_run(
         settings=engine.settings.to_json(),
         fingerprint=parts,
         suites=selections,
+        agent_settings=agent.settings,
     )
 
 

@@ -97,29 +97,29 @@ class Pipeline:
     def _work(self, entry: Entry, done: Callable[[Entry, Result | None], None]) -> None:
         result = None
         try:
-            result, log = self._run(entry)
+            result, log, picture = self._run(entry)
             if result and not self._closed:
-                self._recorder.add_result(result, redact(log))
+                self._recorder.add_result(result, redact(log), picture)
         finally:
             try:
                 done(entry, result)
             finally:
                 self._count(items=-1)
 
-    def _run(self, entry: Entry) -> tuple[Result | None, str]:
+    def _run(self, entry: Entry) -> tuple[Result | None, str, str]:
         try:
             try:
                 attempt = self._recorder.begin_episode(entry.key) or self._play(entry)
             finally:
                 self._count(episodes=-1)
             if attempt is None or self._closed:
-                return None, ""
+                return None, "", ""
             verdict, seconds = self._engine.judge(entry.task, attempt)
-            return result_of(entry.task, attempt, verdict, seconds, entry.epoch), verdict.log
+            return result_of(entry.task, attempt, verdict, seconds, entry.epoch), verdict.log, verdict.picture
         except Outage as outage:
-            return error_result(entry, outage.status, str(outage)), ""
+            return error_result(entry, outage.status, str(outage)), "", ""
         except Exception as bug:
-            return error_result(entry, Status.INTERNAL_ERROR, f"the engine raised {bug!r}"), traceback.format_exc()
+            return error_result(entry, Status.INTERNAL_ERROR, f"the engine raised {bug!r}"), traceback.format_exc(), ""
 
     def _play(self, entry: Entry) -> Attempt | None:
         attempt = None

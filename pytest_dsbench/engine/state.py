@@ -18,7 +18,7 @@ class Recorder(Protocol):
 
     def end_episode(self, key: Key, attempt: Attempt | None) -> None: ...
 
-    def add_result(self, result: Result, log: str = "") -> None: ...
+    def add_result(self, result: Result, log: str = "", picture: str = "") -> None: ...
 
 
 class RunState:
@@ -70,11 +70,11 @@ class RunState:
             self.in_flight.discard(key)
             self._changed.notify_all()
 
-    def add_result(self, result: Result, log: str = "") -> None:
+    def add_result(self, result: Result, log: str = "", picture: str = "") -> None:
         key = result.suite, result.name
         with self._writing:
             if self.journal:
-                self.journal.add_result(result, log)
+                self.journal.add_result(result, log, picture)
                 self.finished[key] = result
         self.end_episode(key, None)
 

@@ -66,7 +66,7 @@ class Runner:
             self._interrupts.check()
             self._interrupts.patient = True
             result = item.stash[_RESULT] = result_of(entry.task, attempt, verdict, seconds, entry.epoch)
-            self.ledger.add_result(result, redact(verdict.log))
+            self.ledger.add_result(result, redact(verdict.log), verdict.picture)
             self._interrupts.check()
         return result
 

@@ -7,6 +7,7 @@ import shutil
 import tempfile
 import threading
 import time
+from base64 import b64decode
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -16,7 +17,7 @@ from typing import Any
 
 from pytest_dsbench.core.errors import SettingsError
 from pytest_dsbench.core.records import Attempt, Result, Usage
-from pytest_dsbench.store.folder import SUBMISSION_FILES, Key, Run, read_episode, task_folder, total_usage
+from pytest_dsbench.store.folder import PICTURE_FILE, SUBMISSION_FILES, Key, Run, read_episode, task_folder, total_usage
 from pytest_dsbench.util.files import write_whole
 from pytest_dsbench.util.text import redact
 
@@ -59,7 +60,11 @@ def lock_folder(folder: Path) -> int:
 
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(0.1)  # `dsbench view` holds it for a moment, to see whether the run is under way.
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         os.close(descriptor)
         raise SettingsError(f"Another process is still writing to {folder}. Wait for it, or stop it.") from None
@@ -112,7 +117,7 @@ class Journal:
             record["submission"] = {"file": name, "is_reply": submission.is_reply}
         self._put(key, "episode.json", redact(json.dumps(record, indent=1)).encode())
 
-    def add_result(self, result: Result, log: str = "") -> None:
+    def add_result(self, result: Result, log: str = "", picture: str = "") -> None:
         """It replaces an earlier error, and takes over what that one cost."""
         key = result.suite, result.name
         with self._lock:
@@ -122,6 +127,8 @@ class Journal:
                 self._needs_rewrite = True
             if log or (task_folder(self.folder, key) / "grading.log").exists():
                 self._put(key, "grading.log", redact(log).encode(errors="backslashreplace"))
+            if picture:
+                self._put(key, PICTURE_FILE, b64decode(picture))
             self.results[key] = result
             self._append("results.jsonl", result.to_json())
 

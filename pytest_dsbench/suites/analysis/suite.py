@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
@@ -136,13 +137,20 @@ class Analysis:
         prompt = Prompt(books, listing, introduction, text, self._longest_question(question.challenge))
         return Brief(prompt.fit(), tools, images, instructions(files=self._as_files), prompt.fit)
 
+    def question(self, task: Task) -> str:
+        """The prompt without its data."""
+        question = self._question(task)
+        return Prompt({}, "", question.challenge.introduction(), question.text(), 0).fit()
+
     def reference(self, task: Task) -> Submission:
         return Submission(self._question(task).gold)
 
     def grade(self, task: Task, submission: Submission) -> Verdict:
         content = submission.content
         answer = content if isinstance(content, str) else content.decode(errors="replace")
-        return grading.grade(self._question(task), answer, self._context.judge)
+        question = self._question(task)
+        verdict = grading.grade(question, answer, self._context.judge)
+        return replace(verdict, log=f"--- gold answer\n{question.gold}\n{verdict.log}")
 
     def close(self) -> None:
         self._rendered.clear()

@@ -66,7 +66,7 @@ class Grader:
         drawing, expected = self._run(pictures.picture_only(problem.tests), "", allowed)
         if not expected:
             raise BrokenEnvironment(f"the reference picture could not be drawn: {drawing.message}")
-        return replace(_PASSED, log=verdict.log) if pixels == expected else verdict
+        return replace(_PASSED, log=verdict.log, picture=verdict.picture) if pixels == expected else verdict
 
     def _run(self, tests: str, solution: str, allowed: list[str], *, redraw: bool = True) -> tuple[Verdict, str]:
         """Gives a verdict and, for a wrong answer that saved a picture, a summary of its pixels."""
@@ -120,10 +120,10 @@ def _verdict(finished: Finished, report: str, token: str, limits: Limits) -> tup
         return Verdict(finished.limit, f"The solution {limits.explain(finished.limit)}"), ""
     if not report.startswith(f"{token}\n"):
         return _unsigned(finished, report.replace(token, "")), ""
-    _, word, pixels, message = report.split("\n", 3)
+    _, word, pixels, picture, message = report.split("\n", 4)
     if word == Status.ENVIRONMENT_ERROR:
         raise BrokenEnvironment(message)
-    return _PASSED if word == Status.PASSED else Verdict(Status(word), message), pixels
+    return replace(_PASSED if word == Status.PASSED else Verdict(Status(word), message), picture=picture), pixels
 
 
 def _unsigned(finished: Finished, report: str) -> Verdict:

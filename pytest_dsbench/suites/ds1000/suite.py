@@ -119,6 +119,9 @@ class Ds1000:
         bash = bash_tool(sandbox, "`python` has the question's libraries, at the versions used for grading.")
         return Brief(problem.prompt, (bash, submit), instructions=_INSTRUCTIONS)
 
+    def question(self, task: Task) -> str:
+        return self._problem(task).prompt
+
     def reference(self, task: Task) -> Submission:
         return Submission(self._problem(task).reference)
 

@@ -26,7 +26,7 @@ from pytest_dsbench.core.tools import tool
 from pytest_dsbench.sandbox.additions import added_layers, requirements_in
 from pytest_dsbench.sandbox.editor import file_tools
 from pytest_dsbench.sandbox.tools import bash_tool
-from pytest_dsbench.store.data import data_folder
+from pytest_dsbench.store.data import data_folder, read_text
 from pytest_dsbench.suites.modeling import source
 from pytest_dsbench.suites.modeling.competitions import SUITE, Competition, benchmark
 from pytest_dsbench.suites.modeling.files import TEST, Files, checksum, competitions_in, files_of
@@ -142,6 +142,11 @@ class Modeling:
             path_to_submission=("string", "The path of the CSV file."),
         )
         return Brief(prompt, (bash, *file_tools(sandbox), answer), instructions=_INSTRUCTIONS)
+
+    def question(self, task: Task) -> str:
+        """The competition's own text, without what the prompt says of the input files."""
+        text = self._files(task).text
+        return read_text(text) if text else self._competition(task).description
 
     def reference(self, task: Task) -> Submission:
         self._require_answers(task)

@@ -4,12 +4,14 @@ import errno
 import random
 import re
 import sys
+from binascii import b2a_base64
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from hashlib import sha256
 from importlib import import_module
 from importlib.metadata import version
-from os import _exit, write
+from os import O_NOFOLLOW, O_NONBLOCK, O_RDONLY, _exit, read, write
+from os import open as open_file
 from traceback import TracebackException
 from types import CodeType
 from typing import Any, NoReturn
@@ -28,6 +30,7 @@ from pytest_dsbench.suites.ds1000.inside.preload import (
     on_missing,
 )
 
+_LARGEST_PICTURE = 180_000  # In base64, it must fit the part of a report that the worker keeps.
 _RUN = "__run_solution__"
 _EXEC = re.compile(r"(\n[ \t]+)exec\(")
 _BY_ERRNO = {
@@ -73,8 +76,10 @@ def job(_: None, payload: dict[str, Any], report: int) -> Steps:
 
     def finish(status: str, message: str = "") -> NoReturn:
         pixels = _pixels() if status == "wrong_answer" else ""
+        picture = _picture() if status in ("passed", "wrong_answer") else ""
         with suppress(OSError):
-            write(report, f"{token}\n{status}\n{pixels}\n{message[:2000]}".encode(errors="backslashreplace"))
+            text = f"{token}\n{status}\n{pixels}\n{picture}\n{message[:2000]}"
+            write(report, text.encode(errors="backslashreplace"))
         _flush_and_exit()
 
     trip = _accuser(report)
@@ -125,6 +130,16 @@ def _pixels() -> str:
             ink[index // 256] += count * (255 - index % 256)
         return " ".join(map(str, [*picture.size, *ink, sha256(picture.tobytes()).hexdigest()]))
     return ""
+
+
+def _picture() -> str:
+    """The file that a plotting problem saved, for reports."""
+    try:
+        data = read(open_file(OUTPUT_PICTURE, O_RDONLY | O_NOFOLLOW | O_NONBLOCK), _LARGEST_PICTURE + 1)
+    except OSError:
+        return ""
+    is_shown = data.startswith(b"\x89PNG") and len(data) <= _LARGEST_PICTURE
+    return b2a_base64(data, newline=False).decode() if is_shown else ""
 
 
 def _flush_and_exit() -> NoReturn:
