@@ -115,7 +115,21 @@ def _binomial(tosses: int) -> tuple[float, ...]:
     return tuple(count / 2**tosses for count in ways)
 
 
+@cache
 def _critical_value(groups: int) -> float:
-    from scipy.special import stdtrit
+    """Student's t, by bisection. Importing SciPy for it would be a fifth of the time that the viewer takes to open."""
+    freedom, low, high = groups - 1, 0.0, math.pi / 2
+    for _ in range(52):
+        angle = (low + high) / 2
+        low, high = (angle, high) if _t_coverage(angle, freedom) < CONFIDENCE else (low, angle)
+    return math.sqrt(freedom) * math.tan(low)
 
-    return float(stdtrit(groups - 1, (1 + CONFIDENCE) / 2))
+
+def _t_coverage(angle: float, freedom: int) -> float:
+    """The chance that ``|t|`` is under ``sqrt(freedom) * tan(angle)``, which is a finite series."""
+    odd, cosine = freedom % 2, math.cos(angle)
+    term, total = math.sin(angle) * cosine**odd, 0.0
+    for k in range(1 + odd, freedom, 2):
+        total += term
+        term *= cosine * cosine * k / (k + 1)
+    return (angle + total) * 2 / math.pi if odd else total

@@ -10,7 +10,7 @@ from runs.kit import make_run
 
 from pytest_dsbench.reports.comparison import Comparison, Pair
 from pytest_dsbench.reports.scores import suite_scores
-from pytest_dsbench.reports.statistics import holm, pass_at_k, score_interval, sign_flip_test
+from pytest_dsbench.reports.statistics import _critical_value, holm, pass_at_k, score_interval, sign_flip_test
 from pytest_dsbench.suites.analysis import challenges
 from pytest_dsbench.suites.ds1000 import problems
 
@@ -119,3 +119,10 @@ def test_an_outage_is_no_failed_try():
     assert score.total.score == pytest.approx(2 / 7)
     assert [figure.value for figure in score.figures] == pytest.approx([4 / 9, 1 / 3, 1 / 2])
     assert score.caveats == ["incomplete: 2 of 9 tries have no grade"]
+
+
+@pytest.mark.parametrize("groups", [2, 3, 4, 5, 38, 453, 1000, 15_400])
+def test_the_critical_value_is_scipys(groups):
+    from scipy.stats import t
+
+    assert _critical_value(groups) == pytest.approx(t.ppf(0.975, groups - 1), rel=1e-9)
