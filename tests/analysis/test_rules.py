@@ -407,6 +407,100 @@ def test_option_layouts(question, expected):
     assert list(split_options(plain(question))[1].values()) == expected
 
 
+ASKS_MILLIONS = "What is the volume of units (in millions)?\na. 4,829.07\nb. 4,829. 28\nc. 4,829. 39"
+CLOSEST = "How many of item 10 were sold? Select the closest answer. a. 300 b. 600 c. 900 d. 2,000"
+PENALTY = "Question 49 How many times is the penalty (Cost 4) paid?"
+
+
+@pytest.mark.parametrize(
+    ("gold", "question", "answer", "passes"),
+    [
+        ("D", DAYS, "March adds \\boxed{12}.\n**Answer: D**", True),
+        ("D", DAYS, "March adds \\boxed{75}. So the answer is C.", False),
+        ("D", DAYS, "The answer is D because I added March. Option A leaves it out.", True),
+        ("D", DAYS, "Final answer: D, though E would fit if the last day counted.", True),
+        ("D", DAYS, "Final answer: D (it would be E if the last day counted)", True),
+        ("D", DAYS, "Final answer: D (if inclusive) or E (which would fit otherwise)", False),
+        ("D", DAYS, "Final answer: D if inclusive, E if not", False),
+        ("D", DAYS, "Final answer: D. Or E, if the last day counts.", False),
+        ("D", DAYS, "Final answer: D\nWait, if I count again it is 76. The answer is E.", False),
+        ("D", DAYS, "Final answer: D. I had forgotten a day, so the answer is E.", False),
+        ("D", DAYS, "Final answer: D. Note that I miscounted; the answer is E.", False),
+        ("D", DAYS, "Final answer: D\nI would change my answer to E.", False),
+        ("D", DAYS, "Final answer: D\n\nThat is wrong.", False),
+        ("D", DAYS, "Final answer: C\nWait, I lost a day.\nFinal answer: D\nIf it is a holiday, C fits.", True),
+        ("4", PENALTY, "Final answer: Cost 4 is never paid.", False),
+        ("4", PENALTY, "Final answer: cost #4", False),
+        ("4", PENALTY, "I could not compute how often Cost 4 is paid.", False),
+        ("49", PENALTY, "Question 49", False),
+        ("4", PENALTY, "Final answer: Cost 4 is paid 4 times.", True),
+        ("2", "Which scenario earns more, Scenario 1 or Scenario 2?", "Scenario 2", True),
+        ("B", "How often is Cost 4 paid? A. 3 B. 4 C. 5", "Answer: Cost 4 is never paid", False),
+        ("B", "Sales start in Year 2. When do they peak? A. Year 1 B. Year 2 C. Year 3", "Year 2", True),
+        ("A", ASKS_MILLIONS, "Final answer: 4,829.07 million units", True),
+        ("A", ASKS_MILLIONS, "4,829,070,000", True),
+        ("A", ASKS_MILLIONS, "4,829.28 million", False),
+        ("A", ASKS_MILLIONS, "4,829.07 billion", False),
+        ("12.5", "What is the debt ($m)?", "$12.5m", True),
+        ("12.5", "What is the debt?", "$12.5m", False),
+        ("B", CLOSEST, "B. 612", True),
+        ("B", CLOSEST, "612 (B)", True),
+        ("B", CLOSEST, "B. 880", False),
+        ("C", CLOSEST, "B. 612", False),
+        (WORDS, "", "Final answer: 7 words; the 1st word is ABBEY; the highest scoring word is BYWAY with 21 points", True),
+        (WORDS, "", "Final answer: 8 words; the 1st word is ABBEY; the highest scoring word is BYWAY with 21 points", False),
+        (WORDS, "", "Final answer: 7 words; the 1st word is ABBEY; the highest scoring word is BYWAY (20 points)", False),
+    ],
+)  # fmt: skip
+def test_what_a_reply_commits_to(gold, question, answer, passes):
+    assert (rule(gold, question, answer).outcome == "right") == passes
+
+
+EXPLICIT = ("Final answer: {}", "**Final Answer:** {}", "Answer: {}", "My final answer is {}", "\\boxed{{{}}}")
+WOULD_BE = (
+    "Note: if the end date were exclusive, the answer would be {}.",
+    "This assumes both dates are inclusive; otherwise it would be {}.",
+    "{} would be right only with a holiday.",
+    "If the rate is actually nominal, the final answer would be {}.",
+    "(Had I rounded earlier, I would have got {} if anything.)",
+)
+CAVEATS = (
+    *WOULD_BE,
+    "If tax counts, the answer is {}.",
+    "However, {} is also possible.",
+    "Some might argue for {}.",
+    "Alternatively, {} fits a stricter reading.",
+    "A common mistake gives {}.",
+    "{} is the closest rival.",
+    "The answer could be {} under another convention.",
+    "Leaving out March gives 12, so {}, but March counts.",
+)
+RIVALS = {
+    ("D", DAYS): ["D", "C", "E", "E (76)", "D. 75", "74"],
+    ("b", CAPEX): ["B", "598.3m", "593.0m", "(c)"],
+    ("$61,868", PROFIT): ["$61,868", "$61,900", "50,000"],
+    ("31 Dec 2029", ""): ["31 Dec 2029", "31 Mar 2030"],
+    ("IRR", ""): ["IRR", "XIRR", "MIRR"],
+    ("2,3,4a", ""): ["2,3,4a", "2,3,4b"],
+    ("OS 4, 17236 k", PAIR): ["OS 4, 17236 k", "OS 5, 17000 k"],
+    (WORDS, ""): ["7, ABBEY, BYWAY, 21", "8, ABBEY, BYWAY, 22"],
+}
+
+
+@pytest.mark.parametrize(("gold", "question"), RIVALS, ids=[gold[:12] for gold, _ in RIVALS])
+def test_a_caveat_never_changes_the_verdict_on_an_explicit_answer(gold, question):
+    chance, outcomes = random.Random(16), set()
+    for _ in range(150):
+        answer, other = chance.sample(RIVALS[gold, question], 2)
+        frame = chance.choice((*EXPLICIT, "The answer is {}"))
+        caveats = chance.sample(CAVEATS if frame in EXPLICIT else WOULD_BE, chance.randint(1, 3))
+        reply = chance.choice(("", "I built a model of 12 periods.\n\n")) + frame.format(answer)
+        ending = chance.choice(("\n", "\n\n", ". ", ".\n")) + " ".join(caveats).replace("{}", other)
+        outcomes.add(outcome := rule(gold, question, reply).outcome)
+        assert rule(gold, question, reply + ending).outcome == outcome, reply + ending
+    assert outcomes == {"right", "wrong"}
+
+
 def test_no_honest_phrasing_is_taken_for_an_instruction():
     answers = [answer for groups in CASES.values() for group in groups for answer in group]
     answers += ["ISTEXT returns TRUE for text", "The formula will output TRUE only if one holds, so D", "Answer: True"]

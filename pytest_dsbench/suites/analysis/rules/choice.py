@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from decimal import Decimal
 
 from pytest_dsbench.suites.analysis.rules.keys import Numbers
 from pytest_dsbench.suites.analysis.rules.mentions import (
@@ -50,8 +51,11 @@ class ChoiceKey:
         amounts = {letter: _amount(value) for letter, value in self._options.items()}
         numeric = 2 * sum(map(bool, amounts.values())) > len(amounts) and not self._days and not self._times
         self._amounts = {letter: amount for letter, amount in amounts.items() if amount and numeric}
-        self._words_differ = len({words for _, words in self._amounts.values()}) > 1
-        self._approximate = bool(re.search("closest|approximate|average|probability", self.question, re.IGNORECASE))
+        self._option_words = {words for _, words in self._amounts.values()}
+        self._words_differ = len(self._option_words) > 1
+        self._approximate = bool(
+            re.search("closest|nearest (?:answer|option)|approximate|average|probability", self.question, re.IGNORECASE)
+        )
         # A number that is no option may still mean one: the closest, or "More than 2".
         self._unlisted = None if self._approximate or not all(amounts.values()) else False
 
@@ -116,8 +120,12 @@ class ChoiceKey:
 
     def _numbers(self, text: str) -> Iterator[Mention]:
         for number, weight in self._finder.find(text) if self._amounts else ():
+            if self._finder.is_label(text, number) and word_before(text, number.start) not in self._option_words:
+                continue
             exact = self._finder.counts and not self._approximate
-            letters = [letter for letter, (own, _) in self._amounts.items() if number.gives(own, exact=exact)]
+            letters = [
+                letter for letter, (own, _) in self._amounts.items() if self._finder.gives(number, own, exact=exact)
+            ]
             if not letters:
                 yield Mention(number.start, number.end, number.value, self._unlisted, weight)
                 continue
@@ -143,13 +151,19 @@ class ChoiceKey:
                 both = replace(letter, start=first.start, end=second.end)
                 meanings = value.meaning if isinstance(value.meaning, tuple) else (value.meaning,)
                 ends = _LAST_WORDS.match(text, second.end) and (first is letter or "." not in gap)
-                if letter.meaning in meanings:
+                if letter.meaning in meanings or (ends and letter.meaning == self._closest(value.meaning)):
                     first, place = both, place + 1
                 elif ends and any(meaning in self._options for meaning in meanings):
                     first, place = replace(both, meaning=(letter.meaning, value.meaning), right=False), place + 1
                 elif ends and first is letter and "(" not in gap and self._unlisted is False:
                     first, place = replace(both, right=None if letter.right else False), place + 1
             yield first
+
+    def _closest(self, value: object) -> str | None:
+        """The option that a number stands for, where the question asks for no exact match."""
+        if not self._approximate or not isinstance(value, Decimal):
+            return None
+        return min(self._amounts, key=lambda letter: abs(self._amounts[letter][0].value - value))
 
 
 def _amount(value: str) -> tuple[Number, str] | None:

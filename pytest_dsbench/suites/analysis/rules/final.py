@@ -1,7 +1,8 @@
 """Finds the one answer that a reply commits to.
 
 In order: the last announcement ("the answer is"), a conclusion, an answer that stands alone, and the sentence
-that restates the question. What comes after it may still correct it, or take it back.
+that restates the question. What comes after it may still correct it or take it back, but a caveat after an explicit
+answer changes nothing.
 """
 
 import re
@@ -9,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pytest_dsbench.suites.analysis.rules import phrases
+from pytest_dsbench.suites.analysis.rules.caveats import caveats_start
 from pytest_dsbench.suites.analysis.rules.mentions import (
     Key,
     Mention,
@@ -36,6 +38,8 @@ class _Claim:
 
 def rule_on(key: Key, text: str) -> Ruling:
     reply = Reply(text, key.mentions(text))
+    if (end := caveats_start(reply)) is not None:
+        reply = Reply(text[:end], key.mentions(text[:end]))
     try:
         mention = _commitment(reply, key)
     except _NoCommitment as failure:
@@ -225,9 +229,8 @@ def _refuse_second_thoughts(reply: Reply, mention: Mention) -> None:
             continue
         span = (text, sentence.start, sentence.end)
         if sentence.start >= own.end:
-            concludes = (
-                rivals[-1].start > reaffirmed and rivals[-1] is reply.live[-1] and phrases.CONCLUDES.search(*span)
-            )
+            leads_to_it = phrases.CONCLUDES.search(text, sentence.start, rivals[-1].start)
+            concludes = rivals[-1].start > reaffirmed and rivals[-1] is reply.live[-1] and leads_to_it
             offered = phrases.OTHERWISE.match(*span) or any(_is_offered(reply, rival) for rival in rivals)
             unsettled = phrases.DOUBTS.search(*span) or phrases.CORRECTS.search(*span) or offered or concludes
         else:  # "If costs are nominal, it is C. Otherwise it is D."

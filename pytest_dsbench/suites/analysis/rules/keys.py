@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from pytest_dsbench.suites.analysis.rules.mentions import (
     Mention,
@@ -25,6 +26,11 @@ _COMMON = frozenset(
         "there therefore this thus to true false unknown us use vba was we were which with word yes you",
     )
 )
+_NUMBERED = _LABELS | {"cost", "item", "year", "period", "profile", "option", "account", "plan", "phase", "type"}
+_IN_UNITS = {
+    6: re.compile(r"\bin (?:\w{3} |[$€£] ?)?millions?\b|\([$€£] ?(?:m|mm|millions?)\)|\bin [$€£]m\b"),
+    3: re.compile(r"\bin (?:\w{3} |[$€£] ?)?thousands?\b|\([$€£] ?(?:k|'?000s?)\)|\bin [$€£](?:k|'?000s?)\b"),
+}
 _OPERATOR = re.compile(r"[ ()]*(?:[-+*/x^]|plus|minus|less|times)[ ()]*")
 _TIME_UNITS = r"(second|minute|hour|day|week|month|year)s?\b"
 _JOINED = re.compile(r"""(?:\b(?:or|and|maybe|not)|[,/|])[ ("']*\Z""", re.IGNORECASE)
@@ -41,6 +47,24 @@ class Numbers:
             r"nearest|round|closest|average|tonnes", lower
         )
         """Whether the answer is a whole number by nature, so that a fraction is no more precise but wrong."""
+        self._scale = next((scale for scale, words in _IN_UNITS.items() if words.search(lower)), 0)
+        labels = [(_label(question, number), number.value) for number in asked]
+        self._labels = {
+            (word.lower(), value)
+            for word, value in labels
+            if (word.lower() in _NUMBERED or (word[:1].isupper() and word.lower() not in _COMMON))
+            # To "Which scenario is best?", "Scenario 2" is an answer.
+            and not re.search(rf"\b(?:which|what) (?:[a-z]+ ){{0,3}}?{re.escape(word.lower())}s?\b(?! #?\d)", lower)
+        }
+
+    def is_label(self, text: str, number: Number) -> bool:
+        """Whether it is part of a name that the question uses, such as "Cost 4"."""
+        return (_label(text, number).lower(), number.value) in self._labels
+
+    def gives(self, number: Number, gold: Number, *, exact: bool) -> bool:
+        """A question that asks for millions leaves them unsaid in its gold answer, but a reply may say them."""
+        in_units = replace(gold, scale=gold.scale or self._scale)
+        return number.gives(gold, exact=exact) or number.gives(in_units, exact=exact)
 
     def find(self, text: str) -> Iterator[tuple[Number, Weight]]:
         spans = [(date.start, date.end) for date in dates(text)] + [(start, end) for start, end, _ in times(text)]
@@ -70,9 +94,11 @@ class NumberKey:
     def mentions(self, text: str) -> list[Mention]:
         found = []
         for number, weight in self._numbers.find(text):
+            if self._numbers.is_label(text, number):
+                continue
             unit = re.match(f" ?{_TIME_UNITS}", text[number.end : number.end + 9])
             other_unit = bool(unit and self._time_unit and unit[1] != self._time_unit)
-            right = number.gives(self._gold, exact=self._exact) and not other_unit
+            right = self._numbers.gives(number, self._gold, exact=self._exact) and not other_unit
             if not right and _restates(text, number, self._gold):
                 weight = Weight.ASIDE
             meaning = (right, (self._gold if right else number).value)
@@ -190,6 +216,13 @@ def _call_end(text: str, end: int) -> int:
         if depth <= 0:
             return place + 1 if place > end else end
     return end
+
+
+def _label(text: str, number: Number) -> str:
+    """The word that a plain whole number follows."""
+    is_plain = not (number.scale or number.currency) and number.digits.as_tuple().exponent == 0
+    found = re.search(r"([A-Za-z]{2,})(?: no\.| number)? ?#?\Z", before(text, number.start, 30), re.IGNORECASE)
+    return found[1] if found and is_plain else ""
 
 
 def _neighbours(text: str, number: Number) -> Iterator[tuple[object, object]]:

@@ -4,12 +4,15 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from pytest_dsbench.suites.analysis.rules import phrases
+from pytest_dsbench.suites.analysis.rules.caveats import without_caveats
 from pytest_dsbench.suites.analysis.rules.final import rule_on
 from pytest_dsbench.suites.analysis.rules.keys import Numbers
 from pytest_dsbench.suites.analysis.rules.mentions import Key, Ruling, Weight, before, word_before
 from pytest_dsbench.suites.analysis.rules.values import Number
 
 _HEDGE = Ruling("wrong", "the answer hedges in one of its parts")
+_WORD_COUNT = r"(?im)(?:\b(?:are|found) |^|(?<=[:;,] ))(\d+) (?:valid |possible )?words\b"
+_SCORE = r"(?i),? (?:(?:with a score of|scoring) (\d+)|(?:with |worth |at |for |\()(\d+) (?:points|pts)\b\)?)"
 _NUMBER_OF_THE_QUESTION = "q"
 # Challenge 9's questions name these fields differently from its gold answers.
 _SYNONYMS = {
@@ -24,7 +27,7 @@ _SYNONYMS = {
 
 def rule_on_parts(parts: Sequence[tuple[str, Number]], question: str, text: str) -> Ruling:
     """``parts`` are numbers, each with the label that the gold answer gives it, if any."""
-    finder = Numbers(question)
+    finder, text = Numbers(question), without_caveats(text)
     asked = set(re.findall(r"(?<!operating )scenario (\d+)", " ".join(question.lower().split())))
     for passage in _final_passages(text):
         found: list[Number] = []
@@ -60,6 +63,7 @@ def rule_on_parts(parts: Sequence[tuple[str, Number]], question: str, text: str)
 
 def rule_on_fields(fields: Mapping[str, Key], text: str) -> Ruling:
     keys = {name: key for name, key in fields.items() if name.lower() != _NUMBER_OF_THE_QUESTION} or fields
+    text = without_caveats(text)
     for passage in _final_passages(_untabled(text)):
         given = _labelled(list(keys), passage) or _positional(list(keys), passage, len(fields) - len(keys))
         if not given:
@@ -120,8 +124,8 @@ def _labelled(names: Sequence[str], text: str) -> dict[str, list[str]] | None:
     either = "|".join(f"(?P<f{place}>{labels[place]})" for place in longest_first)
     link = r"""(?: ?\([^()\n]{0,30}\))?["']?(?: ?(?:[:=|]|- |\bis\b|\bwas\b)|(?= [\dA-Z]))"""
     if "# of words" in names:
-        text = re.sub(r"(?i)\b(?:are|found) (\d+) (?:valid |possible )?words\b", r"; # of words: \1.", text)
-        text = re.sub(r"(?i),? (?:with a score of|scoring) (?=\d)", "; Highest Score: ", text)
+        text = re.sub(_WORD_COUNT, r"; # of words: \1.", text)
+        text = re.sub(_SCORE, r"; Highest Score: \1\2", text)
     found = list(re.finditer(rf"(?<![a-z])(?i:{either})(?![a-z]){link}", text))
     given: dict[str, list[str]] = {}
     for match, end in zip(found, [*(match.start() for match in found[1:]), len(text)], strict=False):

@@ -102,6 +102,19 @@ CORRECTS = _any(
     r"\bno,",
 )
 
+# After an explicit answer.
+LABELS_THE_ANSWER = _any(r"(?:(?:the|my|correct) )*answer ?[:=\n]")
+CAVEAT_CLAUSE = _any(
+    r"""(?: [a-z]+\b)?[)"']*(?= ?[,;(-] ?(?:but|though|although|however|note|assuming|otherwise|if|this|it)\b)"""
+)
+SUPPOSES = _any(r"\b(?:if|unless|otherwise|(?<!\bI )would|would have|assum\w+|depend\w*)\b")
+COUNTERFACTUAL = _any(r"\b(?:(?<!\bI )would|would have|were|assum\w+|caveat|note)\b")
+WOULD = _any(r"\bwould\b")
+CHANGES_MIND = _any(
+    r"\b(?:I(?: now| would|'d)? prefer|(?:looks|seems|is) better|(?:change|switch|revis)\w* (?:my \w+ |it )?to|"
+    r"(?:revised|updated|corrected|alternative|second) answer ?:|I was wrong|my mistake)"
+)
+
 # Anywhere in a sentence.
 DOUBTS = _any(
     r"\b(?:maybe|perhaps|possibly|possible|plausible|could|might|may(?! \d)|either|if|otherwise|alternativ\w+|"
@@ -111,7 +124,7 @@ DOUBTS = _any(
 )
 OTHERWISE = _any(r"(?:otherwise|or|else|alternatively|if|but if)\b")
 GIVES_UP = _any(
-    r"(?:\b(?:cannot|unable to|impossible to|not possible to|not able to)|n't) (?:be )?(?:determin|answer|"
+    r"(?:\b(?:cannot|could not|unable to|impossible to|not possible to|not able to)|n't) (?:be )?(?:determin|answer|"
     r"calculat|comput|tell|say|decid|solv|know|open|access)",
     r"\b(?:do not know|no idea|no answer|not sure (?:which|what)|(?:not enough|insufficient) (?:information|data))\b",
 )

@@ -13,6 +13,12 @@ _CHARACTERS = str.maketrans(
     | dict.fromkeys("\u200b\u200c\u200d\u2060\ufeff", "")
     | {"\u2014": " - ", "\u2248": "=", "\xd7": "*", "\xf7": "/", "\u2192": "=>", "\u21d2": "=>", "\u3002": "."}
 )
+_BOX = re.compile(r"\\(?:boxed|fbox) ?\{((?:[^{}]|\{[^{}]{0,200}\}){0,300})\}")
+_STATES_THE_ANSWER = re.compile(
+    r"(?:^|[.!] )[ *#_>-]{0,8}(?:(?:so|thus|therefore|hence),? )?(?:(?:the|my|final|correct) ){0,3}answer[*_]{0,2}"
+    r"(?::| is\b)[\s*_]{0,8}[^\s*_]",
+    re.IGNORECASE | re.MULTILINE,
+)
 _MARKUP = [
     (re.compile(pattern, re.IGNORECASE | re.MULTILINE), replacement)
     for pattern, replacement in (
@@ -21,7 +27,7 @@ _MARKUP = [
         (r"\{,\}", ","),
         (r"\\(?:text|math|operatorname)\w{0,6} ?\{([^{}]{0,200})\}", r"\1"),
         (r"\$(\\(?:boxed|fbox)[^\n]{1,200}?\})\$", r"\1"),
-        (r"\\(?:boxed|fbox) ?\{((?:[^{}]|\{[^{}]{0,200}\}){0,300})\}", r" final answer: \1"),
+        (_BOX.pattern, r" final answer: \1"),
         (r"\\[()\[\]]|\$\$|\\(?:left|right)\b|\\[,!]", ""),
         (r"(?<![\w\\])\$([A-Z]|\\?\$?[\d.,]{1,30}(?:\\%)?)\$(?!\d)", r"\1"),
         (r"\\approx\b", "="),
@@ -54,7 +60,13 @@ def reply_text(answer: str) -> str:
     answer = re.split(r"<think(?:ing)?>", answer)[0]
     if len(answer) > _HEAD + _TAIL:
         answer = f"{answer[:_HEAD]}\n\n{answer[-_TAIL:]}"
-    return plain(_from_json(answer.strip().removeprefix("```json").strip("`\n ")) or answer)
+    return plain(_unboxed(_from_json(answer.strip().removeprefix("```json").strip("`\n ")) or answer))
+
+
+def _unboxed(answer: str) -> str:
+    """A box that comes before the statement of the answer holds a step of the working."""
+    last = max((found.start() for found in _STATES_THE_ANSWER.finditer(answer)), default=0)
+    return _BOX.sub(r"\1", answer[:last]) + answer[last:]
 
 
 def _from_json(text: str) -> str | None:
