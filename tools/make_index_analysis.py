@@ -11,7 +11,6 @@ from pathlib import Path
 from pytest_dsbench.suites.analysis import challenges
 
 WITHOUT_WORKBOOK = {2, 3, 14, 26, 31, 36, 37, 39, 41, 42}
-WITH_TABLE = {4, 17}
 WITH_IMAGE = {4, 9, 13, 31, 35}
 
 questions = list(challenges.read_questions(Path(sys.argv[1]) / challenges.FOLDER).values())
@@ -19,7 +18,7 @@ digests = challenges.text_digests(questions)
 lines = []
 for challenge, group in groupby(questions, lambda question: question.challenge):
     own, number = list(group), int(challenge.id)
-    needs = {"workbook": number not in WITHOUT_WORKBOOK, "table": number in WITH_TABLE, "image": number in WITH_IMAGE}
+    needs = {"workbook": number not in WITHOUT_WORKBOOK, "image": number in WITH_IMAGE}
     entry = {
         "title": challenge.title,
         "year": challenge.year,

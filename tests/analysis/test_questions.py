@@ -6,9 +6,12 @@ import re
 from datetime import datetime, timedelta
 from decimal import Decimal
 
+import openpyxl
 import pytest
 
+from pytest_dsbench.suites.analysis import errata
 from pytest_dsbench.suites.analysis.challenges import indexed_tasks, read_questions
+from pytest_dsbench.suites.analysis.inputs import given_files
 from pytest_dsbench.suites.analysis.rules import rule
 from pytest_dsbench.suites.analysis.rules.options import split_options
 from pytest_dsbench.suites.analysis.rules.text import plain
@@ -102,6 +105,57 @@ def test_the_options_of_every_question_are_found(questions):
         if question.kind == "choice" and question.gold.upper() not in split_options(plain(question.text()))[1]
     ]
     assert without == ["c20-q37"]  # Its gold answer belongs to question 35.
+
+
+NOTE = "\n\nNote: if the end date were exclusive, the answer would be {}."
+
+
+@pytest.mark.parametrize(
+    ("name", "answer", "passes"),
+    [
+        ("c01-q06", "Final answer: D" + NOTE.format("E (76)"), True),
+        ("c01-q06", "Final answer: E" + NOTE.format("D (75)"), False),
+        ("c01-q06", "Final answer: D\nThis assumes both dates are inclusive; otherwise it would be E.", True),
+        ("c01-q06", "March adds \\boxed{12}.\n**Answer: D**", True),
+        ("c04-q49", "Final answer: Cost 4 is never paid.", False),
+        ("c04-q49", "I could not compute how often Cost 4 is paid.", False),
+        ("c29-q01", "Final answer: 4,829.07 million units", True),
+        ("c34-q01", "B. 612", True),
+        ("c09-q01", "Final answer: 7 words; the 1st word is ALIBI; the highest scoring word is BIALY with 21 points", True),
+        ("c17-q31", "$257,609", True),
+    ],
+)  # fmt: skip
+def test_replies_to_real_questions(questions, name, answer, passes):
+    question = next(question for question in questions if question.id == name)
+    assert (rule(question.gold, question.text(), answer).outcome == "right") == passes
+
+
+def test_a_caveat_about_another_option_changes_no_verdict(questions):
+    chance = random.Random(16)
+    for question in (question for question in questions if question.kind == "choice" and not question.broken):
+        options = split_options(plain(text := question.text()))[1]
+        pair = chance.sample(
+            [question.gold.upper(), chance.choice(sorted(options.keys() - {question.gold.upper()}))], 2
+        )
+        reply = f"Final answer: {pair[0]}" + NOTE.format(f"{pair[1]} ({options[pair[1]]})")
+        expected = "right" if pair[0] == question.gold.upper() else "wrong"
+        assert rule(question.gold, text, reply).outcome == expected, f"{question.id}: {reply}"
+
+
+def test_the_errata_fit_the_data(questions):
+    restored = {question.id: question for question in questions if question.text() != question.stored_text()}
+    assert restored.keys() == errata.CUT_SHORT.keys()
+    assert errata.restored("c17-q31", "Another text") == "Another text"
+    for name, question in restored.items():
+        values = list(split_options(plain(question.text()))[1].values())
+        if question.kind == "choice" and errata.CUT_SHORT[name]["append"].isdigit():
+            *_, first, second, last = (int(re.sub(r"\D", "", value)) for value in values)
+            assert last - second == second - first, name
+    files = {q.challenge.label: given_files(q.challenge) for q in questions if q.challenge.label in ("c29", "c35")}
+    assert [path.name for path in files["c35"]] == ["MO13-Hard-Times-Assumptions.xlsx", "image.jpg"]
+    assert not any(
+        cell.data_type == "f" for sheet in openpyxl.load_workbook(*files["c29"]) for row in sheet for cell in row
+    )
 
 
 def test_the_index_lists_the_same_tasks_as_the_data(questions):

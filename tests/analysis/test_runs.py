@@ -9,6 +9,7 @@ from collections import Counter
 import pytest
 from model_server import ModelServer, call, refuse
 
+from pytest_dsbench import Bench
 from pytest_dsbench.store.data import STARTER
 from support import DATA, properties
 
@@ -174,7 +175,7 @@ def test_the_reference_passes_all_466_and_c_passes_where_it_is_gold(project):
     run = project.pytest("--agent=reference", "-k", "analysis", data=DATA)
     assert Counter(run.statuses.values()) == {"passed": 466}
     assert "not the benchmark's score" not in run.output
-    assert "kept in the total: 6: c20-q35" in run.output
+    assert "kept in the total: 16: c20-q35" in run.output
     lines = map(json.loads, (DATA / "data_analysis/data.json").read_text().splitlines())
     gold = {
         f"c{int(line['id']):02d}-q{int(name[8:]):02d}": answer
@@ -184,6 +185,20 @@ def test_the_reference_passes_all_466_and_c_passes_where_it_is_gold(project):
     run = project.pytest(replay(project, dict.fromkeys(gold, "C")), data=DATA)
     assert run.statuses == {task: "passed" if answer == "C" else "wrong_answer" for task, answer in gold.items()}
     assert "known broken question" in run.results["c32-q05"]["message"]
+    sound = [answer == "C" for task, answer in gold.items() if not re.match("c20-q3[567]|c29|c32-q0[567]", task)]
+    assert float(properties(run.junit)["analysis.score_without_broken"]) == pytest.approx(sum(sound) / 450, abs=1e-4)
+
+
+@pytest.mark.shared
+def test_the_exports_of_a_workbook_are_not_needed(project, tmp_path):
+    for number in ("00000004", "00000017"):
+        folder = f"data_analysis/data/{number}"
+        shutil.copytree(DATA / folder, tmp_path / folder, ignore=shutil.ignore_patterns("*.csv"))
+    shutil.copy(DATA / "data_analysis/data.json", tmp_path / "data_analysis")
+    with Bench(data=tmp_path) as bench:
+        tasks = [task for task in bench.tasks("analysis") if task.id in ("c04-q41", "c17-q31")]
+        results = [bench.run(task, lambda episode: episode.prompt.rpartition(" ")[2]) for task in tasks]
+    assert [result.status.value for result in results] == ["wrong_answer", "passed"]  # Each gives its last option.
 
 
 @pytest.mark.shared
@@ -196,7 +211,8 @@ def test_stored_answers_need_only_the_gold_answers(project, tmp_path):
 
 
 @pytest.mark.shared
-@pytest.mark.parametrize("mode", ["text", "files"])
+@pytest.mark.full
+@pytest.mark.parametrize("mode", ["text", "files", "auto"])
 def test_a_model_and_a_judge_run_the_complete_questions_in_two_workers(project, mode):
     def script(request):
         if request.body["model"] == "judge":
@@ -216,5 +232,6 @@ def test_a_model_and_a_judge_run_the_complete_questions_in_two_workers(project, 
     assert float(properties(run.junit)["analysis.judge_disagreements"]) == 0
     seen = [output for request in server.requests for output in request.results]
     assert seen.count("MO14-Round-1-Dealing-With-Data-Workbook.xlsx\n") == (7 if mode == "files" else 0)
+    assert properties(run.junit).get("analysis.shortened_prompts") == ("15" if mode == "text" else None)
     assert len(seen) == sum("input/" in r.prompt and not r.results for r in server.requests if r.tools)
     assert not [listing for listing in seen if "answer" in listing.lower()]

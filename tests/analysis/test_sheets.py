@@ -13,9 +13,11 @@ from openpyxl.formula.translate import Translator
 from openpyxl.utils import column_index_from_string, get_column_letter, rows_from_range
 
 from pytest_dsbench.core.errors import DataError
+from pytest_dsbench.suites.analysis.materials import read_materials
 from pytest_dsbench.suites.analysis.prompt import Prompt
 from pytest_dsbench.suites.analysis.sheets import package, render
 from pytest_dsbench.suites.analysis.sheets.grid import Sheet
+from pytest_dsbench.suites.analysis.sheets.xlsx import Workbook
 from support import DATA
 
 MAIN = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
@@ -82,7 +84,7 @@ def test_a_financial_model_keeps_its_meaning(tmp_path, name, options):
         'B2:"Toll road | base case"',
         "B4:Margin|2.75%",
         "B5:Close|2017-03-31|2017-03-31 08:43|08:43:05|36:00",
-        'B6:14978914492.25|45|5|0.0123456789|0.333333|3.33333e-10|TRUE|0|"two\\nlines"|Zürich €',
+        'B6:14978914492.25|45 days|5|0.0123456789|0.333333|3.33333e-10|TRUE|0|"two\\nlines"|Zürich €',
         'B7:very rich|#DIV/0!{=1/0}|7{=SUM(B6:C6*2) as an array over D7}|A1b{=CONCAT("A1","b")}',
         "XFD2000:far corner",
         "Note on C4: Steps up in 2020",
@@ -93,7 +95,11 @@ def test_a_financial_model_keeps_its_meaning(tmp_path, name, options):
     assert "|L3:" in lines[10]
     assert lines[11].startswith("B5:4{B5:AO8=B$3*$A5}|4|")
     assert lines[15].startswith("B9:8{B9:E9=B$3*$A9}|8|8|8|8{=999}|8{G9:AO9=G$3*$A9}|8|")
-    assert lines[-2:] == ["Defined names", "Margin='Inputs & notes'!$C$4"]
+    assert lines[-3:] == [
+        'Sheet "Chart": a chart or dialog, not shown',
+        "Defined names",
+        "Margin='Inputs & notes'!$C$4",
+    ]
 
 
 def read_back(lines):
@@ -137,7 +143,8 @@ def test_every_cell_and_formula_can_be_read_back(tmp_path, seed):
                     cell.value = chance.choice([chance.randint(-9, 10**12), round(chance.random(), 9) + 0.5, "text"])
                     values[address] = f"{cell.value:.15g}" if isinstance(cell.value, float) else str(cell.value)
     book.save(tmp_path / "random.xlsx")
-    assert read_back(render.render(tmp_path / "random.xlsx")[0].lines) == (values, formulas)
+    with package.opened(tmp_path / "random.xlsx") as opened:
+        assert read_back(Workbook(opened).sheets()[0].lines) == (values, formulas)
 
 
 def test_a_long_table_is_whole_and_shorter_than_the_benchmarks_padded_one(tmp_path):
@@ -243,6 +250,43 @@ def test_csv_reads_alike_however_it_was_saved(tmp_path, content):
     assert render.render(tmp_path / "rates.CSV")[0].lines == ["A1:Town|Rate", "A2:Zürich|1,5", "A3:Bern|2"]
 
 
+JOBS = 'job\tnote\n1\t"rush job\n2\tplain\n3\t{}\n4\tlast\n'
+
+
+def test_a_quoted_cell_may_span_lines(tmp_path):
+    (tmp_path / "a.csv").write_text('job,note,size\n1,"rush,\n""now""",3" bore\n2,"a" b,4\n')
+    assert render.render(tmp_path / "a.csv")[0].lines[1:] == ['A2:1|"rush,\\n\\"now\\""|3" bore', "A3:2|a b|4"]
+
+
+def edit(path, changes, rename=str):
+    """``None`` removes a part."""
+    with zipfile.ZipFile(path) as zipped:
+        parts = {name: zipped.read(name) for name in zipped.namelist()}
+    parts |= {name: change and change(parts[name]) for name, change in changes.items()}
+    return write_package(path, {rename(name): content for name, content in parts.items() if content is not None})
+
+
+@pytest.mark.parametrize(
+    ("targets", "rename"),
+    [
+        (lambda xml: xml, str.upper),
+        (lambda xml: xml, lambda name: name.replace("/", "\\")),
+        (lambda xml: xml.replace(b"sheet1", b"my%20sheet"), lambda name: name.replace("s/sheet1", "s/my sheet")),
+        (lambda xml: xml.replace(b'Target="', b'Target="/XL/'), str),
+    ],
+)
+def test_parts_are_found_however_their_names_are_spelled(tmp_path, targets, rename):
+    expected = text_of(path := write_model(tmp_path / "a.xlsx"))
+    assert text_of(edit(path, {"xl/_rels/workbook.xml.rels": targets}, rename)) == expected
+
+
+@pytest.mark.parametrize("part", ["xl/styles.xml", "xl/comments1.xml", "xl/drawings/drawing1.xml"])
+def test_a_lesser_part_that_is_missing_is_named(tmp_path, part):
+    path = edit(write_model(tmp_path / "a.xlsx"), {part: None})
+    assert text_of(path).endswith(f"Parts that the file refers to but lacks\n{part}")
+    assert read_materials([path], "").details == {"workbook_parts_missing": f"{part} of a.xlsx"}
+
+
 def write_huge(path):
     with path.open("wb") as file:
         file.truncate(package.MAX_FILE_BYTES + 1)
@@ -267,6 +311,10 @@ def write_bomb(path):
         ("a.xlsx", write_bomb, "too large"),
         ("a.xlsb", lambda path: write_package(path, {"xl/workbook.bin": b"\x9c\x01\x7f"}), "corrupt"),
         ("a.xlsb", lambda path: write_binary(path, [(0, 0, 0, 1), (10**6, 16000, 0, 1)]), "too large"),
+        ("a.xlsx", lambda path: edit(write_model(path), {"xl/worksheets/sheet2.xml": None}), "sheet 'Debt' is missing"),
+        ("a.xlsx", lambda path: edit(write_model(path), {"xl/_rels/workbook.xml.rels": None}), "is missing"),
+        ("a.tsv", lambda path: path.write_text(JOBS.format('3" bore')), ":2: .*a quote joins 3 lines"),
+        ("a.tsv", lambda path: path.write_text(JOBS.format('bore of 3"')), ":2: .*a quote joins 3 lines"),
         ("a.csv", lambda path: path.write_bytes(b"PK\x03\x04\0\0"), "not a CSV"),
         ("a.csv", lambda path: path.write_text('a,b\n1,"never closed\n2,3\n'), "not valid CSV"),
     ],
@@ -335,6 +383,9 @@ def test_the_largest_sheet_is_shortened_first_and_alike_for_all_questions():
     assert left_out + short.count(":big ") == 3000
     assert 11_500 < len(long) <= 12_000
     assert "shortened" not in prompt("Why?").fit()
+    assert prompt("Why?").losses() == {}
+    losses = prompt("Why?").losses(12_000)
+    assert (losses["prompt_rows_lost"], losses["prompt_rows"]) == (left_out, 3409)
 
 
 def test_the_question_is_never_cut():
@@ -344,3 +395,4 @@ def test_the_question_is_never_cut():
         assert text.endswith(question)
         assert len(text) <= max(limit, 500)
         assert text == prompt(question).fit() or "left out" in text
+        assert bool(prompt(question).losses(limit)) == (text != prompt(question).fit())

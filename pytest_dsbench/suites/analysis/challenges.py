@@ -13,19 +13,13 @@ from typing import Any
 from pytest_dsbench.core.errors import DataError
 from pytest_dsbench.core.records import Task
 from pytest_dsbench.store.data import json_lines, read_text
+from pytest_dsbench.suites.analysis.errata import BROKEN, restored
 
 SUITE = "analysis"
 FOLDER = "data_analysis"
 INDEX: dict[str, Any] = json.loads((Path(__file__).parent / "index.json").read_text())
 """Ids, tags and digests of the benchmark. ``tools/make_index_analysis.py`` writes it."""
 MAX_TEXT_CHARACTERS = 200_000
-
-_NO_CONTRACTS = "needs a Contracts sheet that the workbook lacks"
-_SHIFTED = "the gold answers of questions 35 to 37 are out of order"
-BROKEN = {
-    **dict.fromkeys(("c20-q35", "c20-q36", "c20-q37"), _SHIFTED),
-    **dict.fromkeys(("c32-q05", "c32-q06", "c32-q07"), _NO_CONTRACTS),
-}
 
 
 @dataclass(frozen=True)
@@ -82,6 +76,9 @@ class Question:
         return _task(self.challenge, self.id, self.kind, self.broken)
 
     def text(self) -> str:
+        return restored(self.id, self.stored_text())
+
+    def stored_text(self) -> str:
         path = self.challenge.folder / f"{self.name}.txt"
         if not (text := _text(path)):
             raise DataError(f"{path} is empty")
@@ -136,7 +133,7 @@ def text_digests(questions: Iterable[Question]) -> dict[str, str]:
     digests = {}
     for challenge, own in by_challenge.items():
         try:
-            texts = [challenge.introduction(), *(q.text() for q in sorted(own, key=lambda q: q.number))]
+            texts = [challenge.introduction(), *(q.stored_text() for q in sorted(own, key=lambda q: q.number))]
         except DataError:
             continue
         digests[challenge.label] = sha256(ascii(["".join(text.split()) for text in texts]).encode()).hexdigest()[:16]

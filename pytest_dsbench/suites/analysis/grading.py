@@ -10,9 +10,10 @@ from pytest_dsbench.core.records import Figure, Result, Scalar, Verdict
 from pytest_dsbench.core.suite import Judge
 from pytest_dsbench.suites.analysis import judge as judging
 from pytest_dsbench.suites.analysis.challenges import Question
+from pytest_dsbench.suites.analysis.prompt import REMEDY
 from pytest_dsbench.util.text import one_line
 
-GRADER_VERSION = 1
+GRADER_VERSION = 2
 """Raise it with any change that can alter a verdict, the judge's prompt included."""
 
 _STATUSES = {"right": Status.PASSED, "wrong": Status.WRONG_ANSWER, "undecided": Status.UNDECIDED}
@@ -80,6 +81,34 @@ def figures(results: Sequence[Result]) -> Iterator[Figure]:
         yield Figure(
             "known_broken", "known broken questions, kept in the total", len(broken), f"{len(broken)}{_listed(broken)}"
         )
+        if sound := [result.reward or 0.0 for result in results if "known_broken" not in result.tags]:
+            text = f"{fmean(sound):.2%} ({sum(sound):.0f} of {len(sound)})"
+            yield Figure("score_without_broken", "accuracy without the known broken questions", fmean(sound), text)
+    yield from _prompt_figures(results)
+
+
+def _prompt_figures(results: Sequence[Result]) -> Iterator[Figure]:
+    """What the agent did not get to see."""
+    if shortened := [result for result in results if "prompt_shortened" in result.details]:
+        shares = defaultdict(list)
+        for result in shortened:
+            lost, rows = (float(result.details[key]) for key in ("prompt_rows_lost", "prompt_rows"))
+            shares[result.group].append(lost / rows if rows else 0.0)
+        cases = [f"{name} {fmean(own):.0%}" if any(own) else f"{name} (introduction)" for name, own in shares.items()]
+        text = f"{len(shortened)} of {len(results)}; rows left out{_listed(sorted(cases))}; {REMEDY}"
+        yield Figure("shortened_prompts", "prompts that lost data", len(shortened), text)
+        mean = fmean(share for own in shares.values() for share in own)
+        yield Figure("rows_lost", "mean share of rows that those prompts lost", mean, f"{mean:.0%}")
+    if as_files := [result for result in results if result.details.get("workbooks") == "files"]:
+        text = f"{len(as_files)} of {len(results)}{_listed(sorted({result.group for result in as_files}))}"
+        yield Figure("as_files", "questions whose data was given as files", len(as_files), text)
+    for key, label in (
+        ("workbook_parts_missing", "questions whose workbooks lack parts"),
+        ("pictures_left_out", "questions without some of their workbooks' pictures"),
+    ):
+        if affected := [result for result in results if key in result.details]:
+            cases = sorted({f"{result.group} ({result.details[key]})" for result in affected})
+            yield Figure(key, label, len(affected), f"{len(affected)}{_listed(cases)}")
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -6,19 +6,22 @@ from pathlib import Path
 from pytest_dsbench.core.errors import DataError
 from pytest_dsbench.core.records import Image
 from pytest_dsbench.suites.analysis.challenges import Challenge
+from pytest_dsbench.suites.analysis.errata import WITHHELD
 
 KINDS = {"workbook": (".xlsx", ".xlsm", ".xlsb"), "table": (".csv", ".tsv"), "image": (".jpg", ".jpeg", ".png")}
 MAX_IMAGE_BYTES = 20 << 20
 
-_DESCRIPTIONS = {"workbook": "workbook (.xlsx, .xlsm or .xlsb)", "table": "CSV file", "image": "image (.jpg)"}
+_DESCRIPTIONS = {"workbook": "workbook (.xlsx, .xlsm or .xlsb)", "image": "image (.jpg)"}
 _UNREADABLE = (".xls", ".ods", ".numbers")
 _WORKED_SOLUTION = "precise-debt-modelling-model-citizn"
 _SIGNATURES = {b"\xff\xd8\xff": "image/jpeg", b"\x89PNG\r\n\x1a\n": "image/png"}
 
 
-def is_withheld(name: str) -> bool:
+def is_withheld(name: str, challenge: str = "") -> bool:
+    """``challenge`` is the label of one of the benchmark's."""
     name = name.lower()
-    return "answer" in name or name.endswith(".ipynb") or name.startswith(_WORKED_SOLUTION)
+    is_listed = f"{challenge}/{name}" in WITHHELD
+    return is_listed or "answer" in name or name.endswith(".ipynb") or name.startswith(_WORKED_SOLUTION)
 
 
 def kind_of(path: Path) -> str | None:
@@ -60,16 +63,21 @@ def read_image(path: Path) -> Image:
         raise DataError(f"{path} cannot be read: {problem.strerror}") from None
     if len(data) > MAX_IMAGE_BYTES:
         raise DataError(f"{path} is larger than the limit of {MAX_IMAGE_BYTES >> 20} MB for an image")
-    for signature, media_type in _SIGNATURES.items():
-        if data.startswith(signature):
-            return Image(path.name, media_type, data)
-    raise DataError(f"{path} is neither a JPEG nor a PNG image")
+    kind = media_type(data)
+    if not kind:
+        raise DataError(f"{path} is neither a JPEG nor a PNG image")
+    return Image(path.name, kind, data)
+
+
+def media_type(image: bytes) -> str | None:
+    return next((kind for signature, kind in _SIGNATURES.items() if image.startswith(signature)), None)
 
 
 def _candidates(challenge: Challenge) -> list[Path]:
     try:
         # "~$" starts Excel's lock files, and "._" the side files of macOS.
         paths = [path for path in sorted(challenge.folder.iterdir()) if not path.name.startswith((".", "~$"))]
-        return [path for path in paths if not is_withheld(path.name) and not is_withheld(path.resolve().name)]
+        label = challenge.label if challenge.indexed else ""
+        return [path for path in paths if not any(is_withheld(each.name, label) for each in (path, path.resolve()))]
     except (OSError, RuntimeError):
         return []

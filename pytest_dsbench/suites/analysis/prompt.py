@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
+from pytest_dsbench.core.records import Scalar
 from pytest_dsbench.suites.analysis.sheets.grid import LEGEND, Sheet
 from pytest_dsbench.util.text import cut_middle
 
-PROMPT_VERSION = 2
+PROMPT_VERSION = 3
 """Raise it with any change to what an agent is shown, the notation of sheets included."""
 MAX_CHARACTERS = 1_000_000
 
@@ -16,7 +18,9 @@ _FORM = (
     "full precision and with its unit. If several fields are asked for, name each. Alternatives earn nothing."
 )
 _SHORTENED = "The data was too long for this prompt, so the largest sheets are shortened where marked."
+_LEFT_OUT = "# Data\nThe data files are left out: they are too long for this prompt."
 _NOTE_ROOM = 60
+REMEDY = "--dsbench-workbooks=files or auto gives an agent all of the data"
 
 
 def instructions(*, files: bool) -> dict[str, str]:
@@ -41,18 +45,41 @@ class Prompt:
 
     def fit(self, limit: int = MAX_CHARACTERS) -> str:
         """The largest sheets give way first, the introduction last, and the question never."""
+        share, introduction = self._plan(limit)
+        if share is None:
+            return self._text(_LEFT_OUT * bool(self.books), introduction)
+        return self._text(self._data(share, _SHORTENED * (share < max(self._sizes, default=0))), introduction)
+
+    def losses(self, limit: int = MAX_CHARACTERS) -> dict[str, Scalar]:
+        """What a result must say if ``fit(limit)`` was its prompt. Empty if that is whole."""
+        share, introduction = self._plan(limit)
+        sheets = [sheet.lines for sheets in self.books.values() for sheet in sheets]
+        rows = sum(map(len, sheets))
+        lost = rows if share is None else sum(len(_left_out(lines, share)) for lines in sheets)
+        parts = [f"{lost:,} of the data's {rows:,} rows ({lost / rows:.0%})"] if lost else []
+        if introduction != self.introduction:
+            parts.append(f"about {max(1 - len(introduction) / len(self.introduction), 0.01):.0%} of the introduction")
+        if not parts:
+            return {}
+        summary = f"the prompt lacks {' and '.join(parts)}; {REMEDY if lost else 'it needs a larger context window'}"
+        return {"prompt_shortened": summary, "prompt_rows_lost": lost, "prompt_rows": rows}
+
+    @cached_property
+    def _sizes(self) -> list[int]:
+        return [_size(sheet.lines) for sheets in self.books.values() for sheet in sheets]
+
+    def _plan(self, limit: int) -> tuple[int | None, str]:
+        """The characters for each sheet's rows, or ``None`` if there is no room for data; and the introduction."""
         limit = min(limit, MAX_CHARACTERS)
         room = limit - max(self.longest_question - len(self.question), 0)
-        sizes = [_size(sheet.lines) for sheets in self.books.values() for sheet in sheets]
-        frame = len(self._text(self._data(None), self.introduction))
-        if frame + sum(sizes) <= room:
-            return self._text(self._data(max(sizes, default=0)), self.introduction)
-        if sizes and (share := _fair_share(sizes, room - frame - len(_SHORTENED) - 1)) >= _NOTE_ROOM:
-            return self._text(self._data(share, _SHORTENED), self.introduction)
-        data = "# Data\nThe data files are left out: they are too long for this prompt." if self.books else ""
-        excess = len(self._text(data, self.introduction)) - limit
+        room -= len(self._text(self._data(None), self.introduction))
+        if sum(self._sizes) <= room:
+            return max(self._sizes, default=0), self.introduction
+        if self._sizes and (share := _fair_share(self._sizes, room - len(_SHORTENED) - 1)) >= _NOTE_ROOM:
+            return share, self.introduction
+        excess = len(self._text(_LEFT_OUT * bool(self.books), self.introduction)) - limit
         kept = len(self.introduction) - (excess + _NOTE_ROOM if excess > 0 else 0)
-        return self._text(data, cut_middle(self.introduction, max(kept, 0)))
+        return None, cut_middle(self.introduction, max(kept, 0))
 
     def _data(self, share: int | None, warning: str = "") -> str:
         """With ``share`` characters for the rows of each sheet, or with headings alone."""
@@ -84,14 +111,19 @@ def _fair_share(sizes: Sequence[int], room: int) -> int:
 
 
 def _shortened(lines: Sequence[str], share: int) -> Sequence[str]:
-    """Whole rows from the top, which has the headings, and from the bottom, which has the totals."""
-    if _size(lines) <= share:
+    gap = _left_out(lines, share)
+    if not gap:
         return lines
+    return [*lines[: gap.start], f"[shortened: {len(gap):,} rows are left out here]", *lines[gap.stop :]]
+
+
+def _left_out(lines: Sequence[str], share: int) -> range:
+    """Whole rows stay: from the top, which has the headings, and from the bottom, which has the totals."""
+    if _size(lines) <= share:
+        return range(0)
     room = share - _NOTE_ROOM
-    tail = _count_fitting(lines[::-1], room // 4)
-    end = len(lines) - tail
-    head = _count_fitting(lines[:end], room - _size(lines[end:]))
-    return [*lines[:head], f"[shortened: {end - head:,} rows are left out here]", *lines[end:]]
+    end = len(lines) - _count_fitting(lines[::-1], room // 4)
+    return range(_count_fitting(lines[:end], room - _size(lines[end:])), end)
 
 
 def _count_fitting(lines: Sequence[str], room: int) -> int:

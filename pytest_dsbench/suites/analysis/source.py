@@ -63,5 +63,6 @@ def unpack(archive: Path, target: Path) -> None:
 def _is_wanted(path: PurePosixPath) -> bool:
     match path.parts:
         case ("data", challenge, name):
-            return challenge in INDEX["challenges"] and not name.startswith(".") and not is_withheld(name)
+            is_listed = challenge in INDEX["challenges"] and not name.startswith(".")
+            return is_listed and not is_withheld(name, f"c{int(challenge):02d}")
     return False

@@ -4,13 +4,13 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from hashlib import sha256
 from pathlib import Path
 from typing import ClassVar, Literal
 
 from pytest_dsbench.core.errors import DataError, SandboxError
-from pytest_dsbench.core.records import Brief, EpisodeLimits, Figure, Progress, Result, Submission, Task, Verdict
+from pytest_dsbench.core.records import Brief, EpisodeLimits, Figure, Progress, Result, Submission, Task, Tool, Verdict
 from pytest_dsbench.core.sandbox import Layer, Sandbox, SandboxSpec
 from pytest_dsbench.core.suite import Context
 from pytest_dsbench.core.tools import tool
@@ -18,9 +18,10 @@ from pytest_dsbench.sandbox.tools import bash_tool
 from pytest_dsbench.store.data import data_folder
 from pytest_dsbench.suites.analysis import challenges, grading, source
 from pytest_dsbench.suites.analysis.challenges import INDEX, Challenge, Question
-from pytest_dsbench.suites.analysis.inputs import given_files, kind_of, read_image, require_files
+from pytest_dsbench.suites.analysis.inputs import given_files, kind_of, require_files
+from pytest_dsbench.suites.analysis.materials import Materials, read_materials
 from pytest_dsbench.suites.analysis.prompt import PROMPT_VERSION, Prompt, instructions
-from pytest_dsbench.suites.analysis.sheets.grid import Sheet
+from pytest_dsbench.util.clock import queueing
 
 LAYER = Layer("analysis-base", (Path(__file__).parent / "locks" / "base.txt").read_text())
 
@@ -35,6 +36,12 @@ _SANDBOX = (
     "The data files are in input/, read-only. `python` has pandas, numpy, scipy, numpy-financial, openpyxl, "
     "python-calamine, pyxlsb and pillow."
 )
+_RECALC = (
+    "openpyxl does not calculate: after you save a changed copy, run `python -m recalc copy.xlsx` (or "
+    "`from recalc import recalc; recalc(path)`), then read the results with data_only=True."
+)
+_TOOLS = Path(__file__).parent / "inside"
+_CHALLENGES_IN_MEMORY = 40
 
 
 class Analysis:
@@ -58,11 +65,12 @@ class Analysis:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._as_files = context.settings.workbooks == "files"
+        self._mode = context.settings.workbooks
+        self._needs_sandbox = self._mode != "text"
         data = data_folder(context.settings)
         self._kind, self._folder = data.kind, data.root / challenges.FOLDER
-        self._rendering = threading.Lock()
-        self._rendered: dict[tuple[Path, ...], dict[str, list[Sheet]]] = {}
+        self._reading: dict[Challenge, threading.Lock] = {}
+        self._materials = lru_cache(_CHALLENGES_IN_MEMORY)(self._read_materials)
 
     def tasks(self) -> Sequence[Task]:
         if self._kind == "cache":
@@ -86,14 +94,14 @@ class Analysis:
             "data": data,
             "workbooks": self._context.settings.workbooks,
             "prompt": f"v{PROMPT_VERSION}",
-            **({"environment": f"python3.11-{LAYER.key.rpartition('-')[2]}"} if self._as_files else {}),
+            **({"environment": f"python3.11-{LAYER.key.rpartition('-')[2]}"} if self._needs_sandbox else {}),
             "grader": f"v{grading.GRADER_VERSION} " + (f"judge={judge.identity}" if judge else "rules"),
         }
 
     def prepare(self, tasks: Sequence[Task], progress: Progress, *, inputs: bool) -> None:
         if self._kind == "cache":
             source.fetch(self._folder, progress)
-        if inputs and self._as_files:
+        if inputs and self._needs_sandbox:
             self._context.backend().prepare(self.layers, progress)
 
     def complete(self, tasks: Sequence[Task], progress: Progress) -> Sequence[str]:
@@ -110,32 +118,55 @@ class Analysis:
         return list(dict.fromkeys(gaps))
 
     def workspace(self, task: Task) -> SandboxSpec:
-        if not self._as_files:
+        if not self._needs_sandbox:
             return SandboxSpec()
         files: list[Path] = []
         if self._folder.exists():
             with suppress(DataError):
                 files = given_files(self._question(task).challenge)
         # File by file: their folder also holds what is withheld.
-        return SandboxSpec(layers=(LAYER,), inputs={path.name: path for path in files})
+        inputs = {path.name: path for path in files} | {".tools": _TOOLS}
+        return SandboxSpec(layers=(LAYER,), inputs=inputs, env={"BASH_ENV": "$INPUT/.tools/bash_env.sh"})
 
     def check(self, task: Task) -> None:
         """The grader needs nothing that ``brief`` does not read."""
 
     def brief(self, task: Task, sandbox: Sandbox) -> Brief:
         question = self._question(task)
-        text, introduction = question.text(), question.challenge.introduction()
-        files = require_files(question.challenge, f"{introduction}\n{text}")
-        images = [read_image(path) for path in files if kind_of(path) == "image"]
+        challenge, text = question.challenge, question.text()
+        introduction = challenge.introduction()
+        files = tuple(require_files(challenge, f"{introduction}\n{text}"))
         # Also when they are given as files: a corrupt workbook must be an error, not a wrong answer.
-        books = self._books(tuple(path for path in files if kind_of(path) != "image"))
-        if self._as_files:
-            books, tools = {}, [bash_tool(sandbox, _SANDBOX), _ANSWER]
-            listing = _listing("Files", [f"input/{path.name}" for path in files])
-        else:
-            tools, listing = [_ANSWER], _listing("Images", [image.name for image in images])
-        prompt = Prompt(books, listing, introduction, text, self._longest_question(question.challenge))
-        return Brief(prompt.fit(), tools, images, instructions(files=self._as_files), prompt.fit)
+        with queueing(), self._reading.setdefault(challenge, threading.Lock()):
+            materials, longest = self._materials(challenge, files)
+
+        def brief(prompt: Prompt, tools: Sequence[Tool], mode: str) -> Brief:
+            facts = materials.details | ({"workbooks": mode} if self._mode == "auto" else {})
+            system = instructions(files=mode == "files")
+            return Brief(
+                prompt.fit(),
+                tools,
+                materials.images,
+                system,
+                prompt.fit,
+                lambda limit: facts | (prompt.losses() if limit is None else prompt.losses(limit)),
+            )
+
+        has_workbook = any(kind_of(path) == "workbook" for path in files)
+        listing = _listing("Files", [f"input/{path.name}" for path in files] + [_RECALC] * has_workbook)
+        as_files = Prompt({}, listing, introduction, text, longest)
+        with_bash = brief(as_files, [bash_tool(sandbox, _SANDBOX), _ANSWER], "files")
+        listing = _listing("Images", [image.name for image in materials.images])
+        as_text = Prompt(materials.books, listing, introduction, text, longest)
+        if self._mode == "files":
+            return with_bash
+        with_text = brief(as_text, [_ANSWER], "text")
+        if self._mode == "text" or not materials.books:
+            return with_text
+        if as_text.losses():  # Only for a model that cannot use tools is shortened text better than files.
+            direct = {"direct": with_text.instructions["direct"]}
+            return replace(with_bash, fallback=replace(with_text, instructions=direct))
+        return replace(with_text, fallback=with_bash)
 
     def question(self, task: Task) -> str:
         """The prompt without its data."""
@@ -153,7 +184,7 @@ class Analysis:
         return replace(verdict, log=f"--- gold answer\n{question.gold}\n{verdict.log}")
 
     def close(self) -> None:
-        self._rendered.clear()
+        self._materials.cache_clear()
 
     @staticmethod
     def batch(task: Task) -> int:
@@ -178,22 +209,15 @@ class Analysis:
             raise DataError(f"{self._folder} has no question {task.id}")
         return self._questions[task.id]
 
-    def _longest_question(self, challenge: Challenge) -> int:
-        lengths = [0]
+    def _read_materials(self, challenge: Challenge, files: tuple[Path, ...]) -> tuple[Materials, int]:
+        """With the length of the challenge's longest question."""
+        texts = []
         for question in self._questions.values():
-            if question.challenge is challenge:
+            if question.challenge == challenge:
                 with suppress(DataError):
-                    lengths.append(len(question.text()))
-        return max(lengths)
-
-    def _books(self, paths: tuple[Path, ...]) -> dict[str, list[Sheet]]:
-        """Only the latest challenge's stay in memory, as its questions come one after another."""
-        from pytest_dsbench.suites.analysis.sheets.render import cached
-
-        with self._rendering:
-            if paths not in self._rendered:
-                self._rendered = {paths: {path.name: cached(path, PROMPT_VERSION) for path in paths}}
-            return self._rendered[paths]
+                    texts.append(question.text())
+        materials = read_materials(files, "\n".join([challenge.introduction(), *texts]))
+        return materials, max(map(len, texts), default=0)
 
 
 def _listing(title: str, names: Sequence[str]) -> str:

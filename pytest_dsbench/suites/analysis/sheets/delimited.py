@@ -25,8 +25,8 @@ def read_csv(path: Path) -> list[Sheet]:
 
 def _rows(path: Path, text: str, delimiter: str) -> Iterator[Row]:
     # The reader takes an open quote to run to the end of the file. Then it swallows this last line too.
-    lines = chain(io.StringIO(text, newline=None), [_END])
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    lines = io.StringIO(text, newline=None).readlines()
+    reader = csv.reader(chain(lines, [_END]), delimiter=delimiter, skipinitialspace=True)
     line = 1
     try:
         for number, row in enumerate(reader, 1):
@@ -34,11 +34,24 @@ def _rows(path: Path, text: str, delimiter: str) -> Iterator[Row]:
                 return
             if row and row[-1].endswith(_END):
                 raise csv.Error("a quote is never closed")
+            if reader.line_num > line:
+                _check_quotes(lines[line - 1 : reader.line_num], delimiter, len(row))
             cells = enumerate(map(str.strip, row), 1)
             yield number, [(column, show_text(cell), None) for column, cell in cells if cell]
             line = reader.line_num + 1
     except csv.Error as problem:
         raise DataError(f"{path}:{line}: this is not valid CSV ({problem})") from None
+
+
+def _check_quotes(lines: list[str], delimiter: str, width: int) -> None:
+    """Refuses a record of several lines that may be rows which two stray quotes have joined."""
+    try:
+        list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
+        ambiguous = width > 1 and all(line.count(delimiter) == width - 1 for line in lines)
+    except csv.Error:
+        ambiguous = True
+    if ambiguous:
+        raise csv.Error(f'a quote joins {len(lines)} lines into one row; if it is text, quote the cell and write it ""')
 
 
 def _decode(path: Path) -> str:

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
@@ -12,9 +12,10 @@ LEGEND = (
     "Each line is a row. Cells are separated by | and run rightwards from the last address given: "
     "B3:x||y means that B3 is x and D3 is y. A line without an address is the row below the line before it. "
     "{=...} after a value is its formula, and {C3:F3=...} is the first cell's formula, filled over that range. "
-    "? is a formula's result that the file does not store."
+    "? is a formula's result that the file does not store and that could not be calculated."
 )
 NO_VALUE = "?"
+MISSING_PARTS = "Parts that the file refers to but lacks"
 _ADDRESS_EVERY = 10
 _LONGEST_GAP = 3
 _LONG_TABLE = 50
@@ -37,6 +38,8 @@ Row = tuple[int, list[Cell]]
 class Sheet:
     heading: str
     lines: list[str]
+    pictures: list[str] = field(default_factory=list)
+    """The parts of the workbook that hold them."""
 
 
 @dataclass(slots=True)

@@ -2,6 +2,9 @@
 
 import hashlib
 import json
+import subprocess
+import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -12,33 +15,65 @@ from pytest_dsbench.store.cache import exclusive
 from pytest_dsbench.suites.analysis.inputs import kind_of
 from pytest_dsbench.suites.analysis.sheets import package
 from pytest_dsbench.suites.analysis.sheets.delimited import read_csv
-from pytest_dsbench.suites.analysis.sheets.grid import Sheet
+from pytest_dsbench.suites.analysis.sheets.grid import MISSING_PARTS, Sheet, show_text
 from pytest_dsbench.suites.analysis.sheets.xlsb import read_xlsb
-from pytest_dsbench.suites.analysis.sheets.xlsx import read_xlsx
+from pytest_dsbench.suites.analysis.sheets.xlsx import Workbook
+
+MAX_CALCULATION_SECONDS = 300
+_RECALC = Path(__file__).parents[1] / "inside" / "recalc.py"
 
 
-def render(path: Path) -> list[Sheet]:
+def render(path: Path, *, fills: bool = False) -> list[Sheet]:
     with _reading(path):
         if kind_of(path) == "table":
             return read_csv(path)
         with package.opened(path) as opened:
-            return read_xlsb(path, opened) if package.main_part(opened).endswith(".bin") else read_xlsx(opened)
+            if opened.main.endswith(".bin"):
+                sheets = read_xlsb(path, opened)
+            else:
+                book = Workbook(opened)
+                sheets = book.sheets(fills=fills)
+                if book.lacks_results:
+                    sheets = book.sheets(fills=fills, results=_calculated(path))
+            missing = [Sheet(MISSING_PARTS, list(map(show_text, sorted(opened.missing))))]
+            return sheets + missing * bool(opened.missing)
 
 
-def cached(path: Path, version: int) -> list[Sheet]:
+def cached(path: Path, version: int, *, fills: bool = False) -> list[Sheet]:
     """``version`` is that of the notation. A cache that is damaged or read-only only costs time."""
     with _reading(path), path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
-    entry = cache_dir() / "workbooks" / f"{digest[:32]}-{kind_of(path)}-v{version}.json"
+    entry = cache_dir() / "workbooks" / f"{digest[:32]}-{kind_of(path)}{'-fills' * fills}-v{version}.json"
     with ExitStack() as stack:
         with suppress(BrokenEnvironment):
             stack.enter_context(exclusive(entry))
         with suppress(OSError, ValueError, TypeError):
             return [Sheet(*sheet) for sheet in json.loads(entry.read_bytes())]
-        sheets = render(path)
+        sheets = render(path, fills=fills)
         with suppress(OSError):
-            entry.write_text(json.dumps([(sheet.heading, sheet.lines) for sheet in sheets]))
+            entry.write_text(json.dumps([(sheet.heading, sheet.lines, sheet.pictures) for sheet in sheets]))
         return sheets
+
+
+def _calculated(path: Path) -> dict[tuple[str, int, int], str]:
+    """The engine's results; none if it refuses the workbook. It is native code, so it gets a process of its own."""
+    from pytest_dsbench.suites.analysis.inside.recalc import REFUSED
+
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, "calculated.xlsx")
+        command = [sys.executable, "-P", str(_RECALC), str(path.absolute()), str(copy)]
+        try:
+            done = subprocess.run(command, capture_output=True, text=True, timeout=MAX_CALCULATION_SECONDS)
+        except subprocess.TimeoutExpired:
+            trouble = f"they take over {MAX_CALCULATION_SECONDS} seconds"
+        else:
+            if done.returncode == REFUSED:
+                return {}
+            if not done.returncode:
+                with package.opened(copy) as opened:
+                    return Workbook(opened).results()
+            trouble = done.stderr.strip().rpartition("\n")[2] or f"exit code {done.returncode}"
+    raise DataError(f"{path} has formulas without results, which could not be calculated ({trouble}); save it in Excel")
 
 
 @contextmanager

@@ -1,15 +1,15 @@
-"""Reads .xlsb. Calamine gives the values but no formats, so percentages are looked up in the file's records."""
+"""Reads .xlsb. Calamine gives the values but no formats, so these are looked up in the file's records."""
 
 import struct
 from collections.abc import Iterator, Sequence
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
-from zipfile import ZipFile
 
 from pytest_dsbench.core.errors import DataError
-from pytest_dsbench.suites.analysis.sheets.formats import Shower, is_percent, show_duration, show_moment, show_percent
+from pytest_dsbench.suites.analysis.sheets.drawings import add_drawings
+from pytest_dsbench.suites.analysis.sheets.formats import Shower, show_duration, show_moment, shower
 from pytest_dsbench.suites.analysis.sheets.grid import Cell, Row, Sheet, lay_out, show_number, show_text
-from pytest_dsbench.suites.analysis.sheets.package import linked, links, main_part
+from pytest_dsbench.suites.analysis.sheets.package import Package
 from pytest_dsbench.suites.analysis.sheets.xlsx import sheet_title
 
 MAX_AREA = 20_000_000
@@ -19,24 +19,29 @@ MAX_AREA = 20_000_000
 _ROW, _FORMAT, _STYLE, _SHEET, _CELL_STYLES = 0, 44, 47, 156, 617
 _FILLED_CELLS = range(2, 12)
 
+_Formats = dict[tuple[int, int], Shower]
+"""By row and column, for the cells that are not plain numbers."""
 
-def read_xlsb(path: Path, package: ZipFile) -> list[Sheet]:
+
+def read_xlsb(path: Path, package: Package) -> list[Sheet]:
     from python_calamine import CalamineError, CalamineWorkbook
 
-    main = main_part(package)
-    targets, percent_styles = links(package, main), _percent_styles(package, main)
+    showers = _showers(package)
     sheets = []
     try:
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
-        for record in (body for kind, body in _records(package.read(main)) if kind == _SHEET):
+        for record in (body for kind, body in _records(package.read(package.main)) if kind == _SHEET):
             link, end = _string(record, 8)
-            name, (kind, part) = _string(record, end)[0], targets.get(link, ("", ""))
-            if kind == "worksheet":
-                percents = _survey(f"{path}, sheet {name},", package.read(part), percent_styles)
-                sheet = book.get_sheet_by_name(name)
-                rows = _rows(sheet.to_python(), sheet.start or (0, 0), percents)
-                sheets.append(lay_out(sheet_title(name, hidden=record[0] != 0) + ", values only", rows))
+            name = _string(record, end)[0]
+            title, part = sheet_title(name, hidden=record[0] != 0), package.sheet_part(name, link)
+            if part is None:
+                sheets.append(Sheet(f"{title}: a chart or dialog, not shown", []))
+                continue
+            formats = _survey(f"{path}, sheet {name},", package.read(part), showers)
+            values = book.get_sheet_by_name(name)
+            sheets.append(lay_out(f"{title}, values only", _rows(values.to_python(), values.start or (0, 0), formats)))
+            add_drawings(package, part, sheets[-1])
     except BaseException as problem:
         # A panic in calamine's Rust is no Exception, and its class cannot be imported.
         if isinstance(problem, CalamineError) or type(problem).__name__ == "PanicException":
@@ -45,10 +50,10 @@ def read_xlsb(path: Path, package: ZipFile) -> list[Sheet]:
     return sheets
 
 
-def _rows(values: Sequence[Sequence[object]], start: tuple[int, int], percents: set[tuple[int, int]]) -> Iterator[Row]:
+def _rows(values: Sequence[Sequence[object]], start: tuple[int, int], formats: _Formats) -> Iterator[Row]:
     for row, line in enumerate(values, start[0]):
         cells: list[Cell] = [
-            (column + 1, _show(value, show_percent if (row, column) in percents else show_number), None)
+            (column + 1, _show(value, formats.get((row, column), show_number)), None)
             for column, value in enumerate(line, start[1])
             if value != ""
         ]
@@ -61,6 +66,8 @@ def _show(value: object, number: Shower) -> str:
             return str(value).upper()
         case int() | float():
             return number(value)
+        case date() if number is not show_number:
+            return number(_serial(value))
         case datetime():
             return show_moment(value)
         case date() | time():
@@ -70,9 +77,15 @@ def _show(value: object, number: Shower) -> str:
     return show_text(str(value))
 
 
-def _survey(what: str, sheet: bytes, percent_styles: set[int]) -> set[tuple[int, int]]:
-    """The cells that hold percentages. It refuses a sheet that would exhaust the memory."""
-    percents = set()
+def _serial(day: date) -> float:
+    moment = day if isinstance(day, datetime) else datetime.combine(day, time())
+    days = (moment - datetime(1899, 12, 30)) / timedelta(days=1)
+    return days - (days < 61)  # Excel counts a 29 February 1900.
+
+
+def _survey(what: str, sheet: bytes, showers: dict[int, Shower]) -> _Formats:
+    """It refuses a sheet that would exhaust the memory."""
+    formats = {}
     row = height = width = 0
     for kind, body in _records(sheet):
         if kind == _ROW:
@@ -80,17 +93,17 @@ def _survey(what: str, sheet: bytes, percent_styles: set[int]) -> set[tuple[int,
         elif kind in _FILLED_CELLS:
             column, style = struct.unpack_from("<II", body)
             height, width = max(height, row + 1), max(width, column + 1)
-            if style & 0xFFFFFF in percent_styles:
-                percents.add((row, column))
+            if style & 0xFFFFFF in showers:
+                formats[row, column] = showers[style & 0xFFFFFF]
     if height * width > MAX_AREA:
         raise DataError(f"{what} is too large: it spans more than the limit of {MAX_AREA:,} cells")
-    return percents
+    return formats
 
 
-def _percent_styles(package: ZipFile, main: str) -> set[int]:
+def _showers(package: Package) -> dict[int, Shower]:
     custom: dict[int, str] = {}
     formats: list[int] = []
-    for part in linked(package, main, "styles"):
+    for part in package.linked(package.main, "styles"):
         for kind, body in _records(package.read(part)):
             if kind == _FORMAT:
                 custom[struct.unpack_from("<H", body)[0]] = _string(body, 2)[0]
@@ -98,7 +111,9 @@ def _percent_styles(package: ZipFile, main: str) -> set[int]:
                 formats.clear()  # Those before it belong to named styles, which cells do not refer to.
             elif kind == _STYLE:
                 formats.append(struct.unpack_from("<H", body, 2)[0])
-    return {place for place, format_id in enumerate(formats) if is_percent(format_id, custom)}
+    # Calamine has already applied the workbook's date system.
+    showers = {place: shower(format_id, custom, from_1904=False) for place, format_id in enumerate(formats)}
+    return {place: show for place, show in showers.items() if show is not show_number}
 
 
 def _records(data: bytes) -> Iterator[tuple[int, bytes]]:
