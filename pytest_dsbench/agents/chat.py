@@ -3,9 +3,11 @@
 import re
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import asdict
 
 from pytest_dsbench.agents.config import own_limits
+from pytest_dsbench.agents.fitting import GroupFit, PromptFitter
 from pytest_dsbench.agents.window import Window
 from pytest_dsbench.core.episode import ALREADY_OVER, Episode
 from pytest_dsbench.core.errors import AgentError, Status
@@ -30,28 +32,32 @@ class ChatAgent:
     def __init__(self, model: Model) -> None:
         self._model = model
         self.throttle = model.throttle
+        self._groups: dict[tuple[str, str], GroupFit] = {}
 
     def check(self, *, needs_cost: bool) -> None:
         self._model.check([_TRIAL_TOOL] if self._model.config.mode == "tools" else [], needs_cost=needs_cost)
 
     def __call__(self, episode: Episode) -> str | None:
         episode.prefer_limits(own_limits(self._model.config))
-        session = _Session(self._model, episode)
+        task = episode.task
+        group = self._groups.setdefault((task.suite, task.group or task.id), GroupFit())
+        session = _Session(self._model, episode, group)
         return session.answer_directly() if self._model.config.mode == "direct" else session.use_tools()
 
 
 class _Session(Observer):
     """One episode's conversation."""
 
-    def __init__(self, model: Model, episode: Episode) -> None:
+    def __init__(self, model: Model, episode: Episode, group: GroupFit) -> None:
         self._model, self._episode = model, episode
-        config, brief = model.config, episode.brief
-        if config.mode == "direct" and "direct" not in brief.instructions:
-            raise AgentError(f"one completion cannot answer this {episode.task.suite} task; it needs `mode: tools`")
-        system = config.system_prompt.get(episode.task.suite, brief.instructions.get(config.mode, ""))
-        tools = brief.tools if config.mode == "tools" else ()
-        self._talk = Conversation(system, "", brief.images if config.images else (), tools)
-        self._window = Window(self._talk, config, episode)
+        config = model.config
+        if config.mode == "direct" and "direct" not in episode.brief.instructions:
+            if not episode.brief.fallback:
+                raise AgentError(f"one completion cannot answer this {episode.task.suite} task; it needs `mode: tools`")
+            episode.use_fallback()
+        self._talk = Conversation("", "")
+        self._prompt = PromptFitter(self._talk, config, episode, group)
+        self._window = Window(self._talk, self._prompt, episode)
         self._sent: Json | None = None
 
     def answer_directly(self) -> str:
@@ -109,7 +115,7 @@ class _Session(Observer):
     def _turn(self) -> Reply:
         episode = self._episode
         # Only the outcome of a request tells whose time it took, so the clock is read afterwards.
-        with episode.waiting():
+        with episode.waiting(), nullcontext() if self._talk.history else self._prompt.first_request(self._count):
             with episode.clock.paused():
                 self._model.endpoint.load()
             with episode.reserving(self._model.highest_cost(self._talk)):
@@ -125,8 +131,23 @@ class _Session(Observer):
                 finish_reason=reply.finish_reason,
                 model=reply.model or self._model.config.model,
             )
-        self._window.measure(reply.usage)
+            self._window.measure(reply.usage)
         return reply
+
+    def _count(self, talk: Conversation) -> int | None:
+        """The input tokens of a short request that is no part of the conversation. The episode pays for it."""
+        episode = self._episode
+        with episode.clock.paused(), episode.reserving(self._model.highest_cost(talk)):
+            try:
+                usage = self._model.ask(talk, self, episode.limits.seconds + LATE_SECONDS).usage
+            except ModelError as error:
+                if error.kind is not Kind.CONTEXT:
+                    raise
+                return None
+            episode.spend(usage)
+        counted = "no" if usage.input_tokens is None else f"{usage.input_tokens:,}"
+        episode.record("note", text=f"to fit the prompt, the server counted {counted} tokens in a sample")
+        return usage.input_tokens
 
     def _ask(self) -> Reply:
         self._window.make_room()
