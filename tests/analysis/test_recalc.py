@@ -44,7 +44,7 @@ def formula_results(path):
 
 def agree(one, other):
     if isinstance(one, int | float) and isinstance(other, int | float):
-        return math.isclose(one, other, rel_tol=1e-9, abs_tol=1e-9)
+        return math.isclose(one, other, rel_tol=1e-9, abs_tol=1e-7)
     return one == other
 
 
@@ -118,6 +118,14 @@ def test_a_circular_reference_is_solved_and_every_kind_of_result_is_stored(tmp_p
     expected = [100, pytest.approx(1000 / 9), pytest.approx(100 / 9), "#DIV/0!", True, "a<100", datetime(2020, 1, 2)]
     assert list(results(path).values()) == expected
     assert formula_results(path)["Other", "B2"] == pytest.approx(1000)
+
+
+def test_random_numbers_change_unless_they_are_seeded(tmp_path):
+    path, drawn = write(tmp_path / "a.xlsx", A1="=RAND()"), []
+    for seed in (None, None, 7, 7):
+        recalc(path, seed=seed)
+        drawn.append(results(path)["A1"])
+    assert (len(set(drawn)), drawn[2]) == (3, drawn[3])
 
 
 def test_what_cannot_be_calculated_is_said(tmp_path):

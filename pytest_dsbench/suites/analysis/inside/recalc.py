@@ -5,6 +5,7 @@ From Python: `from recalc import recalc; recalc("book.xlsx")`. Saving with openp
 
 import argparse
 import io
+import random
 import re
 import sys
 import warnings
@@ -26,16 +27,17 @@ class RecalcError(Exception):
     pass
 
 
-def recalc(path: str | Path, output: str | Path | None = None) -> str:
+def recalc(path: str | Path, output: str | Path | None = None, *, seed: int | None = None) -> str:
     """Writes to ``output``, or else in place. Gives a summary that names the cells with errors."""
+    seed = random.getrandbits(63) if seed is None else seed  # Or RAND() would give the same each time.
     data = Path(path).read_bytes()
     try:
-        calculated, summary = _calculate(data)
+        calculated, summary = _calculate(data, seed)
     except (OSError, RuntimeError):
         # The engine refuses whatever it does not know in a file, much of which Excel writes. openpyxl drops that.
         plain, notes = _simplified(data)
         try:
-            calculated, summary = _calculate(plain)
+            calculated, summary = _calculate(plain, seed)
         except (OSError, RuntimeError) as refusal:
             if "#CIRC" not in str(refusal):
                 raise RecalcError(str(refusal)) from None
@@ -45,8 +47,8 @@ def recalc(path: str | Path, output: str | Path | None = None) -> str:
     return summary
 
 
-def _calculate(data: bytes) -> tuple[bytes, str]:
-    result = formualizer.recalculate_xlsx_bytes(data, error_location_limit=5)
+def _calculate(data: bytes, seed: int) -> tuple[bytes, str]:
+    result = formualizer.recalculate_xlsx_bytes(data, error_location_limit=5, rng_seed=seed)
     report = result["summary"]
     summary = f"{report['total_formulas']} formulas calculated"
     for error, found in report.get("error_summary", {}).items():
@@ -133,9 +135,10 @@ def main() -> int:
     parser = argparse.ArgumentParser("python -m recalc", description=__doc__)
     parser.add_argument("workbook", help="an .xlsx or .xlsm file")
     parser.add_argument("output", nargs="?", help="where to write it (default: in place)")
+    parser.add_argument("--seed", type=int, help="for RAND() (default: new numbers each time)")
     arguments = parser.parse_args()
     try:
-        print(recalc(arguments.workbook, arguments.output))
+        print(recalc(arguments.workbook, arguments.output, seed=arguments.seed))
     except RecalcError as problem:
         print(f"{arguments.workbook} cannot be recalculated: {problem}", file=sys.stderr)
         return REFUSED
