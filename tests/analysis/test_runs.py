@@ -33,6 +33,11 @@ def write_data(root, challenges):
     return root
 
 
+def in_order(run):
+    """The statuses by task, as results are written when their episodes end."""
+    return [status for _, status in sorted(run.statuses.items())]
+
+
 def replay(project, answers):
     records = [{"task": task, "answer": answer} for task, answer in answers.items()]
     return f"--agent=replay:{project.write_lines('answers.jsonl', records)}"
@@ -76,7 +81,7 @@ def test_a_model_gets_the_data_as_text_and_nothing_withheld(project, own_data):
     with ModelServer(lambda request: call("answer", answer="20")) as server:
         run = project.pytest("--agent=test-model", data=own_data, env=server.env)
     assert_bad_inputs_are_errors(run)
-    first, second = server.requests
+    first, second = sorted(server.requests, key=lambda request: request.prompt)
     assert first.tools == ["answer"]
     assert first.prompt.replace("question1", "question2") == second.prompt
     order = ["## File ferries [v2].xlsx", "A5:Interest|165000{B5:F5=B4*Inputs!$B$5}", "A2:Diesel|3", "About", "This is"]
@@ -112,7 +117,7 @@ def test_the_summary_counts_undecided_answers_and_weighs_challenges_equally(proj
     data = write_data(tmp_path / "data", {101: (["A", "B", "C", "A"], {}), 102: ([1.5], {})})
     answers = {"c101-q01": "the cheapest", "c101-q02": "A or B", "c101-q03": "30", "c101-q04": " ", "c102-q01": "1.5x"}
     run = project.pytest(replay(project, answers), data=data)
-    assert list(run.statuses.values()) == ["undecided", "wrong_answer", "passed", "no_answer", "passed"]
+    assert in_order(run) == ["undecided", "wrong_answer", "passed", "no_answer", "passed"]
     found = properties(run.junit)
     assert (float(found["analysis.score"]), float(found["analysis.challenge_score"])) == (0.4, 0.625)
     assert "could not decide: 1, scored 0; a judge can grade them: --dsbench-judge" in run.output
@@ -142,7 +147,7 @@ def test_a_judge_grades_strictly_and_its_failures_are_errors(project, tmp_path):
 
     with ModelServer(lambda request: JUDGED[shown(request)][0]) as server:
         run = project.pytest(replay(project, answers), "--dsbench-judge=test-model", data=data, env=server.env)
-    assert list(run.statuses.values()) == [status for _, status in JUDGED.values()]
+    assert in_order(run) == [status for _, status in JUDGED.values()]
     assert {shown(request) for request in server.requests} == {a for a, (reply, _) in JUDGED.items() if reply}
     unparsed = run.results["c101-q04"]
     assert (unparsed["reward"], unparsed["usage"], unparsed["judge_usage"]["input_tokens"]) == (None, None, 100)
@@ -207,7 +212,7 @@ def test_stored_answers_need_only_the_gold_answers(project, tmp_path):
     shutil.copy(DATA / "data_analysis/data.json", tmp_path / "data/data_analysis")
     answers = {"c01-q06": "It is (d).", "c01-q07": "728,050", "c01-q08": "A"}
     run = project.pytest(replay(project, answers), "-k", " or ".join(answers), data=tmp_path / "data")
-    assert list(run.statuses.values()) == ["passed", "data_error", "wrong_answer"]
+    assert in_order(run) == ["passed", "data_error", "wrong_answer"]
 
 
 @pytest.mark.shared
