@@ -92,7 +92,7 @@ book.save("copy.xlsx")
 
 
 @pytest.mark.shared
-@pytest.mark.parametrize(("labels", "count"), [("c04 c35", 339), pytest.param("", 3080, marks=pytest.mark.full)])
+@pytest.mark.parametrize(("labels", "count"), [("c04 c35", 339), pytest.param("", 3099, marks=pytest.mark.full)])
 def test_the_real_workbooks_give_the_results_that_excel_stored(tmp_path, labels, count):
     challenges = {q.challenge for q in read_questions(DATA / "data_analysis").values()}
     files = [path for each in challenges if each.label in (labels or each.label) for path in given_files(each)]
