@@ -75,7 +75,7 @@ class Episode:
         self.limits = replace(limits, **self._imposed)
         self.is_waiting = False
         self.on_new_limits: Callable[[], None] = lambda: None
-        self.details: dict[str, Scalar] = {}
+        self.details: dict[str, Scalar] = dict(brief.details(None)) if isinstance(brief, Brief) else {}
         """Facts for the result and its JUnit properties."""
         self._brief = brief
         # Weakly, because it leads to the suites and their answers. The caller keeps it alive.
@@ -156,6 +156,12 @@ class Episode:
         """Replace the suite's defaults with the agent's own."""
         self.limits = replace(self.limits, **{**limits, **self._imposed})
         self.on_new_limits()
+
+    def use_fallback(self) -> None:
+        """Replace the brief with its fallback, before the first turn."""
+        assert self.brief.fallback
+        self._brief = self.brief.fallback
+        self.details.update(self._brief.details(None))
 
     def restate(self, system: str, prompt: str, images: Sequence[Image]) -> None:
         """Have the transcript open with what the model is really given."""

@@ -64,6 +64,10 @@ class Brief:
     """System prompts by mode: ``tools``, and ``direct`` where one completion can answer the task."""
     fit: Callable[[int], str] | None = None
     """Gives the prompt in at most that many characters, where part of it can be shortened."""
+    details: Callable[[int | None], Mapping[str, Scalar]] = lambda limit: {}
+    """Facts for the result, such as what the prompt lacks, if it is ``fit(limit)``; or for ``None``, as it stands."""
+    fallback: Brief | None = None
+    """The same task for a model that this brief does not suit."""
 
 
 @dataclass(frozen=True)

@@ -112,7 +112,9 @@ class Settings:
         "robust", _one_of("robust", "official"), "HOW", "how code is taken from a reply: robust or official"
     )
     judge: str = _setting("", str, "NAME", "the model that judges analysis answers (default: rules)")
-    workbooks: str = _setting("text", _one_of("text", "files"), "HOW", "analysis data as text in the prompt, or files")
+    workbooks: str = _setting(
+        "text", _one_of("text", "files", "auto"), "HOW", "analysis data as text, as files, or auto: text if it fits"
+    )
     packages: str = _setting("", str, "LIST", "more packages for the modeling sandbox, such as 'torch catboost'")
 
     sandbox: str = _setting(

@@ -127,7 +127,7 @@ def test_a_long_episode_sheds_before_it_reaches_the_window(server):
 
 def test_a_prompt_is_fitted_only_to_a_stated_window(server):
     brief = Brief("1," * 50_000, [ANSWER], instructions=BOTH, fit=lambda size: "1," * (size // 2))
-    server.script = lambda request: TOO_LONG if len(request.prompt) > 5000 else "42"
+    server.script = lambda request: TOO_LONG if len(request.prompt) > 2500 else "42"
     assert play(config(server), brief)[1].verdict.status is Status.CONTEXT_LIMIT
     reply, attempt = play(config(server, context_window=4000), brief)
     assert (reply, len(server.requests)) == ("42", 3)

@@ -9,6 +9,7 @@ from collections import Counter
 import pytest
 from model_server import ModelServer, call, refuse
 
+from pytest_dsbench import Bench
 from pytest_dsbench.store.data import STARTER
 from support import DATA, properties
 
@@ -30,6 +31,11 @@ def write_data(root, challenges):
         lines.append(json.dumps({"id": folder.name, "name": "own", "questions": names, "answers": answers}))
     (root / "data_analysis/data.json").write_text("\n".join(lines))
     return root
+
+
+def in_order(run):
+    """The statuses by task, as results are written when their episodes end."""
+    return [status for _, status in sorted(run.statuses.items())]
 
 
 def replay(project, answers):
@@ -75,7 +81,7 @@ def test_a_model_gets_the_data_as_text_and_nothing_withheld(project, own_data):
     with ModelServer(lambda request: call("answer", answer="20")) as server:
         run = project.pytest("--agent=test-model", data=own_data, env=server.env)
     assert_bad_inputs_are_errors(run)
-    first, second = server.requests
+    first, second = sorted(server.requests, key=lambda request: request.prompt)
     assert first.tools == ["answer"]
     assert first.prompt.replace("question1", "question2") == second.prompt
     order = ["## File ferries [v2].xlsx", "A5:Interest|165000{B5:F5=B4*Inputs!$B$5}", "A2:Diesel|3", "About", "This is"]
@@ -111,7 +117,7 @@ def test_the_summary_counts_undecided_answers_and_weighs_challenges_equally(proj
     data = write_data(tmp_path / "data", {101: (["A", "B", "C", "A"], {}), 102: ([1.5], {})})
     answers = {"c101-q01": "the cheapest", "c101-q02": "A or B", "c101-q03": "30", "c101-q04": " ", "c102-q01": "1.5x"}
     run = project.pytest(replay(project, answers), data=data)
-    assert list(run.statuses.values()) == ["undecided", "wrong_answer", "passed", "no_answer", "passed"]
+    assert in_order(run) == ["undecided", "wrong_answer", "passed", "no_answer", "passed"]
     found = properties(run.junit)
     assert (float(found["analysis.score"]), float(found["analysis.challenge_score"])) == (0.4, 0.625)
     assert "could not decide: 1, scored 0; a judge can grade them: --dsbench-judge" in run.output
@@ -141,7 +147,7 @@ def test_a_judge_grades_strictly_and_its_failures_are_errors(project, tmp_path):
 
     with ModelServer(lambda request: JUDGED[shown(request)][0]) as server:
         run = project.pytest(replay(project, answers), "--dsbench-judge=test-model", data=data, env=server.env)
-    assert list(run.statuses.values()) == [status for _, status in JUDGED.values()]
+    assert in_order(run) == [status for _, status in JUDGED.values()]
     assert {shown(request) for request in server.requests} == {a for a, (reply, _) in JUDGED.items() if reply}
     unparsed = run.results["c101-q04"]
     assert (unparsed["reward"], unparsed["usage"], unparsed["judge_usage"]["input_tokens"]) == (None, None, 100)
@@ -174,7 +180,7 @@ def test_the_reference_passes_all_466_and_c_passes_where_it_is_gold(project):
     run = project.pytest("--agent=reference", "-k", "analysis", data=DATA)
     assert Counter(run.statuses.values()) == {"passed": 466}
     assert "not the benchmark's score" not in run.output
-    assert "kept in the total: 6: c20-q35" in run.output
+    assert "kept in the total: 16: c20-q35" in run.output
     lines = map(json.loads, (DATA / "data_analysis/data.json").read_text().splitlines())
     gold = {
         f"c{int(line['id']):02d}-q{int(name[8:]):02d}": answer
@@ -184,6 +190,20 @@ def test_the_reference_passes_all_466_and_c_passes_where_it_is_gold(project):
     run = project.pytest(replay(project, dict.fromkeys(gold, "C")), data=DATA)
     assert run.statuses == {task: "passed" if answer == "C" else "wrong_answer" for task, answer in gold.items()}
     assert "known broken question" in run.results["c32-q05"]["message"]
+    sound = [answer == "C" for task, answer in gold.items() if not re.match("c20-q3[567]|c29|c32-q0[567]", task)]
+    assert float(properties(run.junit)["analysis.score_without_broken"]) == pytest.approx(sum(sound) / 450, abs=1e-4)
+
+
+@pytest.mark.shared
+def test_the_exports_of_a_workbook_are_not_needed(project, tmp_path):
+    for number in ("00000004", "00000017"):
+        folder = f"data_analysis/data/{number}"
+        shutil.copytree(DATA / folder, tmp_path / folder, ignore=shutil.ignore_patterns("*.csv"))
+    shutil.copy(DATA / "data_analysis/data.json", tmp_path / "data_analysis")
+    with Bench(data=tmp_path) as bench:
+        tasks = [task for task in bench.tasks("analysis") if task.id in ("c04-q41", "c17-q31")]
+        results = [bench.run(task, lambda episode: episode.prompt.rpartition(" ")[2]) for task in tasks]
+    assert [result.status.value for result in results] == ["wrong_answer", "passed"]  # Each gives its last option.
 
 
 @pytest.mark.shared
@@ -192,11 +212,12 @@ def test_stored_answers_need_only_the_gold_answers(project, tmp_path):
     shutil.copy(DATA / "data_analysis/data.json", tmp_path / "data/data_analysis")
     answers = {"c01-q06": "It is (d).", "c01-q07": "728,050", "c01-q08": "A"}
     run = project.pytest(replay(project, answers), "-k", " or ".join(answers), data=tmp_path / "data")
-    assert list(run.statuses.values()) == ["passed", "data_error", "wrong_answer"]
+    assert in_order(run) == ["passed", "data_error", "wrong_answer"]
 
 
 @pytest.mark.shared
-@pytest.mark.parametrize("mode", ["text", "files"])
+@pytest.mark.full
+@pytest.mark.parametrize("mode", ["text", "files", "auto"])
 def test_a_model_and_a_judge_run_the_complete_questions_in_two_workers(project, mode):
     def script(request):
         if request.body["model"] == "judge":
@@ -216,5 +237,6 @@ def test_a_model_and_a_judge_run_the_complete_questions_in_two_workers(project, 
     assert float(properties(run.junit)["analysis.judge_disagreements"]) == 0
     seen = [output for request in server.requests for output in request.results]
     assert seen.count("MO14-Round-1-Dealing-With-Data-Workbook.xlsx\n") == (7 if mode == "files" else 0)
+    assert properties(run.junit).get("analysis.shortened_prompts") == ("15" if mode == "text" else None)
     assert len(seen) == sum("input/" in r.prompt and not r.results for r in server.requests if r.tools)
     assert not [listing for listing in seen if "answer" in listing.lower()]
