@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, BinaryIO, Protocol
 
 from pytest_dsbench.core.errors import Status
 from pytest_dsbench.core.records import Progress
@@ -88,7 +88,17 @@ class Finished:
     limit: Status | None = None
     """The limit that ended it, if one did."""
     report: bytes = b""
-    """What a warm job wrote to its private channel."""
+    """What a warm job wrote to its private channel. After a Python cell, it is not empty if the variables are lost."""
+
+
+class Service(Protocol):
+    """What answers, on the host, at a sandbox's one port."""
+
+    def serve(self, incoming: BinaryIO, send: Callable[[bytes], None]) -> None:
+        """Handle one connection, on a thread of its own. Returning closes it."""
+
+    def is_over(self) -> bool:
+        """Asked each second. True ends the command, as a timeout."""
 
 
 class Sandbox(Protocol):
@@ -99,6 +109,15 @@ class Sandbox(Protocol):
 
     def run(self, command: str, timeout: float | None = None) -> Finished:
         """Run ``command`` with bash."""
+
+    def python(self, code: str) -> Finished:
+        """Run ``code`` as a notebook's next cell. This one process does last. The exit code is 1 if the cell raised."""
+
+    def listen(self) -> int:
+        """Open a port on the sandbox's loopback, for ``run_served``."""
+
+    def run_served(self, command: str, service: Service) -> Finished:
+        """``run``, with the port's connections going to ``service``, which also keeps the time."""
 
     def read(self, path: str, max_bytes: int) -> bytes:
         """A regular file in the working, temporary or input folder."""

@@ -3,14 +3,16 @@
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 from pytest_dsbench.core.errors import BrokenEnvironment, SandboxError, Status, ToolError
-from pytest_dsbench.core.sandbox import Backend, Finished, Limits, Link, SandboxSpec
+from pytest_dsbench.core.sandbox import Backend, Finished, Limits, Link, SandboxSpec, Service
 from pytest_dsbench.sandbox.inside.wire import boot_message, pack, unpack
+from pytest_dsbench.sandbox.tunnel import Tunnel
 from pytest_dsbench.util.clock import exclude, queueing
 
 SILENCE_SECONDS = 180
@@ -69,6 +71,26 @@ class WorkerSandbox:
         if finished.exit_code and not finished.limit and _OUT_OF_MEMORY.search(finished.output[-500:]):
             return replace(finished, limit=Status.MEMORY_LIMIT)
         return finished
+
+    def python(self, code: str) -> Finished:
+        return _finished(*self._ask("python", code.encode(errors="backslashreplace"), seconds=self.limits.seconds))
+
+    def listen(self) -> int:
+        reply, _ = self._ask("listen")
+        if "refused" in reply:
+            raise SandboxError(
+                f"the landlock sandbox can hold a model bridge only in a network namespace, which this machine refuses "
+                f"({reply['refused']}). Use --dsbench-sandbox=bwrap or docker.",
+                fatal=True,
+            )
+        return int(reply["port"])
+
+    def run_served(self, command: str, service: Service) -> Finished:
+        if not (link := self._link):
+            raise SandboxError("the sandbox has ended")
+        request = pack({"op": "run_served"}, command.encode(errors="backslashreplace"))
+        with closing(Tunnel(link, service)) as tunnel:
+            return _finished(*self._exchange(link, request, tunnel))
 
     def read(self, path: str, max_bytes: int) -> bytes:
         reply, data = self._ask("read", path=path, max_bytes=max_bytes)
@@ -130,10 +152,10 @@ class WorkerSandbox:
             return
         self._exchange(link, boot_message(_sources(f"{_INSIDE}.worker"), _setup(self._spec, link.setup)))
 
-    def _exchange(self, link: Link, request: bytes) -> tuple[dict[str, Any], bytes]:
+    def _exchange(self, link: Link, request: bytes, tunnel: Tunnel | None = None) -> tuple[dict[str, Any], bytes]:
         try:
             link.send(request)
-            answer = _await_answer(link)
+            answer = _await_answer(link, tunnel)
             if "broken" not in answer[0]:
                 return answer
             cause = answer[0]["broken"]
@@ -148,7 +170,7 @@ class WorkerSandbox:
         raise SandboxError(f"the {self._backend().name} sandbox failed: {cause}. {link.close().strip()}".strip())
 
 
-def _await_answer(link: Link) -> tuple[dict[str, Any], bytes]:
+def _await_answer(link: Link, tunnel: Tunnel | None) -> tuple[dict[str, Any], bytes]:
     """A command's waiting for a CPU comes off the current clock as the worker reports it."""
     excluded = 0.0
     while True:
@@ -157,8 +179,10 @@ def _await_answer(link: Link) -> tuple[dict[str, Any], bytes]:
         if waited > excluded:
             exclude(waited - excluded)
             excluded = waited
-        if "pulse" not in message:
+        if "pulse" not in message and "connection" not in message:
             return message, blob
+        if tunnel:
+            tunnel.hear(message, blob)
 
 
 def _finished(reply: Mapping[str, Any], output: bytes) -> Finished:

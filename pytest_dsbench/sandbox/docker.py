@@ -16,12 +16,14 @@ from pytest_dsbench.core.errors import SandboxError
 from pytest_dsbench.core.records import Progress
 from pytest_dsbench.core.sandbox import WRITABLE, Layer, Link, SandboxSpec
 from pytest_dsbench.core.settings import Settings
+from pytest_dsbench.sandbox.client import SILENCE_SECONDS
 from pytest_dsbench.sandbox.images import Images
 from pytest_dsbench.sandbox.owner import is_gone, this_owner
 
 OWNER_LABEL = "dsbench.owner"
 _NOBODY = "65534:65534"
 _WARM_PARENTS_MB = 2048
+_SENT_AT_ONCE = 1 << 20
 _STREAM_HEADER = struct.Struct("!BxxxI")
 
 
@@ -190,8 +192,10 @@ class ContainerLink:
         self._api.start(self._container)
 
     def send(self, data: bytes) -> None:
-        self._socket.settimeout(None)
-        self._socket.sendall(data)
+        # Another thread may be receiving, so the socket must not be switched to blocking.
+        self._socket.settimeout(SILENCE_SECONDS)
+        for start in range(0, len(data), _SENT_AT_ONCE):
+            self._socket.sendall(data[start : start + _SENT_AT_ONCE])
 
     def receive(self, size: int, timeout: float) -> bytes:
         self._socket.settimeout(timeout)

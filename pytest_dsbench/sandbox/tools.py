@@ -1,4 +1,6 @@
-"""The ``bash`` tool."""
+"""The ``bash`` and ``python`` tools."""
+
+from collections.abc import Sequence
 
 from pytest_dsbench.core.records import Tool
 from pytest_dsbench.core.sandbox import Finished, Limits, Sandbox
@@ -18,6 +20,28 @@ def bash_tool(sandbox: Sandbox, about: str) -> Tool:
         lambda command: describe(sandbox.run(command), limits),
         command=("string", "The command, which may span several lines."),
     )
+
+
+def with_python(tools: Sequence[Tool], sandbox: Sandbox) -> list[Tool]:
+    """A suite's tools, with ``python`` after ``bash``. Where no code may be run, none is added."""
+    return [entry for own in tools for entry in ([own, _python_tool(sandbox)] if own.name == "bash" else [own])]
+
+
+def _python_tool(sandbox: Sandbox) -> Tool:
+    limits = sandbox.limits
+
+    def run(code: str) -> str:
+        finished = sandbox.python(code)
+        if finished.report:
+            return f"{describe(finished, limits)}\n[Python has ended, and its variables are lost]"
+        return finished.output or "[no output]"
+
+    description = (
+        "Run Python code as a notebook's next cell, and see its output and the value of its last expression. "
+        "Variables and imports last between calls, so load data once. It has the files and libraries that bash has. "
+        f"A call may take {limits.seconds:g} seconds and {limits.memory_mb} MB."
+    )
+    return tool("python", description, run, code=("string", "The code, which may span several lines."))
 
 
 def describe(finished: Finished, limits: Limits) -> str:

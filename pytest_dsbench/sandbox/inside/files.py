@@ -1,6 +1,6 @@
 """File work for the host, and the measuring and wiping of writable folders.
 
-No job is alive while a file is read, written or wiped, so a path cannot change under a check.
+No job runs while a file is read, written or wiped, so a path cannot change under a check.
 """
 
 import os

@@ -1,7 +1,9 @@
 """The Linux calls that the standard library lacks: privileges, namespaces and Landlock."""
 
 import ctypes
+import fcntl
 import os
+import socket
 import struct
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -9,7 +11,8 @@ from contextlib import suppress
 _libc = ctypes.CDLL(None, use_errno=True)
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_CAPBSET_DROP = 1, 4, 24
 _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 36, 38
-_NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
+_NEW_MOUNTS, _NEW_USERS, _NEW_NETWORK = 0x20000, 0x10000000, 0x40000000
+_SET_INTERFACE_FLAGS, _INTERFACE_UP = 0x8914, 1
 _MS_SLAVE_RECURSIVE = 0x80000 | 0x4000
 _MFD_CLOEXEC = 1
 _PIDFD_OPEN = 434
@@ -94,6 +97,13 @@ def _mount_shared_memory(uid: int, gid: int, megabytes: int) -> bool:
     except OSError:
         return False
     return True
+
+
+def private_network() -> None:
+    """Leave the host's network for one with only a loopback. Needs root, or ``private_shared_memory``'s namespace."""
+    call("unshare", _NEW_NETWORK)
+    with socket.socket() as any_socket:
+        fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _INTERFACE_UP))
 
 
 def landlock_abi() -> int:

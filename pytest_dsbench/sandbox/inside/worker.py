@@ -18,6 +18,7 @@ import json
 import os
 import signal
 import subprocess
+import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -36,11 +37,14 @@ from pytest_dsbench.sandbox.inside.kernel import (
     landlock_enter,
     landlock_ruleset,
     pidfd_open,
+    private_network,
     private_shared_memory,
 )
+from pytest_dsbench.sandbox.inside.notebook import CellWatch, Notebook
 from pytest_dsbench.sandbox.inside.parents import Parent, memory_file
 from pytest_dsbench.sandbox.inside.processes import end_descendants
 from pytest_dsbench.sandbox.inside.seccomp import complete_landlock, install
+from pytest_dsbench.sandbox.inside.tunnel import Tunnel, TunnelWatch
 from pytest_dsbench.sandbox.inside.watch import Stream, Watch
 from pytest_dsbench.sandbox.inside.wire import pack, unpack
 
@@ -57,6 +61,8 @@ class Worker:
         self._parents: dict[str, Parent] = {}
         self._last_pulse = time.monotonic()
         self._walls: tuple[int, bytes] | None = None
+        self._tunnel: Tunnel | None = None
+        self._notebook: Notebook | None = None
         if "uid" in setup:
             become(setup["uid"])
         if "landlock" in setup:
@@ -68,39 +74,45 @@ class Worker:
             os.symlink(setup["input"], "input")
 
     def run(self, script: bytes, seconds: float) -> Reply:
-        output, job_output = os.pipe()
-        fd = memory_file(script)  # An argument could hold only 128 KB.
-        shield = shield_for([os.getpid()])
+        return self._shell(script, self._watch(seconds))
 
-        def confine() -> None:
-            self._enter_walls()
-            confine_job(self._setup, shield)
-            keep_to_cpus(self._setup["limits"]["cpus"])
+    def listen(self, _: bytes) -> Reply:
+        """Open the port whose connections ``run_served`` carries to the host."""
+        if self._walls and not self._setup["network"] and not self._tunnel:
+            try:
+                private_network()  # Landlock can allow a port, but not on one address alone.
+            except OSError as problem:
+                return {"refused": problem.strerror}, b""
+            self._walls = self._walls[0], _system_calls(network=True)
+        self._tunnel = self._tunnel or Tunnel(_send)
+        return {"port": self._tunnel.listener.getsockname()[1]}, b""
 
-        watch = self._watch(seconds)
-        shell = subprocess.Popen(
-            ["bash", "-c", f'eval "$(cat <&{fd})" {fd}<&-'],
-            stdin=subprocess.DEVNULL,
-            stdout=job_output,
-            stderr=job_output,
-            pass_fds=[fd],
-            env=self._setup["env"],
-            start_new_session=True,
-            preexec_fn=confine,
-        )
-        os.close(job_output)
-        os.close(fd)
-        stream, done = Stream(output), pidfd_open(shell.pid)
-        limit, code = watch.until(done, [stream], shell.wait)
-        os.close(done)
-        return {"limit": limit, "exit_code": code, "waited": watch.waited}, stream.finish()
+    def run_served(self, script: bytes) -> Reply:
+        assert self._tunnel
+        try:
+            return self._shell(script, TunnelWatch(self._setup, self._spared(), self._pulse, self._tunnel))
+        finally:
+            self._tunnel.drop_all()
+
+    def python(self, code: bytes, seconds: float) -> Reply:
+        """Run one cell. ``report`` says if the variables of earlier ones are lost."""
+        notebook, self._notebook = self._notebook or Notebook(self._setup, self._confinement()), None
+        watch = CellWatch(self._setup, seconds, self._spared(), self._pulse)
+        limit, raised, stream = notebook.run(code, watch)
+        self._notebook = None if raised is None else notebook
+        exit_code = notebook.end() if raised is None else raised
+        end_descendants(self._spared())
+        reply = {"limit": limit, "exit_code": exit_code, "waited": watch.waited}
+        return reply | {"report": "" if self._notebook else "lost"}, stream.finish()
 
     def read(self, _: bytes, path: str, max_bytes: int) -> Reply:
         roots = [*self._setup["writable"], self._setup["input"], *self._setup["sources"]]
-        return _or_refusal(lambda: read_file(path, max_bytes, roots))
+        if path.startswith("~/"):
+            path = self._setup["env"]["HOME"] + path[1:]
+        return self._file_work(lambda: read_file(path, max_bytes, roots))
 
     def write(self, data: bytes, path: str) -> Reply:
-        return _or_refusal(lambda: write_file(path, data, self._setup["writable"]))
+        return self._file_work(lambda: write_file(path, data, self._setup["writable"]))
 
     def warm(self, program: bytes, key: str) -> Reply:
         """Say whether that parent runs. Given a program, start it first."""
@@ -133,8 +145,55 @@ class Worker:
         reply = {"limit": limit, "exit_code": code, "report": streams[1].finish().decode("latin-1")}
         return reply, streams[0].finish()
 
+    def _confinement(self) -> Callable[[], None]:
+        shield = shield_for([os.getpid()])
+
+        def confine() -> None:
+            self._enter_walls()
+            confine_job(self._setup, shield)
+            keep_to_cpus(self._setup["limits"]["cpus"])
+
+        return confine
+
+    def _shell(self, script: bytes, watch: Watch) -> Reply:
+        output, job_output = os.pipe()
+        fd = memory_file(script)  # An argument could hold only 128 KB.
+        shell = subprocess.Popen(
+            ["bash", "-c", f'eval "$(cat <&{fd})" {fd}<&-'],
+            stdin=subprocess.DEVNULL,
+            stdout=job_output,
+            stderr=job_output,
+            pass_fds=[fd],
+            env=self._setup["env"],
+            start_new_session=True,
+            preexec_fn=self._confinement(),
+        )
+        os.close(job_output)
+        os.close(fd)
+        stream, done = Stream(output), pidfd_open(shell.pid)
+        limit, code = watch.until(done, [stream], shell.wait)
+        os.close(done)
+        return {"limit": limit, "exit_code": code, "waited": watch.waited}, stream.finish()
+
     def _spared(self) -> list[int]:
-        return [parent.process.pid for parent in self._parents.values()]
+        pids = [parent.process.pid for parent in self._parents.values()]
+        return [*pids, self._notebook.process.pid] if self._notebook else pids
+
+    def _file_work(self, action: Callable[[], bytes | None]) -> Reply:
+        """A notebook could wake itself and swap a checked path for a link. Then a thread inside the walls does it."""
+        if not (self._notebook and (walls := self._walls)):
+            return _or_refusal(action)
+        replies = []
+
+        def work() -> None:
+            drop_privileges()
+            landlock_enter(walls[0])
+            replies.append(_or_refusal(action))
+
+        thread = threading.Thread(target=work)
+        thread.start()
+        thread.join()
+        return replies[0]
 
     def _watch(self, seconds: float) -> Watch:
         return Watch(self._setup, seconds, self._spared(), self._pulse)
@@ -161,9 +220,12 @@ def _landlock(setup: dict[str, Any]) -> tuple[int, bytes]:
     if private_shared_memory(setup["limits"]["disk_mb"]):
         setup["writable"].append("/dev/shm")
         setup["own_user"] = os.getuid() != 0
+    return landlock_ruleset(setup["landlock"]), _system_calls(network=setup["network"])
+
+
+def _system_calls(*, network: bool) -> bytes:
     abi = landlock_abi()
-    calls = complete_landlock(network=setup["network"], unix_sockets=abi >= ABI_WITH_SOCKET_PATHS, truncate=abi >= 3)
-    return landlock_ruleset(setup["landlock"]), calls
+    return complete_landlock(network=network, unix_sockets=abi >= ABI_WITH_SOCKET_PATHS, truncate=abi >= 3)
 
 
 def _or_refusal(action: Callable[[], bytes | None]) -> Reply:
@@ -187,7 +249,8 @@ def main(_: object, setup: dict[str, Any]) -> NoReturn:
         _send({"ready": True})
         while True:
             request, blob = unpack(lambda size: os.read(0, size))
-            _send(*getattr(worker, request.pop("op"))(blob, **request))
+            if "op" in request:  # Otherwise a tunnel's frame that crossed the end of its job.
+                _send(*getattr(worker, request.pop("op"))(blob, **request))
     except (EOFError, BrokenPipeError):
         pass
     except Exception as problem:
