@@ -3,6 +3,5 @@
 command: bash input/guess.sh
 mounts: [programs/guess.sh]
 limits: {seconds: 600}
-# A coding CLI also needs its key and a way to its model:
-# env: [MY_CLI_API_KEY]
-# network: true
+# A program that needs a model finds an address and a dummy key in OPENAI_BASE_URL and OPENAI_API_KEY:
+# model: gpt-4o-mini

@@ -1,5 +1,6 @@
 """An agent that is a program: it runs in the task's sandbox and leaves its answer in a file."""
 
+import math
 import os
 import shlex
 from collections.abc import Iterator, Sequence
@@ -10,13 +11,16 @@ from pathlib import Path
 from pytest_dsbench.agents.config import CommandConfig, own_limits
 from pytest_dsbench.core.episode import MAX_ANSWER_CHARACTERS, Episode
 from pytest_dsbench.core.errors import AgentError, SettingsError, Status, ToolError
-from pytest_dsbench.core.records import Tool
+from pytest_dsbench.core.records import Progress, Tool
 from pytest_dsbench.core.sandbox import Finished
 from pytest_dsbench.core.tools import is_path
 from pytest_dsbench.providers.config import expanded
+from pytest_dsbench.sandbox.programs import BINS, Packages, ensure_installed
 from pytest_dsbench.util.text import keep_named_secrets, one_line, redact
 
 PROMPT_FILE = "prompt.md"
+MAX_KEPT_BYTES = 32 << 20
+_INSTALLED = ".agent"
 _CANNOT_START = (126, 127)
 _HASHED_FILES = 1000
 _HASHED_BYTES = 1 << 20
@@ -30,6 +34,8 @@ class CommandAgent:
         """``private`` are the folders that hold answers."""
         self._config = config
         self._mounts = {name: (path.parent / Path(p).expanduser()).resolve() for name, p in config.mounts.items()}
+        install = config.install
+        self.packages = install and Packages(tuple(install.npm), tuple(install.pip), tuple(install.conda))
         keep_named_secrets(config.env)
         for name, source in self._mounts.items():
             if not (source.is_file() or source.is_dir()):
@@ -41,7 +47,8 @@ class CommandAgent:
     @property
     def digest(self) -> str:
         """Of the file and of what it mounts, which is usually the program."""
-        total = sha256(self._config.digest(without={"mounts"}).encode())
+        total = sha256(self._config.digest(without={"mounts", "model", "keep"}).encode())
+        total.update(str(self.packages or "").encode())
         for name, source in sorted(self._mounts.items()):
             for file in islice(_files(source), _HASHED_FILES):
                 size = file.stat().st_size
@@ -52,17 +59,37 @@ class CommandAgent:
     def check(self) -> None:
         expanded(self._config.env)
 
+    def prepare(self, progress: Progress) -> dict[str, Path]:
+        """Install what the program needs. Gives all that its sandbox must show."""
+        return self._mounts | ({_INSTALLED: ensure_installed(self.packages, progress)} if self.packages else {})
+
     def __call__(self, episode: Episode) -> None:
         episode.prefer_limits(own_limits(self._config))
         final = next(tool for tool in episode.tools if tool.final)
         answer = self._config.answer.get(episode.task.suite, "submission.csv" if is_path(final) else "answer.txt")
-        self._judge_exit(episode, self._run(episode, self._prompt(episode, final, answer), answer))
-        with episode.clock.paused():  # The command ended in time, however little was left.
-            episode.excuse(max(0.0, 0.001 - episode.seconds_left))
-            self._submit(episode, final, answer)
+        prompt = self._prompt(episode, final, answer)
+        episode.check_stop()
+        # The command is held to its time elsewhere, and is not charged for waiting for a CPU.
+        with episode.waiting():
+            with episode.clock.paused():
+                script = self._set_up(episode, prompt, answer)
+            self._play(episode, script, final, answer)
+
+    def _play(self, episode: Episode, script: str, final: Tool, answer: str) -> None:
+        episode.begin_turn()
+        episode.record("tool_call", name="command", arguments={"command": self._config.command})
+        finished = episode.sandbox.run(script, episode.seconds_left)
+        episode.record("tool_result", name="command", text=finished.output)
+        with episode.clock.paused():
+            self._keep_files(episode)
+            self._judge_exit(episode, finished)
+            if lack := self._submit(episode, final, answer):
+                episode.fail(Status.NO_ANSWER, lack)
 
     @staticmethod
-    def _submit(episode: Episode, final: Tool, answer: str) -> None:
+    def _submit(episode: Episode, final: Tool, answer: str) -> str | None:
+        """Says so if the command left no answer at all."""
+        episode.excuse(max(0.0, 0.001 - episode.seconds_left))  # The command ended in time, however little was left.
         argument = final.parameters["required"][0]
         try:
             if is_path(final):
@@ -70,13 +97,16 @@ class CommandAgent:
             else:
                 text = episode.sandbox.read(answer, 4 * MAX_ANSWER_CHARACTERS).decode("utf-8-sig", errors="replace")
                 if not text.strip():
-                    episode.fail(Status.NO_ANSWER, f"the command left {answer} empty")
+                    return f"the command left {answer} empty"
                 outcome = episode.call(final.name, **{argument: text})
         except ToolError as problem:
             outcome = str(problem)
-        if not episode.finished:
-            status = Status.NO_ANSWER if "No such file" in outcome else Status.INVALID
-            episode.fail(status, f"the command left no usable answer: {outcome.removeprefix('error: ')}")
+        if episode.finished:
+            return None
+        message = f"the command left no usable answer: {outcome.removeprefix('error: ')}"
+        if "No such file" not in outcome:
+            episode.fail(Status.INVALID, message)
+        return message
 
     def _prompt(self, episode: Episode, final: Tool, answer: str) -> str:
         suite, argument = episode.task.suite, final.parameters["required"][0]
@@ -86,30 +116,37 @@ class CommandAgent:
         else:
             about = final.parameters["properties"][argument]["description"]
             handing_in += f"write your {argument} to the file {answer}. {about}"
-        system = self._config.system_prompt.get(suite, f"{episode.brief.instructions.get('tools', '')}\n{handing_in}")
+        system = self._config.system_prompt.get(suite, f"{episode.instructions}\n{handing_in}")
         task = self._config.user_prompt.get(suite, "{prompt}").replace("{prompt}", episode.prompt)
         if episode.images:
             task += "\n\nThe task's images are " + ", ".join(_image_path(image.name) for image in episode.images) + "."
         episode.restate(system, task, episode.images)
         return f"{system}\n\n{task}".lstrip("\n")
 
-    def _run(self, episode: Episode, prompt: str, answer: str) -> Finished:
+    def _variables(self, episode: Episode) -> dict[str, str]:
+        ours = {"DSBENCH_PROMPT": PROMPT_FILE, "DSBENCH_SUITE": episode.task.suite, "DSBENCH_TASK": episode.task.id}
+        ours["DSBENCH_COMMAND_SECONDS"] = str(math.ceil(episode.sandbox.limits.seconds))
+        return ours | ({"DSBENCH_INSTALL": f"$INPUT/{_INSTALLED}"} if self.packages else {})
+
+    def _set_up(self, episode: Episode, prompt: str, answer: str) -> str:
+        """Gives the script to run."""
         config, sandbox = self._config, episode.sandbox
-        ours = {"DSBENCH_PROMPT": PROMPT_FILE, "DSBENCH_ANSWER": answer}
-        ours |= {"DSBENCH_SUITE": episode.task.suite, "DSBENCH_TASK": episode.task.id}
-        episode.begin_turn()
-        seconds = episode.seconds_left
-        # The sandbox holds the command to its time, and does not charge it for waiting for a CPU.
-        with episode.waiting():
-            sandbox.grant(env=ours | expanded(config.env), inputs=self._mounts, network=config.network)
-            sandbox.write(PROMPT_FILE, prompt.encode(errors="replace"))
-            for image in episode.images:
-                sandbox.write(_image_path(image.name), image.data)
-            folder = shlex.quote(os.path.dirname(answer) or ".")
-            episode.record("tool_call", name="command", arguments={"command": config.command})
-            finished = sandbox.run(f"mkdir -p -- {folder}; exec <{PROMPT_FILE}\n{config.command}", seconds)
-            episode.record("tool_result", name="command", text=finished.output)
-        return finished
+        env = self._variables(episode) | {"DSBENCH_ANSWER": answer} | expanded(config.env)
+        sandbox.grant(env=env, inputs=self.prepare(lambda line: None), network=config.network)
+        sandbox.write(PROMPT_FILE, prompt.encode(errors="replace"))
+        for image in episode.images:
+            sandbox.write(_image_path(image.name), image.data)
+        opening = f"mkdir -p -- {shlex.quote(os.path.dirname(answer) or '.')}; exec <{PROMPT_FILE}"
+        if self.packages:  # After the task's Python, and before the system's node.
+            opening += '; PATH="${PATH%%:*}:' + "".join(f"$DSBENCH_INSTALL/{name}:" for name in BINS) + '${PATH#*:}"'
+        return f"{opening}\n{config.command}"
+
+    def _keep_files(self, episode: Episode) -> None:
+        for path in self._config.keep:
+            try:
+                episode.files[os.path.basename(path)] = episode.sandbox.read(path, MAX_KEPT_BYTES)
+            except ToolError as problem:
+                episode.record("note", text=f"{path} is not kept: {problem}")
 
     @staticmethod
     def _judge_exit(episode: Episode, finished: Finished) -> None:

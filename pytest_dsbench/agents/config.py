@@ -3,14 +3,14 @@
 import os
 import re
 import shlex
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from pytest_dsbench.providers.config import BySuite, Limits, ModelConfig, Section, Text, UserPrompts, Variable, listed
 
 
-def _variables(value: object) -> object:
+def as_variables(value: object) -> object:
     """A name without a value passes the host's variable on."""
     if isinstance(value := listed(value), list):
         pairs = (str(entry).partition("=") for entry in value)
@@ -41,15 +41,53 @@ def _command(value: object) -> object:
     return shlex.join(map(str, value)) if isinstance(value, list) else value
 
 
+def _pinned(registry: str, pattern: str, example: str) -> AfterValidator:
+    def check(specs: list[str]) -> list[str]:
+        if not all(re.fullmatch(pattern, spec, re.ASCII) for spec in specs):
+            raise ValueError(f"each {registry} package needs its exact version, as in {example}")
+        return specs
+
+    return AfterValidator(check)
+
+
+def _relayed(config: ModelConfig) -> ModelConfig:
+    if unused := sorted(config.model_fields_set - _RELAYED):
+        raise ValueError(f"{unused[0]} would have no effect, because the program writes its own requests")
+    return config
+
+
+_Names = Annotated[list[Text], BeforeValidator(listed)]
+_RELAYED = {
+    *("model", "provider", "base_url", "api_key_env", "api_version", "headers", "api", "reasoning_effort"),
+    *("prices", "priced_as", "request_timeout", "stall_timeout", "retries"),
+}
+
+
+class Install(Section):
+    npm: Annotated[_Names, _pinned("npm", r"(@[\w.-]+/)?\w[\w.-]*@\d+\.\d+\.\d[\w.+-]*", '"@scope/name@1.2.3"')] = []
+    pip: Annotated[_Names, _pinned("pip", r"\w[\w.-]*(\[[\w,.-]+\])?==\d[\w.+!]*", "name==1.2.3")] = []
+    conda: Annotated[_Names, _pinned("conda", r"\w[\w.-]*==?\d[\w.]*", "name=1.2.3")] = []
+
+
 class CommandConfig(Section):
     command: Annotated[Text, BeforeValidator(_command)]
+    model: Annotated[ModelConfig, AfterValidator(_relayed)] | None = None
+    allow_fields: _Names = []
+    install: Install | None = None
+    keep: _Names = []
     answer: Annotated[dict[str, Text], BySuite] = {}
-    env: Annotated[dict[Variable, str], BeforeValidator(_variables)] = {}
+    env: Annotated[dict[Variable, str], BeforeValidator(as_variables)] = {}
     mounts: Annotated[dict[Annotated[str, AfterValidator(_mount_name)], Text], BeforeValidator(_mounts)] = {}
     network: bool = False
     system_prompt: Annotated[dict[str, str], BySuite] = {}
     user_prompt: UserPrompts = {}
     limits: Limits | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if len({os.path.basename(path) for path in self.keep} - {"", ".", ".."}) < len(self.keep):
+            raise ValueError("keep: each path must end in a file name of its own")
+        return self
 
 
 def own_limits(config: ModelConfig | CommandConfig) -> dict[str, Any]:

@@ -1,19 +1,23 @@
 """Reads an agent's YAML file. No message quotes a value, which might be a key."""
 
 import re
+from collections.abc import Collection
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import yaml
 from pydantic import ValidationError
 
-from pytest_dsbench.agents.config import CommandConfig
+from pytest_dsbench.agents.config import CommandConfig, as_variables
 from pytest_dsbench.core.errors import DataError, SettingsError
-from pytest_dsbench.providers.config import ModelConfig
+from pytest_dsbench.providers.config import NATIVE, ModelConfig
 from pytest_dsbench.store.data import read_text
+from pytest_dsbench.util.text import suggestion
 
 MAX_BYTES = 1 << 20
 MAX_ALIASES = 20
+_SECTIONS = ("prices", "limits", "model", "install")
 
 
 class _Loader(yaml.SafeLoader):
@@ -30,27 +34,76 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
-def read_config(path: Path) -> ModelConfig | CommandConfig:
+def presets() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.yaml"))}
+
+
+def named_model(name: str, provider: object = None) -> dict[str, Any]:
+    """The keys that ``MODEL`` or ``PROVIDER:MODEL`` stands for. Only a name of the given provider is a prefix."""
+    prefix, _, rest = name.partition(":")
+    if rest and prefix in NATIVE and provider in (None, prefix):
+        return {"provider": prefix, "model": rest}
+    return {"model": name}
+
+
+def is_command_file(path: Path) -> bool:
+    return _is_command(_by_key(_parse(path)))
+
+
+def read_config(path: Path, model: str = "") -> ModelConfig | CommandConfig:
+    """``model`` replaces the name of a command agent's model."""
     given = _parse(path)
-    keys = {str(key).strip().lower() for key in given} if isinstance(given, dict) else set()
-    if {"model", "command"} <= keys:
-        raise SettingsError(f"{path}: give either model or command, not both.")
-    if not keys:
+    if not (keys := _by_key(given)):
         raise SettingsError(f"{path}: an agent file needs a line `model: NAME` or `command: PROGRAM`.")
-    is_command = "model" not in keys and any(key.startswith(("com", "mounts", "answer")) for key in keys)
+    is_command = _is_command(keys)
+    if is_command and len(keys) == len(given):
+        given = _completed(path, keys, model)
     try:
         return (CommandConfig if is_command else ModelConfig).model_validate(given)
     except ValidationError as problems:
         first = problems.errors()[0]
         # Deeper parts of the location may be values, or the names of a union's members.
-        place = first["loc"][: 2 if first["loc"][:1] in (("prices",), ("limits",)) else 1]
+        depth = 1 + len(list(takewhile(_SECTIONS.__contains__, first["loc"])))
+        place = first["loc"][:depth]
         cause = "this key is required" if first["type"] == "missing" else first["msg"].removeprefix("Value error, ")
         cause = "it is empty" if first["type"] == "string_pattern_mismatch" else cause
         parts = [str(path), ".".join(map(str, place)), cause if cause[-1] in ".?" else f"{cause}."]
         raise SettingsError(": ".join(filter(None, parts))) from None
 
 
-def _parse(path: Path) -> object:
+def _by_key(given: object) -> dict[str, Any]:
+    pairs = given.items() if isinstance(given, dict) else ()
+    return {str(key).strip().lower().replace("-", "_"): value for key, value in pairs}
+
+
+def _is_command(keys: Collection[str]) -> bool:
+    """Also with a misspelled key, for which the right kind of file has the better suggestion."""
+    starts = ("comma", "preset", "install") + ("com", "mounts", "answer") * ("model" not in keys)
+    return any(key.startswith(starts) for key in keys)
+
+
+def _completed(path: Path, own: dict[str, Any], name: str) -> dict[str, Any]:
+    """A command agent's keys over those of its preset, with its model as a mapping."""
+    base: dict[str, Any] = {}
+    if "preset" in own:
+        known, preset = presets(), str(own.pop("preset")).strip().lower()
+        if preset not in known:
+            hint = suggestion(preset, list(known)) or f" The presets are {', '.join(known)}."
+            raise SettingsError(f"{path}: preset: there is no such preset.{hint}")
+        base = _parse(known[preset])
+    merged = base | own
+    if "env" in base and isinstance(variables := as_variables(own.get("env")), dict):
+        merged["env"] = base["env"] | variables
+    if merged.get("model") is None and not (name or base):
+        return merged
+    given = merged.get("model")
+    model = base.get("model", {}) | (_by_key(given) if isinstance(given, dict) else {"model": given})
+    if not (name := name or model.get("model") or ""):
+        raise SettingsError(f"{path}: model: name one there, or run it as --agent={path.stem}:MODEL.")
+    return merged | {"model": model | (named_model(name, model.get("provider")) if isinstance(name, str) else {})}
+
+
+def _parse(path: Path) -> Any:
     if path.stat().st_size > MAX_BYTES:
         raise SettingsError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MB for an agent file.")
     try:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from pytest_dsbench.agents.stored import Reference, Replay
 from pytest_dsbench.core.episode import Agent
 from pytest_dsbench.core.errors import Outage, SettingsError
+from pytest_dsbench.core.records import Progress
 from pytest_dsbench.core.settings import AUTO, Settings, cache_dir
 from pytest_dsbench.core.suite import Judge, Suite
 from pytest_dsbench.store.data import SUITE_FOLDERS, data_folder
@@ -21,6 +22,7 @@ from pytest_dsbench.util.text import suggestion
 if TYPE_CHECKING:
     from pytest_dsbench.agents.config import CommandConfig
     from pytest_dsbench.providers.config import ModelConfig
+    from pytest_dsbench.providers.model import Model
 
 _SUFFIXES = (".yaml", ".yml", ".py")
 _ENDPOINT_VARIABLES = ("OPENAI_BASE_URL", "OPENAI_API_KEY", "AZURE_OPENAI_ENDPOINT")
@@ -43,6 +45,10 @@ class LoadedAgent:
     """Whether many of its episodes run at once by default. A user's code may not be fit for that."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """What its file says, as JSON without secrets."""
+    prepare: Callable[[Progress], object] = lambda progress: None
+    """Installs what it needs, unless that is in the cache."""
+    model: "Model | None" = None
+    """The one that it spends on, if that is known."""
 
 
 def load_agent(name: str, suites: Mapping[str, Suite], folders: Sequence[Path], settings: Settings) -> LoadedAgent:
@@ -60,8 +66,15 @@ def load_agent(name: str, suites: Mapping[str, Suite], folders: Sequence[Path], 
         return LoadedAgent(_python_agent(path), path.stem, f"{path.name}@{sha256(path.read_bytes()).hexdigest()[:12]}")
 
     from pytest_dsbench.agents.config import CommandConfig
+    from pytest_dsbench.agents.files import presets, read_config
 
+    if not path and (program := _find_program(name, folders)):
+        config = read_config(program, name.partition(":")[2])
+        assert isinstance(config, CommandConfig)
+        return replace(_command_agent(config, program, settings), label=f"{program.stem}:{name.partition(':')[2]}")
     hint = "" if path else suggestion(name, ["reference", *_names(folders)])
+    if not path and ":" in name:
+        hint = suggestion(name.partition(":")[0], list(presets()))
     config = _config(name, path, "agent", hint)
     if isinstance(config, CommandConfig):
         assert path
@@ -79,20 +92,45 @@ def load_agent(name: str, suites: Mapping[str, Suite], folders: Sequence[Path], 
 
 
 def load_judge(settings: Settings, folders: Sequence[Path]) -> Judge:
-    from pytest_dsbench.providers.config import ModelConfig
     from pytest_dsbench.providers.judge import ModelJudge
 
-    name = settings.judge
+    return ModelJudge(_model_config(settings.judge, "judge", folders), needs_cost=settings.max_cost is not None)
+
+
+def load_model(name: str, settings: Settings, folders: Sequence[Path]) -> "Model":
+    """For ``episode.model``."""
+    from pytest_dsbench.providers.model import Model
+
+    return Model(_model_config(name, "model", folders), adaptive=settings.concurrency in (None, AUTO))
+
+
+def with_model(agent: LoadedAgent, model: "Model", settings: Settings) -> LoadedAgent:
+    """A user's agent, together with the model that its episodes offer."""
+    if agent.model:
+        raise SettingsError(f"--dsbench-model is for Python agents, and {agent.label} has a model of its own.")
+    notes = [*agent.notes]
+
+    def check() -> None:
+        agent.check()
+        model.check(needs_cost=settings.max_cost is not None)
+        notes.extend(model.adaptations)
+
+    return replace(agent, label=f"{agent.label}+{model.config.model}", check=check, notes=notes, model=model)
+
+
+def _model_config(name: str, role: str, folders: Sequence[Path]) -> "ModelConfig":
+    from pytest_dsbench.providers.config import ModelConfig
+
     if name != "reference" and not name.startswith("replay:"):
         path = _find(name, folders)
         if not (path and path.suffix.lower() == ".py"):
             hint = suggestion(name, _names(folders))
-            config = _config(name, path, "judge", hint)
+            config = _config(name, path, role, hint)
             if not path:
-                _require_endpoint(name, "judge", hint)
+                _require_endpoint(name, role, hint)
             if isinstance(config, ModelConfig):
-                return ModelJudge(config, needs_cost=settings.max_cost is not None)
-    raise SettingsError(f"The judge must be a model, or a YAML file that names one, which {name} is not.")
+                return config
+    raise SettingsError(f"The {role} must be a model, or a YAML file that names one, which {name} is not.")
 
 
 def _find(name: str, folders: Sequence[Path]) -> Path | None:
@@ -108,12 +146,25 @@ def _find(name: str, folders: Sequence[Path]) -> Path | None:
     return None
 
 
+def _find_program(name: str, folders: Sequence[Path]) -> Path | None:
+    """The command agent's file in ``FILE:MODEL``. The user's own comes before a preset of the same name."""
+    from pytest_dsbench.agents.files import is_command_file, presets
+
+    program, _, model = name.partition(":")
+    own = _find(program, folders) if model else None
+    if own and own.suffix.lower() != ".py" and is_command_file(own):
+        return own
+    if program in presets() and not model.strip():
+        raise SettingsError(f"{program} needs a model: write --agent={program}:MODEL.")
+    return presets().get(program)
+
+
 def _names(folders: Sequence[Path]) -> list[str]:
     return [path.stem for folder in folders for path in folder.glob("agents/*") if path.suffix in _SUFFIXES]
 
 
 def _config(name: str, path: Path | None, role: str, hint: str) -> "ModelConfig | CommandConfig":
-    from pytest_dsbench.agents.files import read_config
+    from pytest_dsbench.agents.files import named_model, read_config
     from pytest_dsbench.providers.config import ModelConfig
 
     if path:
@@ -122,6 +173,8 @@ def _config(name: str, path: Path | None, role: str, hint: str) -> "ModelConfig 
         raise SettingsError(f"There is no {role} file {name}.{hint}")
     if not name.strip():
         raise SettingsError(f"The {role}'s name is empty.")
+    if "provider" in (named := named_model(name)):
+        return ModelConfig(**named)
     is_set = {variable for variable, value in os.environ.items() if value.strip()}
     if "AZURE_OPENAI_ENDPOINT" in is_set and "OPENAI_BASE_URL" not in is_set:
         if {"AZURE_OPENAI_API_KEY", "OPENAI_API_KEY"} <= is_set:
@@ -135,7 +188,11 @@ def _config(name: str, path: Path | None, role: str, hint: str) -> "ModelConfig 
 
 def _require_endpoint(name: str, role: str, hint: str) -> None:
     """A bare name with no server to ask is more likely a slip than a model."""
-    if not any(os.environ.get(variable, "").strip() for variable in _ENDPOINT_VARIABLES):
+    from pytest_dsbench.agents.files import named_model
+
+    if "provider" not in named_model(name) and not any(
+        os.environ.get(variable, "").strip() for variable in _ENDPOINT_VARIABLES
+    ):
         raise SettingsError(
             f"There is no {role} {name}: no agents/{name}.yaml or agents/{name}.py.{hint} "
             "If it is a model, set OPENAI_API_KEY, or OPENAI_BASE_URL for a server other than OpenAI's."
@@ -160,21 +217,31 @@ def _chat_agent(config: "ModelConfig", label: str, suites: Collection[str], sett
     # An address, a header or a further field may hold a key.
     public = config.model_dump(mode="json", exclude_defaults=True, exclude={"base_url", "headers", "extra_body"})
     answered = [suite for suite in suites if suite not in left_out] if left_out else None
-    return LoadedAgent(agent, label, config.identity, check, answered, notes, concurrent=True, settings=public)
+    return LoadedAgent(
+        agent, label, config.identity, check, answered, notes, concurrent=True, settings=public, model=model
+    )
 
 
 def _command_agent(config: "CommandConfig", path: Path, settings: Settings) -> LoadedAgent:
+    from pytest_dsbench.agents.bridged import BridgedAgent
     from pytest_dsbench.agents.command import CommandAgent
 
-    if settings.max_cost is not None:
-        raise SettingsError(f"--dsbench-max-cost cannot be kept, because what the command in {path} spends is unknown.")
+    if settings.max_cost is not None and not config.model:
+        raise SettingsError(
+            f"--dsbench-max-cost cannot be kept, because what the command in {path} spends is unknown. "
+            "Name its model there, and the bridge will count."
+        )
     roots = (data_folder(settings).root, cache_dir() / "data")
-    agent = CommandAgent(
-        config, path, [root / name for root in roots for name in SUITE_FOLDERS if (root / name).exists()]
-    )
-    public = config.model_dump(mode="json", exclude_defaults=True, exclude={"env", "mounts"})
+    private = [root / name for root in roots for name in SUITE_FOLDERS if (root / name).exists()]
+    agent = BridgedAgent(config, path, private, settings) if config.model else CommandAgent(config, path, private)
+    hidden: dict[str, Any] = {"env": True, "mounts": True, "model": {"base_url", "headers"}}
+    public = config.model_dump(mode="json", exclude_defaults=True, exclude=hidden)
     notes = ["the agent file gives its sandbox the network"] * config.network
-    return LoadedAgent(agent, path.stem, f"{path.name}@{agent.digest}", agent.check, notes=notes, settings=public)
+    notes += [f"the agent's packages are {agent.packages}"] * bool(agent.packages)
+    model = agent.model if isinstance(agent, BridgedAgent) else None
+    identity = f"{path.name}@{agent.digest}" + (f" ({agent.packages})" if agent.packages else "")
+    identity += f" with {model.identity}" if model else ""
+    return LoadedAgent(agent, path.stem, identity, agent.check, None, notes, bool(model), public, agent.prepare, model)
 
 
 def _python_agent(path: Path) -> Agent:

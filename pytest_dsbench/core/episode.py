@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NoReturn, Protocol
 
-from pytest_dsbench.core.errors import EpisodeOver, Outage, Status, Stopped, ToolError
+from pytest_dsbench.core.errors import AgentError, EpisodeOver, Outage, Status, Stopped, ToolError
 from pytest_dsbench.core.records import (
     Attempt,
     Brief,
@@ -49,11 +49,36 @@ class Budget(Protocol):
     def stop_reason(self) -> str | None: ...
 
 
+class MeteredModel(Protocol):
+    """The run's model, held to one episode's limits and written to its transcript."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def base_url(self) -> str:
+        """For a framework's own client. It speaks the provider's protocol, and lasts as long as the episode."""
+
+    @property
+    def api_key(self) -> str:
+        """A dummy, which works at ``base_url`` alone."""
+
+    def ask(self, prompt: str, *, system: str = "") -> str:
+        """One completion."""
+
+    async def aask(self, prompt: str, *, system: str = "") -> str: ...
+
+    def check_last_request(self) -> None:
+        """Raises if the server refused the last request that came to ``base_url``."""
+
+    def close(self) -> None: ...
+
+
 class Episode:
     """One try at one task.
 
-    An agent needs ``task``, ``prompt``, ``images``, ``tools`` and ``call``. The rest serves the
-    built-in agents and the runner.
+    An agent needs ``task``, ``prompt``, ``instructions``, ``images``, ``tools``, ``call`` and ``model``.
+    The rest serves the built-in agents and the runner.
     """
 
     def __init__(
@@ -65,6 +90,7 @@ class Episode:
         budget: Budget | None = None,
         imposed: Mapping[str, Any] | None = None,
         epoch: int = 1,
+        model: "Callable[[Episode], MeteredModel] | None" = None,
     ) -> None:
         """``imposed`` are the limits that the user set for the run, which an agent's own do not replace."""
         self._imposed = imposed or {}
@@ -73,7 +99,10 @@ class Episode:
         self.clock = Clock()
         self.sandbox = sandbox
         self.limits = replace(limits, **self._imposed)
-        self.is_waiting = False
+        self.fatal = ""
+        """The message of an outage that must stop the run, even if the agent swallowed it."""
+        self.files: dict[str, bytes] = {}
+        """To be kept with the task, by name."""
         self.on_new_limits: Callable[[], None] = lambda: None
         self.details: dict[str, Scalar] = {}
         """Facts for the result and its JUnit properties."""
@@ -81,6 +110,10 @@ class Episode:
         # Weakly, because it leads to the suites and their answers. The caller keeps it alive.
         self._budget = weakref.ref(budget) if budget else lambda: None
         self._lock = threading.RLock()
+        self._counting = threading.RLock()  # Apart, because requests go on while a tool runs.
+        self._open_model = model
+        self._model: MeteredModel | None = None
+        self._waits = 0
         self._transcript: list[dict[str, Any]] = []
         self._usage: Usage | None = None
         self._tokens = self._turns = self._calls = 0
@@ -99,6 +132,23 @@ class Episode:
     @property
     def prompt(self) -> str:
         return self.brief.prompt
+
+    @property
+    def instructions(self) -> str:
+        """The suite's system prompt for an agent that uses the tools."""
+        return self.brief.instructions.get("tools", "")
+
+    @property
+    def model(self) -> MeteredModel:
+        if not self._open_model:
+            raise AgentError("episode.model needs a model: name one with --dsbench-model", fatal=True)
+        with self._counting:
+            self._model = self._model or self._open_model(self)
+            return self._model
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._waits)
 
     @property
     def images(self) -> Sequence[Image]:
@@ -124,7 +174,7 @@ class Episode:
             self.record("tool_call", name=tool, arguments=arguments)
             output = "error: the episode ended during this call."
             try:
-                self._check_time()
+                self.check_time()
                 # An agent that does not announce its turns takes one with each call.
                 if not self._turns and self._calls >= self.limits.turns:
                     self.fail(Status.TURN_LIMIT, f"no answer within {self.limits.turns} tool calls")
@@ -169,7 +219,7 @@ class Episode:
         with self._lock:
             if self.finished:
                 return
-            self._check_time()
+            self.check_time()
             content = submission.content
             if isinstance(content, str) and len(content) > MAX_ANSWER_CHARACTERS:
                 self.fail(Status.INVALID, f"the answer is longer than {MAX_ANSWER_CHARACTERS:,} characters")
@@ -178,13 +228,25 @@ class Episode:
 
     def begin_turn(self) -> None:
         """Call before each model request. Raises if there must be none."""
-        self._check_time()
-        if self._turns >= self.limits.turns:
-            self.fail(Status.TURN_LIMIT, f"no answer within {self.limits.turns} turns")
-        if self._tokens >= self.limits.tokens:
-            self.fail(Status.TOKEN_LIMIT, f"no answer within {self.limits.tokens:,} tokens")
+        self.check_time()
+        with self._counting:
+            if self._turns >= self.limits.turns:
+                self.fail(Status.TURN_LIMIT, f"no answer within {self.limits.turns} turns")
+            if self._tokens >= self.limits.tokens:
+                self.fail(Status.TOKEN_LIMIT, f"no answer within {self.limits.tokens:,} tokens")
+            self.check_stop()
+            self._turns += 1
+
+    def cancel_turn(self) -> None:
+        """Give back a turn that brought no reply."""
+        with self._counting:
+            self._turns -= 1
+
+    def check_going(self) -> None:
+        """Raises if the episode has ended, or the run is ending early."""
+        if self.finished:
+            raise EpisodeOver(Status.STOPPED, "the episode is over")
         self.check_stop()
-        self._turns += 1
 
     def check_stop(self) -> None:
         """Raises if the run is ending early."""
@@ -194,12 +256,14 @@ class Episode:
     @contextmanager
     def waiting(self) -> Iterator[None]:
         """Hold off the alarm during a wait that has its own time limit, and may yet be excused."""
-        self.is_waiting = True
+        with self._counting:
+            self._waits += 1
         try:
             with self.clock.current():
                 yield
         finally:
-            self.is_waiting = False
+            with self._counting:
+                self._waits -= 1
 
     @contextmanager
     def reserving(self, cost: float) -> Iterator[None]:
@@ -216,8 +280,9 @@ class Episode:
 
     def spend(self, usage: Usage) -> None:
         """Count one model reply, also one that came too late."""
-        self._usage = usage if self._usage is None else self._usage + usage
-        self._tokens += (usage.input_tokens or 0) + (usage.output_tokens or 0)
+        with self._counting:
+            self._usage = usage if self._usage is None else self._usage + usage
+            self._tokens += (usage.input_tokens or 0) + (usage.output_tokens or 0)
         if budget := self._budget():
             budget.spend(usage.cost)
 
@@ -240,10 +305,23 @@ class Episode:
 
     def abort(self, outage: Outage) -> None:
         """End the episode as an error. It stays one, whatever the agent does with the exception."""
+        if outage.fatal:
+            self.fatal = self.fatal or str(outage)
         self._end(Verdict(outage.status, str(outage), reward=None))
+
+    def check_model(self) -> None:
+        """After an agent has given up: raises if that was because its model's server refused a request."""
+        if self._model and not self.finished:
+            self._model.check_last_request()
+
+    def close(self) -> None:
+        """Wait for the model's requests that are under way, and take its address away."""
+        if self._model:
+            self._model.close()
 
     def attempt(self) -> Attempt:
         """End the episode, if nothing else has, and say what came of it."""
+        self.close()
         self._end(Verdict(Status.NO_ANSWER, "the agent ended without an answer"))
         ending = self._ending
         return Attempt(
@@ -254,13 +332,14 @@ class Episode:
             turns=self._turns or self._calls,
             seconds=self.clock.seconds,
             details=dict(self.details),
+            files={name: redact_bytes(data) for name, data in self.files.items()},
         )
 
     def _end(self, verdict: Verdict) -> None:
         if not self.finished:
             self._ending = replace(verdict, message=redact(verdict.message))
 
-    def _check_time(self) -> None:
+    def check_time(self) -> None:
         if self.seconds_left <= 0:
             self.time_out()
 

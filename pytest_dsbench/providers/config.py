@@ -7,7 +7,16 @@ from collections.abc import Mapping
 from hashlib import sha256
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    StrictBool,
+    model_validator,
+)
 
 from pytest_dsbench.core.errors import SettingsError
 from pytest_dsbench.core.registry import SUITES
@@ -16,6 +25,8 @@ from pytest_dsbench.util.text import keep_secret, suggestion
 CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 """The names under which servers know the limit on one reply."""
 SAMPLING = ("temperature", "top_p", "stop", "seed", "frequency_penalty", "presence_penalty")
+NATIVE = ("anthropic", "google")
+"""The providers whose models can be named as ``PROVIDER:MODEL``."""
 _VARIABLE = r"[A-Za-z_][A-Za-z0-9_]*"
 
 
@@ -90,6 +101,7 @@ class Prices(Section):
     input: Price
     output: Price
     cached: Price | None = None
+    cache_write: Price | None = None
 
 
 class Limits(Section):
@@ -101,7 +113,7 @@ class Limits(Section):
 
 class ModelConfig(Section):
     model: Text
-    provider: Annotated[Literal["openai", "azure"], Lower] = "openai"
+    provider: Annotated[Literal["openai", "azure", "anthropic", "google"], Lower] = "openai"
     base_url: Text | None = None
     api_key_env: Variable | None = None
     api_version: Text | None = None
@@ -120,6 +132,8 @@ class ModelConfig(Section):
     max_output_tokens: Count | None = None
     reasoning_effort: Annotated[Text | None, Lower] = None
     reasoning_summary: Annotated[Text | None, Lower] = None
+    thinking: StrictBool | Annotated[int, Field(ge=0)] | bool | None = None
+    prompt_caching: bool = True
     extra_body: dict[str, JsonValue] = {}
 
     system_prompt: Annotated[dict[str, str], BySuite] = {}
@@ -127,8 +141,11 @@ class ModelConfig(Section):
     images: bool = True
     context_window: Count | None = None
     prices: Prices | None = None
+    priced_as: Text | None = None
     limits: Limits | None = None
     request_timeout: Seconds = 900
+    stream: bool = True
+    stall_timeout: Seconds = 300
     retries: Annotated[int, Field(ge=0, le=100)] = 5
 
     @model_validator(mode="after")
@@ -141,7 +158,14 @@ class ModelConfig(Section):
             raise ValueError("reasoning_summary needs `api: responses`")
         if self.api_version and self.provider != "azure":
             raise ValueError("api_version needs `provider: azure`")
-        if taken := sorted(self.extra_body.keys() & {"model", "messages", "input", "tools", "stream", "n"}):
+        if self.api == "responses" and self.provider in NATIVE:
+            raise ValueError("`api: responses` needs `provider: openai` or `azure`")
+        if self.thinking is not None and self.provider not in NATIVE:
+            raise ValueError("thinking needs `provider: anthropic` or `google`; others take reasoning_effort")
+        if self.provider == "google" and self.reasoning_effort and self.thinking not in (None, True):
+            raise ValueError("Gemini takes either reasoning_effort or a budget for thinking; keep one")
+        ours = {"model", "messages", "input", "contents", "tools", "stream", "n"}
+        if taken := sorted(self.extra_body.keys() & ours):
             raise ValueError(f"extra_body may not set {taken[0]}")
         return self
 
@@ -153,7 +177,7 @@ class ModelConfig(Section):
     def identity(self) -> str:
         # How the server is reached is left out, so that a run can be resumed once that has been mended.
         access = {"provider", "base_url", "api_key_env", "api_version", "headers", "request_timeout", "retries"}
-        return f"{self.model}@{self.digest(without=access | {'prices'})}"
+        return f"{self.model}@{self.digest(without=access | {'prices', 'priced_as', 'stream', 'stall_timeout'})}"
 
 
 def expanded(values: Mapping[str, str]) -> dict[str, str]:

@@ -1,13 +1,13 @@
-"""A conversation, and how Chat Completions and the Responses API each spell it."""
+"""A conversation, and what it takes to spell one in a model API's own way."""
 
 import json
 import secrets
-from base64 import b64encode
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from pytest_dsbench.core.records import Image, Tool, Usage
+from pytest_dsbench.providers.config import ModelConfig
 
 Json = dict[str, Any]
 
@@ -44,6 +44,10 @@ class Reply:
     model: str = ""
     items: Sequence[Json] = ()
     """The reply as the next request must repeat it."""
+    cache_writes: tuple[int, int] = (0, 0)
+    """Input tokens that went into the prompt cache, at a higher price: all, and those kept for an hour."""
+    raw: bytes = field(default=b"", repr=False)
+    """For the bridge, the server's answer as it came."""
 
 
 @dataclass(frozen=True)
@@ -62,119 +66,59 @@ class Conversation:
     """Text is a further message from the user."""
 
 
-class ChatCompletions:
-    def body(self, talk: Conversation) -> Json:
-        pictures = [{"type": "image_url", "image_url": {"url": _data_url(image)}} for image in talk.images]
-        messages = _opening(talk, "text", pictures)
-        for entry in talk.history:
-            if isinstance(entry, ToolResult):
-                messages.append({"role": "tool", "tool_call_id": entry.call_id, "content": entry.text})
-            else:
-                messages += entry.items if isinstance(entry, Reply) else [{"role": "user", "content": entry}]
-        tools = [{"type": "function", "function": _declaration(tool)} for tool in talk.tools]
-        return {"messages": messages, **({"tools": tools} if tools else {})}
+class Dialect(Protocol):
+    """One API's JSON. Its readers may raise any of ``MALFORMED``."""
 
-    def read(self, body: Json) -> Reply:
-        choice = body["choices"][0]
-        message = choice["message"]
-        text = _text(message.get("content"), "text") or _text(message.get("refusal"))
-        given = message.get("tool_calls") or []
-        calls = list(_calls([(entry.get("id"), entry["function"]) for entry in given]))
-        item: Json = {"role": "assistant", "content": text if text.strip() else None if calls else "(no reply)"}
-        if calls:
-            # Some servers need their reasoning, or its signature, back while a tool call is open.
-            item |= _only(message, "reasoning_content", "reasoning_details")
-            item["tool_calls"] = [
-                {"id": call.id, "type": "function", "function": call.echo(), **_only(entry, "extra_content")}
-                for call, entry in zip(calls, given, strict=True)
-            ]
-        reasoning = _text(message.get("reasoning_content") or message.get("reasoning"), "text")
-        usage = _usage(body.get("usage"), "prompt", "completion")
-        return Reply(
-            text, reasoning, calls, _text(choice.get("finish_reason")), usage, _text(body.get("model")), [item]
-        )
+    fields: Collection[str]
+    """The fields of a request that the bridge passes on. Others could name a second model, or reach the web."""
+
+    def parameters(self, config: ModelConfig, cap: int | None, refused: Collection[str]) -> Json:
+        """A request's settings, each under the name by which the server would refuse it. ``None`` is not sent."""
+
+    def body(self, talk: Conversation, parameters: Json) -> Json: ...
+
+    def gather(self, events: Sequence[Json]) -> Json | None:
+        """The reply that a stream spells out, as it would have come without streaming. ``None`` if it broke off."""
+
+    def read(self, body: Json) -> Reply: ...
+
+    def results(self, body: Json) -> list[ToolResult]:
+        """Those in another program's request. Where calls have no ids, the tool's name stands for one."""
+
+    def is_local(self, tool: Json) -> bool:
+        """Whether the program that declares this tool also runs it."""
 
 
-class Responses:
-    def body(self, talk: Conversation) -> Json:
-        pictures = [{"type": "input_image", "image_url": _data_url(image), "detail": "auto"} for image in talk.images]
-        items = _opening(talk, "input_text", pictures)
-        for entry in talk.history:
-            if isinstance(entry, ToolResult):
-                items.append({"type": "function_call_output", "call_id": entry.call_id, "output": entry.text})
-            else:
-                items += entry.items if isinstance(entry, Reply) else [{"role": "user", "content": entry}]
-        tools = [{"type": "function", **_declaration(tool), "strict": False} for tool in talk.tools]
-        return {"input": items, **({"tools": tools} if tools else {})}
-
-    def read(self, body: Json) -> Reply:
-        items = [dict(item) for item in body["output"]]
-        given = [item for item in items if item["type"] == "function_call"]
-        calls = list(_calls([(item.get("call_id"), item) for item in given]))
-        for call, item in zip(calls, given, strict=True):
-            item.update(call.echo(), call_id=call.id)
-        said = [item for item in items if item["type"] == "message" and item.get("phase") != "commentary"]
-        thought = [item.get("summary") or item.get("content") for item in items if item["type"] == "reasoning"]
-        text = "\n".join(_text(item.get("content"), "output_text", "refusal") for item in said)
-        reasoning = "\n".join(_text(parts, "summary_text", "reasoning_text") for parts in thought)
-        finish = "tool_calls" if calls else "stop"
-        if body.get("status") == "incomplete":
-            reason = (body.get("incomplete_details") or {}).get("reason")
-            finish = "content_filter" if reason == "content_filter" else "length"
-        elif body.get("status") not in (None, "completed"):
-            finish = "error"
-        while items and items[-1]["type"] == "reasoning":  # It may only be repeated with what followed it.
-            items.pop()
-        usage = _usage(body.get("usage"), "input", "output")
-        return Reply(text, reasoning, calls, finish, usage, _text(body.get("model")), items)
+MALFORMED = (LookupError, TypeError, AttributeError, ValueError, RecursionError)
 
 
-def _opening(talk: Conversation, text_type: str, pictures: list[Json]) -> list[Json]:
-    content = [{"type": text_type, "text": talk.prompt}, *pictures] if pictures else talk.prompt
-    system: list[Json] = [{"role": "system", "content": talk.system}] if talk.system else []
-    return [*system, {"role": "user", "content": content}]
+def temperature(config: ModelConfig) -> float | None:
+    if config.temperature is None:
+        return 0 if config.mode == "direct" and not config.thinking else None
+    return None if config.temperature == "default" else config.temperature
 
 
-def _declaration(tool: Tool) -> Json:
-    return {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+def present(values: Json) -> Json:
+    return {name: value for name, value in values.items() if value is not None}
 
 
-def _data_url(image: Image) -> str:
-    return f"data:{image.media_type};base64,{b64encode(image.data).decode()}"
-
-
-def _only(source: Json, *keys: str) -> Json:
-    return {key: source[key] for key in keys if source.get(key)}
-
-
-def _text(content: object, *kinds: str) -> str:
+def text_of(content: object, *kinds: str) -> str:
     """Of a string, or of the parts of these kinds in a list."""
     if isinstance(content, list):
         return "".join(part.get("text") or part.get("refusal") or "" for part in content if part["type"] in kinds)
     return content if isinstance(content, str) else ""
 
 
-def _calls(given: Sequence[tuple[object, Json]]) -> Iterator[Call]:
+def read_calls(given: Sequence[tuple[object, object, object]]) -> Iterator[Call]:
+    """From the id, name and arguments of each, of which the first may be missing or repeated."""
     seen = {""}
-    for raw_id, function in given:
-        call_id = secrets.token_hex(5)[:9] if _text(raw_id) in seen else _text(raw_id)
+    for raw_id, name, arguments in given:
+        call_id = secrets.token_hex(5)[:9] if text_of(raw_id) in seen else text_of(raw_id)
         seen.add(call_id)
-        arguments = function.get("arguments") or ""
-        raw = arguments if isinstance(arguments, str) else json.dumps(arguments)
-        yield Call(call_id, _text(function.get("name")), raw)
+        yield Call(call_id, text_of(name), arguments if isinstance(arguments, str) else json.dumps(arguments))
 
 
-def _usage(usage: object, first: str, second: str) -> Usage:
-    def count(*path: str) -> int | None:
-        value = usage
-        for key in path:
-            value = value.get(key) if isinstance(value, Mapping) else None
-        return value if type(value) is int and value >= 0 else None
-
-    read, written = count(f"{first}_tokens"), count(f"{second}_tokens")
-    if read == 0 and not written:  # No prompt is free: this server fills in zeros for what it does not count.
-        return Usage()
-    reasoning = count(f"{second}_tokens_details", "reasoning_tokens")
-    if read and written is not None and reasoning and count("total_tokens") == read + written + reasoning:
-        written += reasoning  # This server counts reasoning beside the output, and bills it as output.
-    return Usage(read, count(f"{first}_tokens_details", "cached_tokens"), written, reasoning)
+def count(usage: object, *path: str) -> int | None:
+    for key in path:
+        usage = usage.get(key) if isinstance(usage, Mapping) else None
+    return usage if type(usage) is int and usage >= 0 else None

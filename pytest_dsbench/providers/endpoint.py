@@ -1,44 +1,99 @@
-"""Where a model is served, and one request to it through the ``openai`` SDK."""
+"""Where a model is served, and one request to it. Each provider's module has a subclass."""
 
 import json
 import os
 import re
 import threading
-import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, ClassVar
 from urllib.parse import parse_qsl, urlsplit
 
 from pytest_dsbench.core.errors import SettingsError
 from pytest_dsbench.providers.config import ModelConfig, expanded
-from pytest_dsbench.providers.dialects import Json
-from pytest_dsbench.providers.refusals import Kind, Refusal, refusal
-from pytest_dsbench.util.text import keep_secret, one_line
+from pytest_dsbench.providers.dialects import Dialect, Json
+from pytest_dsbench.providers.refusals import refusal
+from pytest_dsbench.providers.streams import Chunks, receive
+from pytest_dsbench.util.text import keep_secret
 
-if TYPE_CHECKING:
-    from openai import OpenAI
-
-MAX_REPLY_BYTES = 64 << 20
-_CONNECT_SECONDS = 15
-_DEFAULTS = {
-    "openai": ("OPENAI_BASE_URL", "OPENAI_API_KEY", "https://api.openai.com/v1"),
-    "azure": ("AZURE_OPENAI_ENDPOINT", "AZURE_OPENAI_API_KEY", ""),
-}
+CONNECT_SECONDS = 15
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-class Endpoint:
+@dataclass(frozen=True)
+class Access:
+    url: str
+    query: dict[str, str] = field(repr=False)
+    headers: dict[str, str] = field(repr=False)
+    key: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Route:
+    """One kind of model request."""
+
+    dialect: Dialect
+    path: str
+    """Below the server's address."""
+    model: str | None = None
+    """If the path names it, and not the body."""
+    streams: bool = False
+    """If the path says so, and not the body."""
+    usage_on_demand: bool = False
+    """Whether a stream tells its usage only when asked to."""
+
+
+class Endpoint(ABC):
+    url_variable: ClassVar[str]
+    key_variables: ClassVar[tuple[str, ...]]
+    hosted: ClassVar[str]
+    """The provider's own address."""
+    tail: ClassVar[str]
+    """A pattern for what users paste after an address."""
+
     def __init__(self, config: ModelConfig) -> None:
         self._config = config
-        self._url_variable, key_variable, hosted = _DEFAULTS[config.provider]
-        self.key_variable = config.api_key_env or key_variable
+        known = (name for name in self.key_variables if os.environ.get(name, "").strip())
+        self.key_variable = config.api_key_env or next(known, self.key_variables[0])
         self._key = os.environ.get(self.key_variable, "").strip()
-        own = config.base_url or os.environ.get(self._url_variable, "").strip()
-        self._needs_key = bool(config.api_key_env) or not own or config.provider == "azure"
-        self._url = (own or hosted).strip()
+        own = config.base_url or os.environ.get(self.url_variable, "").strip()
+        self._needs_key = bool(config.api_key_env) or not own or not self.hosted
+        self._url = (own or self.hosted).strip()
         self._loading = threading.Lock()
+        self._client: Any = None
         keep_secret(self._key)
+
+    @property
+    @abstractmethod
+    def own_route(self) -> Route:
+        """Of the requests that this package writes itself."""
+
+    @abstractmethod
+    def route(self, path: str) -> Route | None:
+        """For the path that a program asks the bridge for, if that is a model request."""
+
+    @abstractmethod
+    def variables(self, root: str, key: str) -> dict[str, str]:
+        """What leads the provider's SDKs to a bridge at ``root``. The first is the address."""
+
+    @abstractmethod
+    def _connect(self, access: Access) -> Any:
+        """The SDK's client, with all imported that a request needs."""
+
+    @abstractmethod
+    def _request(self, client: Any, body: Json, seconds: float) -> Chunks:
+        """One request through the SDK. An HTTP error is raised as a ``Refusal``."""
+
+    @abstractmethod
+    def _signed(self, access: Access, route: Route) -> Access:
+        """The whole address of a request without the SDK, with the key among the headers."""
+
+    def models(self) -> list[str]:
+        """What the server says that it has, if it will say."""
+        return []
 
     @property
     def name(self) -> str:
@@ -46,7 +101,7 @@ class Endpoint:
         return re.sub(r"(?<=//)[^/]*@|\?.*", "", self._url).rstrip("/")
 
     @cached_property
-    def client(self) -> "OpenAI":
+    def access(self) -> Access:
         """Raises if the address or the key cannot be right."""
         url, query = self._address()
         if self._needs_key and not self._key:
@@ -56,92 +111,69 @@ class Endpoint:
         headers = {name: value.strip() for name, value in expanded(self._config.headers).items()}
         if not all(text.isascii() and text.isprintable() for text in (self._key, *headers, *headers.values())):
             raise SettingsError(f"{self.key_variable} or a header has a character that HTTP forbids.", fatal=True)
+        return Access(url, query, headers, self._key or "none")
 
-        import openai
-
-        options: Json = {"api_key": self._key or "none", "max_retries": 0}
-        options |= {"default_headers": headers, "default_query": query}
-        if self._config.provider == "azure":
-            root = re.sub(r"/openai(/v1)?$", "", url)
-            if version := self._config.api_version or os.environ.get("OPENAI_API_VERSION"):
-                return openai.AzureOpenAI(base_url=f"{root}/openai", api_version=version, **options)
-            url = f"{root}/openai/v1"
-        return openai.OpenAI(base_url=url, **options)
-
-    def load(self) -> "OpenAI":
-        """The SDK takes seconds to load, and threads that import its parts at once can deadlock."""
+    def load(self) -> Any:
+        """An SDK takes seconds to load, and threads that import its parts at once can deadlock."""
         with self._loading:
-            self.client.responses if self._config.api == "responses" else self.client.chat.completions  # noqa: B018
-            return self.client
+            try:
+                self._client = self._client or self._connect(self.access)
+            except ModuleNotFoundError:
+                extra = self._config.provider
+                raise SettingsError(
+                    f"`provider: {extra}` needs its SDK: pip install 'pytest-dsbench[{extra}]'", fatal=True
+                ) from None
+            return self._client
 
-    def post(self, body: Json, seconds: float) -> Json:
+    def post(self, body: Json, seconds: float) -> bytes:
         """The server's answer, or a ``Refusal``."""
-        import openai
+        request = partial(self._request, self.load(), _encodable(body), seconds)
+        return receive(request, seconds, self._config.stall_timeout)
 
-        client, deadline = self.load(), time.monotonic() + seconds
-        silent = Refusal(Kind.SILENT, f"no reply within {seconds:g} seconds")
-        # The body goes in whole, because the SDK would walk every message's types again on each turn.
-        options: Json = {"model": body["model"], "extra_body": _encodable(body)}
-        options["timeout"] = openai.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS))
-        request: Any
-        if self._config.api == "responses":
-            request = client.responses.with_streaming_response.create(**options)
-        else:
-            request = client.chat.completions.with_streaming_response.create(messages=[], **options)
-        data = bytearray()
-        try:
-            with request as response:
-                for chunk in response.iter_bytes():  # Gateways send blanks while they wait, which resets a timeout.
-                    data += chunk
-                    if time.monotonic() > deadline:
-                        raise silent
-                    if len(data) > MAX_REPLY_BYTES:
-                        raise Refusal(Kind.REQUEST, f"the reply is larger than {MAX_REPLY_BYTES >> 20} MB")
-        except openai.APIStatusError as error:
-            raise refusal(error.status_code, error.body, error.response.headers) from None
-        except Refusal:
-            raise
-        except Exception as error:  # While the body is read, errors are those of the SDK's HTTP library.
-            cause = error.__cause__ or error
-            if "Timeout" in type(cause).__name__ and "Connect" not in type(cause).__name__:
-                raise silent from None
-            raise Refusal(Kind.UNREACHABLE, f"the connection failed: {one_line(str(cause) or repr(cause))}") from None
-        return _answer(bytes(data))
+    def forward(self, route: Route, headers: Mapping[str, str], body: Json, seconds: float) -> bytes:
+        """``post`` for the bridge, which needs the server's bytes as they are, and no SDK."""
+        import requests
 
-    def models(self) -> list[str]:
-        """What the server says that it has, if it will say."""
-        with suppress(Exception):
-            return [one_line(model.id) for model in self.client.models.list(timeout=5).data]
-        return []
+        access = self._signed(self.access, route)
+        sent = {"content-type": "application/json", **headers}
+        sent |= {name.lower(): value for name, value in access.headers.items()}
+
+        def request() -> Chunks:
+            with requests.post(
+                access.url,
+                params=access.query,
+                headers=sent,
+                data=json.dumps(_encodable(body)).encode(),
+                auth=None if "@" in access.url else lambda unchanged: unchanged,  # Not from ~/.netrc.
+                timeout=(min(seconds, CONNECT_SECONDS), seconds),
+                stream=True,
+                allow_redirects=False,
+            ) as response:
+                if response.status_code != 200:
+                    raise refusal(response.status_code, _json_or_text(response.text), response.headers)
+                yield from iter(partial(response.raw.read1, 1 << 16, decode_content=True), b"")
+
+        return receive(request, seconds, self._config.stall_timeout)
 
     def _address(self) -> tuple[str, dict[str, str]]:
-        source = "base_url" if self._config.base_url else self._url_variable
+        source = "base_url" if self._config.base_url else self.url_variable
         if not self._url:
             raise SettingsError(f"An Azure model needs base_url, or the variable {source}.", fatal=True)
         with suppress(ValueError):
             parts = urlsplit(self._url)
             keep_secret(parts.password or "")
             if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and " " not in self._url:
-                path = re.sub(r"/(chat/completions|responses)$", "", parts.path.rstrip("/"))
+                path = re.sub(f"({self.tail})$", "", parts.path.rstrip("/"))
                 return f"{parts.scheme}://{parts.netloc}{path}", dict(parse_qsl(parts.query))
         raise SettingsError(
             f"{source} must be an address such as http://localhost:8000/v1, not {self.name}.", fatal=True
         )
 
 
-def _answer(data: bytes) -> Json:
-    text = data.decode(errors="replace")
-    try:
-        body = json.loads(text)
-    except (ValueError, RecursionError):
-        body = None
-    if not isinstance(body, dict):
-        raise Refusal(Kind.PASSING, f"the answer is not a JSON object: {one_line(text, 100) or 'it is empty'}")
-    choices = body.get("choices")
-    for part in (body, *(choices[:1] if isinstance(choices, list) else ())):
-        if isinstance(part, dict) and part.get("error"):
-            raise refusal(200, part["error"], {})
-    return body
+def _json_or_text(text: str) -> object:
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    return text
 
 
 def _encodable(value: Any) -> Any:

@@ -17,7 +17,7 @@ class ModelJudge:
 
     @property
     def identity(self) -> str:
-        return self._model.config.identity
+        return self._model.identity
 
     def check(self) -> None:
         try:

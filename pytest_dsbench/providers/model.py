@@ -1,21 +1,25 @@
 """Gets one reply from a model: waits out what passes, adapts to what the server refuses, and prices the result."""
 
 import random
-import threading
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cached_property, partial
 
 from pytest_dsbench.core.errors import ApiError, SettingsError
 from pytest_dsbench.core.records import Tool, Usage
-from pytest_dsbench.providers.config import CAPS, SAMPLING, ModelConfig
-from pytest_dsbench.providers.dialects import ChatCompletions, Conversation, Json, Reply, Responses
-from pytest_dsbench.providers.endpoint import Endpoint
+from pytest_dsbench.providers.adapter import Adapter
+from pytest_dsbench.providers.config import ModelConfig
+from pytest_dsbench.providers.dialects import Conversation, Json, Reply
+from pytest_dsbench.providers.endpoint import Route
+from pytest_dsbench.providers.prices import Tariff
 from pytest_dsbench.providers.refusals import Kind, Refusal
+from pytest_dsbench.providers.registry import PROVIDERS
+from pytest_dsbench.providers.streams import decode, is_stream
 from pytest_dsbench.providers.throttle import Throttle
 from pytest_dsbench.util.clock import exclude
-from pytest_dsbench.util.text import one_line, suggestion
+from pytest_dsbench.util.text import suggestion
 
 CHECK_PROMPT = "Reply with the word OK."
 CHECK_TOKENS = 16
@@ -26,8 +30,8 @@ _LONGEST_BACKOFF = 30
 _DENSEST_TEXT = 1.25
 """Characters a token, as in tables of numbers."""
 _LONG_REPLY_TOKENS = 8192
-_OPTIONAL = (*CAPS, *SAMPLING, "include", "store")
-"""What may be left out. Without its tools or its reasoning effort, another thing would be measured."""
+_UNUSABLE = {Kind.OUTPUT: "length", Kind.CALL: "malformed_call"}
+"""Refusals that are the model's own doing, with the finish reason that other servers would give."""
 _PASSING = (Kind.PASSING, Kind.UNREACHABLE, Kind.SILENT, Kind.RATE)
 _ADVICE = {
     Kind.KEY: "Check the key in {key}.",
@@ -39,9 +43,20 @@ _ADVICE = {
 
 
 class ModelError(ApiError):
-    def __init__(self, message: str, *, kind: Kind = Kind.REQUEST, fatal: bool = False) -> None:
+    def __init__(
+        self, message: str, *, kind: Kind = Kind.REQUEST, fatal: bool = False, refusal: Refusal | None = None
+    ) -> None:
         super().__init__(message, fatal=fatal)
-        self.kind = kind
+        self.kind, self.refusal = kind, refusal
+
+    @property
+    def is_about_request(self) -> bool:
+        """Whether the server works, and another request might get a reply."""
+        return self.kind in (Kind.REQUEST, Kind.CONTEXT, *_UNUSABLE)
+
+
+class _Adapted(Exception):
+    """The next try will differ in what the server refused."""
 
 
 class Observer:
@@ -63,22 +78,26 @@ class Observer:
 class Model:
     """Threads may share one."""
 
-    def __init__(self, config: ModelConfig, *, adaptive: bool = True) -> None:
-        """Unless ``adaptive``, the caller decides how many requests are under way."""
-        self.config = config
+    def __init__(self, config: ModelConfig, *, adaptive: bool = True, uses_sdk: bool = True) -> None:
+        """Unless ``adaptive``, the caller decides how many requests are under way. A bridge needs no SDK."""
         self.throttle = Throttle(adaptive=adaptive)
-        self.endpoint = Endpoint(config)
-        self.adaptations: list[str] = []
-        """How requests differ from what was configured, as sentences."""
-        self._dialect = Responses() if config.api == "responses" else ChatCompletions()
-        self._refused: set[str] = set()
+        self.endpoint = PROVIDERS[config.provider](config)
+        self.tariff = Tariff(config, self.endpoint.name)
+        self.identity = config.identity
+        self._given, self._uses_sdk = config, uses_sdk
+        self._adapter = Adapter(config)
+        self.adaptations = self._adapter.notes
         self._given_up = 0
-        self._lock = threading.Lock()
+
+    @cached_property
+    def config(self) -> ModelConfig:
+        """With the table's context window, unless the user gave one."""
+        return self._given.model_copy(update={"context_window": self.tariff.context_window})
 
     def check(self, tools: Sequence[Tool] = (), *, needs_cost: bool) -> None:
         """One short request, with the parameters of the real ones."""
         unkept = f"--dsbench-max-cost cannot be kept, because {self.config.model}"
-        if needs_cost and not self.config.prices:
+        if needs_cost and not self.tariff.is_known:
             example = "`prices: {input: 2.5, output: 10}`"
             raise SettingsError(
                 f"{unkept} has no prices. Put {example}, in dollars a million tokens, in an agent file."
@@ -97,10 +116,38 @@ class Model:
 
     def ask(self, talk: Conversation, observer: Observer | None = None, seconds: float | None = None) -> Reply:
         """Raises ``ModelError``. ``seconds`` may shorten the wait for one try."""
+        with self._watching(seconds):
+            return self._ask(talk, observer or Observer(), self.throttle, self.config.cap, self.config.retries, seconds)
+
+    def relay(self, route: Route, headers: Mapping[str, str], body: Json, observer: Observer, seconds: float) -> Reply:
+        """``ask`` for a request that another program wrote. It is sent as it is."""
+
+        def send(allowed: float) -> Reply:
+            observer.sending({})
+            data = self.endpoint.forward(route, headers, body, allowed)
+            return replace(self._read(data, route, observer), raw=data)
+
+        with self._watching(seconds):
+            try:
+                return self._retry(send, observer, self.throttle, self.config.retries, seconds)
+            except ModelError as error:
+                # One program's odd request must not stop the run.
+                error.fatal = error.fatal and self._is_down(min(seconds, _PROBE_SECONDS))
+                raise
+
+    def highest_cost(self, talk: Conversation) -> float:
+        said = [entry if isinstance(entry, str) else entry.text for entry in talk.history]
+        return self.cost_of(sum(map(len, [talk.system, talk.prompt, *said])), self.config.cap)
+
+    def cost_of(self, characters: int, cap: int | None) -> float:
+        """What the reply to so long a request could cost. Without a cap on its length, a long one is assumed."""
+        return self.tariff.priced(Usage(int(characters / _DENSEST_TEXT), 0, cap or _LONG_REPLY_TOKENS)).cost or 0.0
+
+    @contextmanager
+    def _watching(self, seconds: float | None) -> Iterator[None]:
+        """Makes an error fatal once the server seems to be down for good."""
         try:
-            reply = self._ask(
-                talk, observer or Observer(), self.throttle, self.config.cap, self.config.retries, seconds
-            )
+            yield
         except ModelError as error:
             self._given_up += error.kind in _PASSING
             if self._given_up >= GIVE_UP_AFTER and self._is_down(min(seconds or _PROBE_SECONDS, _PROBE_SECONDS)):
@@ -108,13 +155,6 @@ class Model:
                 raise ModelError(message, kind=error.kind, fatal=True) from None
             raise
         self._given_up = 0
-        return reply
-
-    def highest_cost(self, talk: Conversation) -> float:
-        """What the next reply could cost. Without a cap on its length, a long one is assumed."""
-        said = [entry if isinstance(entry, str) else entry.text for entry in talk.history]
-        tokens = int(sum(map(len, [talk.system, talk.prompt, *said])) / _DENSEST_TEXT)
-        return self._priced(Usage(tokens, 0, self.config.cap or _LONG_REPLY_TOKENS)).cost or 0.0
 
     def _is_down(self, seconds: float) -> bool:
         """False if the trouble lies with some tasks, which must not keep a run from its others."""
@@ -145,25 +185,38 @@ class Model:
         retries: int,
         seconds: float | None,
     ) -> Reply:
+        try:
+            return self._retry(partial(self._try, talk, cap, observer), observer, throttle, retries, seconds)
+        except ModelError as error:
+            if error.kind not in _UNUSABLE:
+                raise
+            return Reply(finish_reason=_UNUSABLE[error.kind])
+
+    def _retry(
+        self,
+        send: Callable[[float], Reply],
+        observer: Observer,
+        throttle: Throttle,
+        retries: int,
+        seconds: float | None,
+    ) -> Reply:
         seconds = min(self.config.request_timeout, seconds or self.config.request_timeout)
         retries_left, failures, replies = float(retries), 0, throttle.replies
         while True:
             with throttle.place():
-                parameters, refused = self._parameters(cap), sorted(self._refused)
-                observer.sending({**parameters, **({"refused": refused} if refused else {})})
                 try:
                     with throttle.request() as request:
-                        reply = self._try(talk, parameters, seconds * request.turns, observer)
+                        reply = send(seconds * request.turns)
+                except _Adapted as adapted:
+                    observer.lost(time.monotonic() - request.sent, f"{adapted}; adapting the request")
+                    continue
                 except Refusal as error:
                     refusal, lost = error, time.monotonic() - request.sent
                 else:
                     exclude(throttle.replied(request, reply.usage.output_tokens or 0))
                     return reply
-                if refusal.kind is Kind.OUTPUT:
-                    return Reply(finish_reason="length")
-                if self._adapt(refusal, talk, parameters, refused):
-                    observer.lost(lost, f"{refusal}; adapting the request")
-                    continue
+                if refusal.kind in _UNUSABLE:
+                    raise self._error(refusal, tries=1)
                 price = _price_of_retry(refusal, retries)
                 if refusal.kind is Kind.SILENT:
                     throttle.timed_out(request)
@@ -177,64 +230,36 @@ class Model:
                 observer.lost(lost + pause, f"{refusal}; trying again in {pause:.1f} seconds")
                 observer.pause(pause)
 
-    def _try(self, talk: Conversation, parameters: Json, seconds: float, observer: Observer) -> Reply:
-        if "images" in self._refused:
-            talk = replace(talk, images=())
-        if "system" in self._refused and talk.system:
-            talk = replace(talk, system="", prompt=f"{talk.system}\n\n{talk.prompt}")
-        body = self.endpoint.post({**parameters, **self._dialect.body(talk)}, seconds)
+    def _try(self, talk: Conversation, cap: int | None, observer: Observer, seconds: float) -> Reply:
+        endpoint, refused = self.endpoint, self._adapter.refused
+        route = endpoint.own_route
+        parameters = self._adapter.parameters(route.dialect, cap, refused)
+        observer.sending({**parameters, **({"refused": sorted(refused)} if refused else {})})
+        body = route.dialect.body(self._adapter.conversation(talk, refused), parameters)
         try:
-            reply = self._dialect.read(body)
-        except (LookupError, TypeError, AttributeError, ValueError):
-            raise Refusal(Kind.PASSING, f"the answer is not a completion: {one_line(str(body), 100)}") from None
-        reply = replace(reply, usage=self._priced(reply.usage))
-        if reply.finish_reason in ("error", "abort", "insufficient_system_resource", "content_filter"):
-            observer.spent(reply.usage)
-            kind = Kind.REQUEST if reply.finish_reason == "content_filter" else Kind.PASSING
-            raise Refusal(kind, f"the server broke the reply off, with the reason {reply.finish_reason}")
-        if "stop" not in parameters and not reply.calls:
+            data = endpoint.post(body, seconds) if self._uses_sdk else endpoint.forward(route, {}, body, seconds)
+            reply = self._read(data, route, observer)
+        except Refusal as refusal:
+            if self._adapter.needs_responses(refusal, body):
+                self.endpoint = PROVIDERS[self.config.provider](self.config.model_copy(update={"api": "responses"}))
+            elif not self._adapter.adapt(refusal, route.dialect, talk, parameters, refused):
+                raise
+            raise _Adapted(refusal) from None
+        self._adapter.learn(reply, parameters, streamed=is_stream(data))
+        if not {"stop", "stop_sequences"} & parameters.keys() and not reply.calls:
             for stop in self.config.stop or ():
                 if stop in reply.text:
                     reply = replace(reply, text=reply.text.partition(stop)[0], finish_reason="stop")
         return reply
 
-    def _parameters(self, cap: int | None) -> Json:
-        config = self.config
-        chosen: Json = {name: getattr(config, name) for name in SAMPLING}
-        if config.temperature is None and config.mode == "direct":
-            chosen["temperature"] = 0
-        elif config.temperature == "default":
-            chosen["temperature"] = None
-        if config.api == "responses":
-            reasoning = {"effort": config.reasoning_effort, "summary": config.reasoning_summary}
-            chosen["reasoning"] = {name: value for name, value in reasoning.items() if value} or None
-            chosen |= {"stop": None, "store": False, "include": ["reasoning.encrypted_content"]}
-            names = [CAPS[2]]
-        else:
-            chosen["reasoning_effort"] = config.reasoning_effort
-            names = [CAPS[1], CAPS[0]] if config.max_completion_tokens else [CAPS[0], CAPS[1]]
-        chosen[next((name for name in names if name not in self._refused), names[0])] = cap
-        given = {name: value for name, value in chosen.items() if value is not None} | config.extra_body
-        return {"model": config.model, **{name: value for name, value in given.items() if name not in self._refused}}
-
-    def _adapt(self, refusal: Refusal, talk: Conversation, parameters: Json, refused: Sequence[str]) -> bool:
-        """Remember what the server will not take. False if leaving something out would not help."""
-        if talk.images and "images" not in refused and refusal.lacks_vision():
-            name, remedy = "images", "they are left out"
-        elif talk.system and "system" not in refused and refusal.lacks(r"\bsystem\b"):
-            name, remedy = "system", "the system prompt opens the first message"
-        elif blamed := refusal.blames([name for name in parameters if name in _OPTIONAL]):
-            name, remedy = blamed, "it is left out"
-        else:
-            return False
-        with self._lock:
-            if name not in self._refused:
-                self._refused.add(name)
-                if name in CAPS and (others := self._parameters(1).keys() & CAPS):
-                    remedy = f"{others.pop()} is sent"
-                if name not in CAPS or self.config.cap:
-                    self.adaptations.append(f"{self.config.model} refuses {name}, so {remedy}")
-        return True
+    def _read(self, data: bytes, route: Route, observer: Observer) -> Reply:
+        reply = decode(data, route.dialect)
+        reply = replace(reply, usage=self.tariff.priced(reply.usage, reply.cache_writes))
+        if reply.finish_reason in ("error", "abort", "insufficient_system_resource", "content_filter"):
+            observer.spent(reply.usage)
+            kind = Kind.REQUEST if reply.finish_reason == "content_filter" else Kind.PASSING
+            raise Refusal(kind, f"the server broke the reply off, with the reason {reply.finish_reason}")
+        return reply
 
     def _error(self, refusal: Refusal, *, tries: int) -> ModelError:
         parts = [f"{self.config.model} at {self.endpoint.name}: {str(refusal).rstrip('.')}"]
@@ -242,16 +267,7 @@ class Model:
         with suppress(KeyError):
             parts.append(" " + _ADVICE[refusal.kind].format(key=self.endpoint.key_variable))
         fatal = refusal.kind in (Kind.KEY, Kind.QUOTA, Kind.MODEL)
-        return ModelError("".join(parts), kind=refusal.kind, fatal=fatal)
-
-    def _priced(self, usage: Usage) -> Usage:
-        prices = self.config.prices
-        if prices is None or usage.input_tokens is None or usage.output_tokens is None:
-            return usage
-        cached = min(usage.cached_tokens or 0, usage.input_tokens)
-        cost = (usage.input_tokens - cached) * prices.input + usage.output_tokens * prices.output
-        cost += cached * (prices.input if prices.cached is None else prices.cached)
-        return replace(usage, cost=cost / 1e6)
+        return ModelError("".join(parts), kind=refusal.kind, fatal=fatal, refusal=refusal)
 
 
 def _price_of_retry(refusal: Refusal, retries: int) -> float | None:

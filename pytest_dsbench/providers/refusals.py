@@ -24,6 +24,8 @@ class Kind(Enum):
     CONTEXT = auto()
     OUTPUT = auto()
     """The reply reached its limit, and this server makes an error of that."""
+    CALL = auto()
+    """The model wrote a malformed tool call, and this server makes an error of that."""
     REQUEST = auto()
 
 
@@ -37,12 +39,13 @@ _CONTEXT = _words(
     r"max(imum)?[ _](model|prompt|sequence)[ _]len",
     r"input token count.{0,40}exceeds",
     r"input tokens exceed",
+    r"exceeds the maximum allowed input length",
     r"`inputs` tokens \+ `max_new_tokens`",
 )
 _SURELY_CONTEXT = _words(r"maximum context length|context length is only|exceeds the (available )?context")
 _QUOTA = _words(
     r"insufficient[ _](quota|credit|balance|funds)",
-    r"exceeded your current quota",
+    r"spend_limit|reached your (specified )?(workspace )?API usage limits",
     r"quota.{0,20}exhausted|exhausted (\w+ )?quota",
     r"billing_|hard limit|credit balance|budget (has been )?exceeded",
 )
@@ -54,8 +57,20 @@ _MODEL = _words(
 )
 _FILTER = _words(r"content[ _](filter|policy|management)|flagged|moderation")
 _RANGE = _words(r"too (large|big|high|small|low)|at (most|least)|(less|greater) than|between|m(ax|in)imum|[<>]=")
-_UNSUPPORTED = _words(r"not support|n't support|unsupported|not enabled|only supported|not a multimodal")
+_UNSUPPORTED = _words(
+    r"not support|n't support|unsupported|not enabled|only supported|not a multimodal",
+    r"no endpoints found that support|unknown variant",
+)
 _BAD_IMAGE = _words(r"unsupported image|format|mime|media.type|size|too large|dimension")
+_STATUSES = {
+    "overloaded_error": 529,
+    "server_is_overloaded": 503,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "context_length_exceeded": 400,
+    "invalid_prompt": 400,
+}
+"""Of the errors that come inside a stream."""
 
 
 class Refusal(Exception):
@@ -66,6 +81,8 @@ class Refusal(Exception):
     ) -> None:
         super().__init__(text)
         self.kind, self.parameter, self.wait, self.status = kind, parameter, wait, status
+        self.body: object = None
+        """The server's own words, for a program behind the bridge."""
 
     @property
     def is_overload(self) -> bool:
@@ -99,23 +116,31 @@ def refusal(status: int, body: object, headers: Mapping[str, str]) -> Refusal:
     message = one_line(str(fields.get("message") or fields.get("error") or fields.get("detail") or error or ""), 600)
     code = fields.get("code")
     if status == 200:  # A gateway that has begun to answer can only put the status in the body.
-        status = code if isinstance(code, int) and code >= 400 else 502
-    wait = _wait(headers, message)
-    kind = _kind(status, f"{code} {fields.get('type')} {message}", wait)
+        status = code if isinstance(code, int) and code >= 400 else _STATUSES.get(str(code or fields.get("type")), 502)
+    details = str(fields.get("details") or "")  # Gemini's wait and the name of its quota, and Anthropic's code.
+    wait = _wait(headers, f"{message} {details}")
+    kind = _kind(status, f"{code} {fields.get('type')} {message} {details}", wait)
     text = f"HTTP {status}: {message}".rstrip(": ")
-    return Refusal(kind, text, parameter=str(fields.get("param")), wait=wait, status=status)
+    found = Refusal(kind, text, parameter=str(fields.get("param")), wait=wait, status=status)
+    found.body = body
+    return found
 
 
 def _kind(status: int, text: str, wait: float | None) -> Kind:
     # Some servers call a limit for each minute a quota, but then they say when to come back.
     if status == 402 or "insufficient_quota" in text or (_QUOTA.search(text) and wait is None):
         return Kind.QUOTA
-    if wait is not None and wait > LONGEST_WAIT:
+    # Gemini asks for a wait of seconds even when it is the day's quota that is used up.
+    if (wait is not None and wait > LONGEST_WAIT) or (status == 429 and "PerDay" in text):
         return Kind.QUOTA
     if status == 429:
         return Kind.REQUEST if "request too large" in text.lower() else Kind.RATE
+    if "tool_use_failed" in text:
+        return Kind.CALL
     if status < 500 and _FILTER.search(text):
         return Kind.REQUEST
+    if "exceeded your current quota" in text:
+        return Kind.QUOTA
     if status in (401, 403, 407) or _KEY.search(text):
         return Kind.KEY
     # A 5xx may speak of the context when memory ran out, or when other requests have filled a shared cache.
@@ -134,5 +159,6 @@ def _wait(headers: Mapping[str, str], message: str) -> float | None:
             return float(value) * unit
     with suppress(ValueError, OverflowError):
         return max(0.0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time())
-    found = re.search(r"(?:retry|try again) (?:in|after) (\d+(?:\.\d+)?) ?(ms|s)", message, re.IGNORECASE | re.ASCII)
+    asked = r"(?:(?:retry|try again) (?:in|after) |retryDelay': ')(\d+(?:\.\d+)?) ?(ms|s)"
+    found = re.search(asked, message, re.IGNORECASE | re.ASCII)
     return float(found[1]) * (0.001 if found[2].lower() == "ms" else 1) if found else None

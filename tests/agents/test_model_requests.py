@@ -52,7 +52,8 @@ def play(model_config, brief):
 def test_direct_mode_is_one_greedy_completion(server):
     assert play(config(server, mode="direct"), Brief("Q?", [ANSWER], instructions=BOTH))[0] == "42"
     messages = [{"role": "system", "content": "Just reply."}, {"role": "user", "content": "Q?"}]
-    assert [request.body for request in server.requests] == [{"model": "m", "temperature": 0, "messages": messages}]
+    sent = {"model": "m", "temperature": 0, "stream": True, "stream_options": {"include_usage": True}}
+    assert [request.body for request in server.requests] == [{**sent, "messages": messages}]
 
 
 def test_direct_mode_spends_nothing_on_a_task_that_needs_tools(server):

@@ -1,0 +1,92 @@
+"""A command agent whose program reaches its model through the bridge, and nothing else."""
+
+import shlex
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from pytest_dsbench.agents.command import CommandAgent
+from pytest_dsbench.agents.config import CommandConfig
+from pytest_dsbench.core.episode import Episode
+from pytest_dsbench.core.errors import AgentError, Status
+from pytest_dsbench.core.records import Submission, Tool
+from pytest_dsbench.core.sandbox import Finished
+from pytest_dsbench.core.settings import AUTO, Settings
+from pytest_dsbench.core.tools import is_path
+from pytest_dsbench.providers.bridge import Bridge
+from pytest_dsbench.providers.dialects import Reply
+from pytest_dsbench.providers.meter import Meter
+from pytest_dsbench.providers.model import Model
+from pytest_dsbench.providers.throttle import Throttle
+from pytest_dsbench.util.machine import cpu_count, memory_mb
+
+_PROGRAM_MB = 1024
+"""What to allow for a coding CLI and the commands that it runs."""
+_PROGRAMS_A_CPU = 8
+
+
+class _ProgramThrottle(Throttle):
+    """However many requests the server can take, each episode is also a large program on this machine."""
+
+    def __init__(self, *, adaptive: bool) -> None:
+        super().__init__(adaptive=adaptive)
+        self._most = max(1, min(_PROGRAMS_A_CPU * cpu_count(), int(0.75 * memory_mb()) // _PROGRAM_MB))
+
+    @property
+    def limit(self) -> int:
+        return min(super().limit, self._most)
+
+
+class BridgedAgent(CommandAgent):
+    def __init__(self, config: CommandConfig, path: Path, private: Sequence[Path], settings: Settings) -> None:
+        super().__init__(config, path, private)
+        assert config.model
+        self.model = Model(config.model, uses_sdk=False)
+        self.throttle = self.model.throttle = _ProgramThrottle(adaptive=settings.concurrency in (None, AUTO))
+        self._needs_cost = settings.max_cost is not None
+        self._has_had_reply = False
+
+    def check(self) -> None:
+        super().check()
+        self.model.check(needs_cost=self._needs_cost)
+
+    def _variables(self, episode: Episode) -> dict[str, str]:
+        config = self.model.config
+        ours = {"MODEL": config.model, "PROVIDER": config.provider, "EFFORT": config.reasoning_effort or ""}
+        return super()._variables(episode) | {f"DSBENCH_{name}": value for name, value in ours.items()}
+
+    def _play(self, episode: Episode, script: str, final: Tool, answer: str) -> None:
+        meter = Meter(self.model, episode)
+        with closing(Bridge(meter, self._config.allow_fields, records_tools=True)) as bridge:
+            variables = bridge.variables(episode.sandbox.listen())
+            exports = shlex.join(f"{name}={value}" for name, value in variables.items())
+            finished = episode.sandbox.run_served(f"export {exports}; {script}", bridge)
+        if finished.output.strip():
+            episode.record("note", text=f"the command printed:\n{finished.output}")
+        with episode.clock.paused():
+            self._keep_files(episode)
+            if episode.finished:  # By a limit or an outage, at one of its requests.
+                return
+            bridge.check_last_request()
+            self._judge_requests(bridge, meter.last_reply, finished)
+            self._judge_exit(episode, finished)
+            if lack := self._submit(episode, final, answer):
+                self._submit_reply(episode, final, meter.last_reply, lack)
+
+    def _judge_requests(self, bridge: Bridge, last: Reply | None, finished: Finished) -> None:
+        """A program that never heard from its model says nothing about that model."""
+        self._has_had_reply |= last is not None
+        if last or (finished.exit_code and not (finished.limit or bridge.rejections)):
+            return
+        why = "; ".join(bridge.rejections[:3]) or "it sent no request to the address in its variables"
+        fatal = bool(bridge.rejections) and not self._has_had_reply
+        raise AgentError(f"the command got no reply from its model: {why}", fatal=fatal)
+
+    @staticmethod
+    def _submit_reply(episode: Episode, final: Tool, last: Reply | None, lack: str) -> None:
+        if last and last.finish_reason in ("length", "model_length"):
+            episode.fail(Status.TRUNCATED, f"the last reply was truncated, and {lack}")
+        if not last or is_path(final) or not last.text.strip():
+            episode.fail(Status.NO_ANSWER, lack)
+        episode.record("reply", text=last.text)
+        episode.submit(Submission(last.text, is_reply=True))

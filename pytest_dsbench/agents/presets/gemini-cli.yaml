@@ -1,0 +1,23 @@
+# Google's Gemini CLI: pytest --agent=gemini-cli:MODEL
+install: {npm: ["@google/gemini-cli@0.72.0"]}
+model: {provider: google}
+keep: [~/gemini.jsonl]
+env: {GEMINI_CLI_NO_RELAUNCH: true}
+# Left alone, it swaps some models for newer ones, and gives side jobs to others.
+command: |
+  mkdir -p ~/.gemini
+  cat > ~/.gemini/settings.json <<END
+  {
+    "security": {"auth": {"selectedType": "gemini-api-key"}},
+    "general": {"enableAutoUpdate": false, "enableAutoUpdateNotification": false},
+    "privacy": {"usageStatisticsEnabled": false},
+    "telemetry": {"enabled": false},
+    "tools": {"exclude": ["google_web_search", "web_fetch"]},
+    "experimental": {"dynamicModelConfiguration": true},
+    "modelConfigs": {
+      "modelIdResolutions": {"$DSBENCH_MODEL": {"default": "$DSBENCH_MODEL", "contexts": []}},
+      "customOverrides": [{"match": {"model": "base"}, "modelConfig": {"model": "$DSBENCH_MODEL"}}]
+    }
+  }
+  END
+  gemini --model "$DSBENCH_MODEL" --yolo --skip-trust --output-format stream-json > ~/gemini.jsonl

@@ -1,0 +1,207 @@
+"""Anthropic's Messages API."""
+
+from base64 import b64encode
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from pytest_dsbench.core.records import Image, Usage
+from pytest_dsbench.providers.config import ModelConfig
+from pytest_dsbench.providers.dialects import (
+    Conversation,
+    Json,
+    Reply,
+    ToolResult,
+    count,
+    present,
+    read_calls,
+    temperature,
+    text_of,
+)
+from pytest_dsbench.providers.endpoint import CONNECT_SECONDS, Access, Endpoint, Route
+from pytest_dsbench.providers.refusals import refusal
+from pytest_dsbench.providers.streams import Chunks
+from pytest_dsbench.util.text import one_line
+
+DEFAULT_MAX_TOKENS = 32_000
+"""The API demands a limit, and every model since Claude 3.7 takes this one."""
+_AFTER_THINKING = 8192
+_FINISH = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "tool_use": "tool_calls",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "content_filter",
+}
+_DELTAS = {
+    "text_delta": "text",
+    "thinking_delta": "thinking",
+    "signature_delta": "signature",
+    "input_json_delta": "partial_json",
+}
+_LOCAL_TOOLS = ("custom", "bash_", "text_editor_", "memory_", "tool_search_tool_")
+
+
+class Messages:
+    fields: Collection[str] = (
+        *("model", "messages", "system", "max_tokens", "stream", "tools", "tool_choice", "metadata", "thinking"),
+        *("temperature", "top_p", "top_k", "stop_sequences", "output_config", "output_format", "cache_control"),
+        *("context_management", "service_tier", "diagnostics"),
+    )
+
+    def parameters(self, config: ModelConfig, cap: int | None, refused: Collection[str]) -> Json:
+        thinking: Json | None = None
+        if config.thinking is True:
+            thinking = {"type": "adaptive"}
+        elif config.thinking is not None:
+            thinking = (
+                {"type": "enabled", "budget_tokens": config.thinking} if config.thinking else {"type": "disabled"}
+            )
+        return {
+            "max_tokens": cap or max(DEFAULT_MAX_TOKENS, (config.thinking or 0) + _AFTER_THINKING),
+            "temperature": temperature(config),
+            "top_p": config.top_p,
+            "stop_sequences": config.stop,
+            "thinking": thinking,
+            "output_config": {"effort": config.reasoning_effort} if config.reasoning_effort else None,
+            # One completion would pay for writing to the cache, and never read it.
+            "cache_control": {"type": "ephemeral"} if config.prompt_caching and config.mode == "tools" else None,
+            "stream": config.stream or None,
+        }
+
+    def body(self, talk: Conversation, parameters: Json) -> Json:
+        messages: list[Json] = [{"role": "user", "content": [*map(_picture, talk.images), _text(talk.prompt)]}]
+        for entry in talk.history:
+            if isinstance(entry, Reply):
+                messages.append({"role": "assistant", "content": list(entry.items)})
+                continue
+            if messages[-1]["role"] != "user":  # The results of one reply's calls must come in one message.
+                messages.append({"role": "user", "content": []})
+            messages[-1]["content"].append(_text(entry) if isinstance(entry, str) else _result(entry))
+        tools = [
+            {"name": tool.name, "description": tool.description, "input_schema": tool.parameters} for tool in talk.tools
+        ]
+        return parameters | present({"system": talk.system or None, "messages": messages, "tools": tools or None})
+
+    def gather(self, events: Sequence[Json]) -> Json | None:
+        message: Json = {}
+        blocks: dict[int, Json] = {}
+        for event in events:
+            kind = event.get("type")
+            if kind == "message_start":
+                message = event["message"]
+            elif kind == "content_block_start":
+                blocks[event["index"]] = event["content_block"]
+            elif kind == "content_block_delta" and (name := _DELTAS.get(event["delta"]["type"])):
+                block = blocks[event["index"]]
+                block[name] = (block.get(name) or "") + event["delta"][name]
+            elif kind == "message_delta":  # Its counts are totals so far.
+                message |= {**event["delta"], "usage": (message.get("usage") or {}) | present(event.get("usage") or {})}
+            elif kind == "message_stop":
+                return {**message, "content": list(blocks.values())}
+        return None
+
+    def read(self, body: Json) -> Reply:
+        # Thinking must go back unchanged, with its signature. Empty text is refused.
+        blocks = [dict(block) for block in body["content"] if block["type"] != "text" or block["text"].strip()]
+        given = [block for block in blocks if block["type"] == "tool_use"]
+        calls = list(read_calls([(b.get("id"), b["name"], b.pop("partial_json", "") or b["input"]) for b in given]))
+        for call, block in zip(calls, given, strict=True):
+            block.update(id=call.id, input=call.parsed() or {})
+        text = text_of(blocks, "text")
+        reasoning = "\n".join(block["thinking"] for block in blocks if block["type"] == "thinking")
+        if not (text or calls):
+            blocks.append(_text("(no reply)"))
+        finish, usage = text_of(body.get("stop_reason")), body.get("usage")
+        written = count(usage, "cache_creation_input_tokens") or 0
+        fresh, cached = count(usage, "input_tokens"), count(usage, "cache_read_input_tokens") or 0
+        counts = Usage(
+            None if fresh is None else fresh + cached + written,
+            cached,
+            count(usage, "output_tokens"),
+            count(usage, "output_tokens_details", "thinking_tokens"),
+        )
+        writes = written, min(written, count(usage, "cache_creation", "ephemeral_1h_input_tokens") or 0)
+        model = text_of(body.get("model"))
+        return Reply(text, reasoning, calls, _FINISH.get(finish, finish), counts, model, blocks, writes)
+
+    def results(self, body: Json) -> list[ToolResult]:
+        blocks = [b for message in body["messages"] if isinstance(message["content"], list) for b in message["content"]]
+        given = [block for block in blocks if block["type"] == "tool_result"]
+        return [ToolResult(block["tool_use_id"], text_of(block.get("content"), "text")) for block in given]
+
+    def is_local(self, tool: Json) -> bool:
+        return str(tool.get("type") or "custom").startswith(_LOCAL_TOOLS)
+
+
+_ROUTE = Route(Messages(), "/v1/messages")
+
+
+class AnthropicEndpoint(Endpoint):
+    url_variable = "ANTHROPIC_BASE_URL"
+    key_variables = ("ANTHROPIC_API_KEY",)
+    hosted = "https://api.anthropic.com"
+    tail = "/v1(/messages)?"
+
+    @property
+    def own_route(self) -> Route:
+        return _ROUTE
+
+    def route(self, path: str) -> Route | None:
+        return _ROUTE if path == _ROUTE.path else None
+
+    def variables(self, root: str, key: str) -> dict[str, str]:
+        return {"ANTHROPIC_BASE_URL": root, "ANTHROPIC_API_BASE": root, "ANTHROPIC_API_KEY": key}
+
+    def models(self) -> list[str]:
+        with suppress(Exception):
+            return [one_line(model.id) for model in self.load().models.list(timeout=5).data]
+        return []
+
+    def _connect(self, access: Access) -> Any:
+        import anthropic
+
+        client = anthropic.Anthropic(
+            base_url=access.url,
+            api_key=access.key,
+            default_headers=access.headers,
+            default_query=access.query,
+            max_retries=0,
+        )
+        client.messages  # noqa: B018
+        return client
+
+    def _request(self, client: Any, body: Json, seconds: float) -> Chunks:
+        import anthropic
+
+        request = client.messages.with_streaming_response.create(
+            model=body["model"],
+            max_tokens=body.get("max_tokens", anthropic.NOT_GIVEN),
+            messages=[],
+            extra_body=body,
+            timeout=anthropic.Timeout(seconds, connect=min(seconds, CONNECT_SECONDS)),
+        )
+        try:
+            with request as response:
+                yield from response.iter_bytes()
+        except anthropic.APIStatusError as error:
+            raise refusal(error.status_code, error.body, error.response.headers) from None
+
+    def _signed(self, access: Access, route: Route) -> Access:
+        headers = {"x-api-key": access.key, "anthropic-version": "2023-06-01", **access.headers}
+        return replace(access, url=access.url + route.path, headers=headers)
+
+
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def _result(result: ToolResult) -> Json:
+    return {"type": "tool_result", "tool_use_id": result.call_id, "content": result.text}
+
+
+def _picture(image: Image) -> Json:
+    source = {"type": "base64", "media_type": image.media_type, "data": b64encode(image.data).decode()}
+    return {"type": "image", "source": source}

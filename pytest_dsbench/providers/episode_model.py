@@ -1,0 +1,90 @@
+"""``episode.model``: the run's model, for a Python agent."""
+
+import socket
+import threading
+from contextlib import suppress
+from functools import partial
+
+from pytest_dsbench.core.episode import Episode
+from pytest_dsbench.core.errors import AgentError, Status
+from pytest_dsbench.providers.bridge import Bridge
+from pytest_dsbench.providers.dialects import Conversation
+from pytest_dsbench.providers.meter import Meter
+from pytest_dsbench.providers.model import Model, ModelError
+from pytest_dsbench.providers.refusals import Kind
+from pytest_dsbench.util.threads import spawn
+
+
+class EpisodeModel:
+    """A ``MeteredModel``. Its address is a bridge on the host's loopback, which opens at first use."""
+
+    def __init__(self, model: Model, episode: Episode) -> None:
+        self._model, self._episode = model, episode
+        self._meter = Meter(model, episode)
+        self._bridge = Bridge(self._meter, records_tools=False)
+        self._listener: socket.socket | None = None
+        self._closed = False
+        self._lock = threading.Lock()
+
+    @property
+    def name(self) -> str:
+        return self._model.config.model
+
+    @property
+    def api_key(self) -> str:
+        return self._bridge.key
+
+    @property
+    def base_url(self) -> str:
+        with self._lock:
+            if self._closed:
+                raise AgentError("the episode is over, so its model has no address")
+            if not self._listener:
+                self._listener = socket.create_server(("127.0.0.1", 0))
+                spawn(partial(self._accept, self._listener))
+            return next(iter(self._bridge.variables(self._listener.getsockname()[1]).values()))
+
+    def ask(self, prompt: str, *, system: str = "") -> str:
+        episode, talk = self._episode, Conversation(system, prompt)
+        with episode.clock.paused():
+            self._model.endpoint.load()
+        if system:
+            episode.record("system", text=system)
+        episode.record("user", text=prompt)
+        try:
+            return self._meter.turn(self._model.highest_cost(talk), partial(self._model.ask, talk)).text
+        except ModelError as error:
+            if error.kind is Kind.CONTEXT:
+                episode.fail(Status.CONTEXT_LIMIT, f"the input is too long for {error}")
+            episode.abort(error)
+            raise
+
+    async def aask(self, prompt: str, *, system: str = "") -> str:
+        import asyncio
+
+        return await asyncio.wrap_future(spawn(partial(self.ask, prompt, system=system)))
+
+    def check_last_request(self) -> None:
+        self._bridge.check_last_request()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            if self._listener:
+                with suppress(OSError):  # On Linux, closing alone would not wake the thread that accepts.
+                    self._listener.shutdown(socket.SHUT_RDWR)
+                self._listener.close()
+        self._bridge.close()
+
+    def _accept(self, listener: socket.socket) -> None:
+        with suppress(OSError):
+            while True:
+                spawn(partial(self._serve, listener.accept()[0]))
+
+    def _serve(self, connection: socket.socket) -> None:
+        def send(data: bytes) -> None:
+            with suppress(OSError):  # A client that has gone does not undo its request.
+                connection.sendall(data)
+
+        with connection, connection.makefile("rb") as incoming:
+            self._bridge.serve(incoming, send)

@@ -1,0 +1,203 @@
+"""Google's Gemini API. It caches prompts unasked."""
+
+import json
+import re
+from base64 import b64encode
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
+from urllib.parse import quote, unquote
+
+from pytest_dsbench.core.records import Usage
+from pytest_dsbench.providers.config import ModelConfig
+from pytest_dsbench.providers.dialects import (
+    Conversation,
+    Json,
+    Reply,
+    ToolResult,
+    count,
+    present,
+    read_calls,
+    temperature,
+    text_of,
+)
+from pytest_dsbench.providers.endpoint import Access, Endpoint, Route
+from pytest_dsbench.providers.refusals import refusal
+from pytest_dsbench.providers.streams import Chunks
+
+_GENERATION = (
+    *("max_output_tokens", "temperature", "top_p", "stop_sequences", "seed"),
+    *("frequency_penalty", "presence_penalty", "thinking_config"),
+)
+_FINISH = {
+    "STOP": "stop",
+    "MAX_TOKENS": "length",
+    **dict.fromkeys(("MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS"), "malformed_call"),
+    **dict.fromkeys(("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII"), "content_filter"),
+}
+_PATH = re.compile(r"/v1(?:beta|alpha)?/models/(.+):(generateContent|streamGenerateContent)")
+
+
+class GenerateContent:
+    fields: Collection[str] = (
+        *("contents", "tools", "systemInstruction", "generationConfig", "toolConfig", "safetySettings"),
+        *("system_instruction", "generation_config", "tool_config", "safety_settings"),
+    )
+
+    def parameters(self, config: ModelConfig, cap: int | None, refused: Collection[str]) -> Json:
+        thinking: Json = {}
+        if config.reasoning_effort:
+            thinking = {"thinkingLevel": config.reasoning_effort.upper(), "includeThoughts": True}
+        elif config.thinking is not None:
+            budget = -1 if config.thinking is True else int(config.thinking)
+            thinking = {"thinkingBudget": budget, "includeThoughts": bool(budget)}
+        chosen = {name: getattr(config, name) for name in ("top_p", "seed", "frequency_penalty", "presence_penalty")}
+        chosen |= {"max_output_tokens": cap, "temperature": temperature(config), "stop_sequences": config.stop}
+        return chosen | {"thinking_config": thinking or None}
+
+    def body(self, talk: Conversation, parameters: Json) -> Json:
+        pictures = [{"mimeType": image.media_type, "data": b64encode(image.data).decode()} for image in talk.images]
+        opening = [*({"inlineData": picture} for picture in pictures), {"text": talk.prompt}]
+        contents: list[Json] = [{"role": "user", "parts": opening}]
+        asked: dict[str, Json] = {}
+        for entry in talk.history:
+            if isinstance(entry, Reply):
+                contents.append({"role": "model", "parts": list(entry.items)})
+                asked = {call.id: given for call, given in zip(entry.calls, _calls(entry.items), strict=True)}
+                continue
+            if contents[-1]["role"] != "user":  # The results of one reply's calls must come in one turn.
+                contents.append({"role": "user", "parts": []})
+            part = {"text": entry} if isinstance(entry, str) else _response(asked[entry.call_id], entry.text)
+            contents[-1]["parts"].append(part)
+        declared = [
+            {"name": tool.name, "description": tool.description, "parametersJsonSchema": tool.parameters}
+            for tool in talk.tools
+        ]
+        generation = {_camel(name): value for name, value in parameters.items() if name in _GENERATION}
+        body = {name: value for name, value in parameters.items() if name not in (*_GENERATION, "model")}
+        body |= {"contents": contents, "generationConfig": generation | body.get("generationConfig", {})}
+        body["systemInstruction"] = {"parts": [{"text": talk.system}]} if talk.system else None
+        return present({**body, "tools": [{"functionDeclarations": declared}] if declared else None})
+
+    def gather(self, events: Sequence[Json]) -> Json | None:
+        whole: Json = {}
+        parts: list[Json] = []
+        finish = None
+        for event in events:
+            whole |= event  # Each has the usage so far.
+            for candidate in event.get("candidates") or ():
+                if not candidate.get("index"):
+                    parts += (candidate.get("content") or {}).get("parts") or ()
+                    finish = candidate.get("finishReason") or finish
+        if not finish:
+            return whole if _is_blocked(whole) else None
+        return {**whole, "candidates": [{"content": {"parts": parts}, "finishReason": finish}]}
+
+    def read(self, body: Json) -> Reply:
+        usage, model = _usage(body.get("usageMetadata")), text_of(body.get("modelVersion"))
+        if _is_blocked(body):
+            return Reply(finish_reason="content_filter", usage=usage, model=model)
+        candidate = body["candidates"][0]
+        # A signature must go back in the part that it came in, even an empty one.
+        parts = [part for part in (candidate.get("content") or {}).get("parts") or () if any(part.values())]
+        text = "".join(part.get("text") or "" for part in parts if not part.get("thought"))
+        reasoning = "".join(part.get("text") or "" for part in parts if part.get("thought"))
+        calls = list(read_calls([(call.get("id"), call["name"], call.get("args") or {}) for call in _calls(parts)]))
+        finish = _FINISH.get(candidate["finishReason"], "error")
+        finish = "tool_calls" if calls and finish == "stop" else finish
+        return Reply(text, reasoning, calls, finish, usage, model, parts or [{"text": "(no reply)"}])
+
+    def results(self, body: Json) -> list[ToolResult]:
+        results: list[ToolResult] = []
+        for content in body["contents"]:
+            if content.get("role") == "model":  # Without ids, only the latest can be told from those seen before.
+                results = []
+            for part in content["parts"]:
+                if given := part.get("functionResponse") or part.get("function_response"):
+                    output = given["response"].get("output")
+                    text = output if isinstance(output, str) else json.dumps(given["response"])
+                    results.append(ToolResult(given["name"], text))
+        return results
+
+    def is_local(self, tool: Json) -> bool:
+        return present(tool).keys() <= {"functionDeclarations", "function_declarations"}
+
+
+class GoogleEndpoint(Endpoint):
+    url_variable = "GOOGLE_GEMINI_BASE_URL"
+    key_variables = ("GEMINI_API_KEY", "GOOGLE_API_KEY")
+    hosted = "https://generativelanguage.googleapis.com"
+    tail = "/v1(beta)?"
+
+    @property
+    def own_route(self) -> Route:
+        return _route(self._config.model, streams=self._config.stream)
+
+    def route(self, path: str) -> Route | None:
+        found = _PATH.fullmatch(unquote(path))
+        return _route(found[1], streams=found[2].startswith("stream")) if found else None
+
+    def variables(self, root: str, key: str) -> dict[str, str]:
+        addresses = {"GOOGLE_GEMINI_BASE_URL": root, "GEMINI_API_BASE": f"{root}/v1beta"}
+        return addresses | {"GEMINI_API_KEY": key}
+
+    def _connect(self, access: Access) -> Any:
+        from google import genai
+
+        options = genai.types.HttpOptions(base_url=access.url, headers=access.headers)
+        return genai.Client(api_key=access.key, vertexai=False, http_options=options)
+
+    def _request(self, client: Any, body: Json, seconds: float) -> Chunks:
+        from google.genai import errors
+
+        # The body goes in whole, so that fields which the SDK does not know yet get through.
+        options = {"extra_body": body, "timeout": int(seconds * 1000)}
+        config = {"http_options": options, "automatic_function_calling": {"disable": True}}
+        arguments = {"model": self._config.model, "contents": "-", "config": config}
+        try:
+            if self._config.stream:
+                for chunk in client.models.generate_content_stream(**arguments):
+                    yield b"data: %s\n\n" % _as_sent(chunk)
+            else:
+                yield _as_sent(client.models.generate_content(**arguments))
+        except errors.APIError as error:
+            raise refusal(error.code or 502, error.details, getattr(error.response, "headers", {})) from None
+
+    def _signed(self, access: Access, route: Route) -> Access:
+        query = {**access.query, **({"alt": "sse"} if route.streams else {})}
+        headers = {"x-goog-api-key": access.key, **access.headers}
+        return replace(access, url=access.url + route.path, query=query, headers=headers)
+
+
+def _route(model: str, *, streams: bool) -> Route:
+    method = "streamGenerateContent" if streams else "generateContent"
+    return Route(GenerateContent(), f"/v1beta/models/{quote(model)}:{method}", model, streams)
+
+
+def _as_sent(response: Any) -> bytes:
+    text: str = response.model_dump_json(by_alias=True, exclude_none=True, exclude={"sdk_http_response"})
+    return text.encode()
+
+
+def _camel(name: str) -> str:
+    return re.sub("_(.)", lambda found: found[1].upper(), name)
+
+
+def _calls(parts: Sequence[Json]) -> list[Json]:
+    return [part["functionCall"] for part in parts if part.get("functionCall")]
+
+
+def _response(call: Json, text: str) -> Json:
+    return {"functionResponse": present({"id": call.get("id"), "name": call["name"], "response": {"output": text}})}
+
+
+def _is_blocked(body: Json) -> bool:
+    return bool((body.get("promptFeedback") or {}).get("blockReason"))
+
+
+def _usage(usage: object) -> Usage:
+    """Counts of zero are left out, and thoughts are billed as output."""
+    if (read := count(usage, "promptTokenCount")) is None:
+        return Usage()
+    thoughts, said = count(usage, "thoughtsTokenCount") or 0, count(usage, "candidatesTokenCount") or 0
+    return Usage(read, count(usage, "cachedContentTokenCount") or 0, said + thoughts, thoughts)

@@ -1,0 +1,310 @@
+"""OpenAI's Chat Completions and Responses APIs, which Azure and most other servers speak too."""
+
+import os
+import re
+from base64 import b64encode
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+from urllib.parse import quote
+
+from pytest_dsbench.core.records import Image, Tool, Usage
+from pytest_dsbench.providers.config import CAPS, SAMPLING, ModelConfig
+from pytest_dsbench.providers.dialects import (
+    Conversation,
+    Json,
+    Reply,
+    ToolResult,
+    count,
+    present,
+    read_calls,
+    temperature,
+    text_of,
+)
+from pytest_dsbench.providers.endpoint import CONNECT_SECONDS, Access, Endpoint, Route
+from pytest_dsbench.providers.refusals import refusal
+from pytest_dsbench.providers.streams import Chunks
+from pytest_dsbench.util.text import one_line
+
+_SHARED_FIELDS = (
+    *("model", "stream", "stream_options", "tools", "tool_choice", "parallel_tool_calls", "temperature", "top_p"),
+    *("top_logprobs", "reasoning", "store", "metadata", "user", "safety_identifier", "service_tier"),
+    *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"),
+)
+_REASONING = ("reasoning_content", "reasoning", "reasoning_details")
+_IN_PIECES = ("content", "refusal", "reasoning_content", "reasoning", "arguments", "text", "summary")
+_FILTERED = re.compile("content_filter|recitation|safety|prohibited_content|blocklist", re.IGNORECASE)
+
+
+class ChatCompletions:
+    fields: Collection[str] = (
+        *_SHARED_FIELDS,
+        *("messages", *CAPS, *SAMPLING, "n", "logprobs", "logit_bias", "response_format", "reasoning_effort"),
+        *("verbosity", "top_k", "min_p", "repetition_penalty", "chat_template_kwargs", "thinking"),
+    )
+
+    def parameters(self, config: ModelConfig, cap: int | None, refused: Collection[str]) -> Json:
+        names = [CAPS[1], CAPS[0]] if config.max_completion_tokens else [CAPS[0], CAPS[1]]
+        chosen = _sampling(config) | {"reasoning_effort": config.reasoning_effort}
+        chosen[next((name for name in names if name not in refused), names[0])] = cap
+        if config.stream and not {"stream", "stream_options"} & {*refused}:  # Without the second, there is no usage.
+            chosen |= {"stream": True, "stream_options": {"include_usage": True}}
+        return chosen
+
+    def body(self, talk: Conversation, parameters: Json) -> Json:
+        pictures = [{"type": "image_url", "image_url": {"url": _data_url(image)}} for image in talk.images]
+        messages = _opening(talk, "text", pictures)
+        for entry in talk.history:
+            if isinstance(entry, ToolResult):
+                messages.append({"role": "tool", "tool_call_id": entry.call_id, "content": entry.text})
+            else:
+                messages += entry.items if isinstance(entry, Reply) else [{"role": "user", "content": entry}]
+        tools = [{"type": "function", "function": _declaration(tool)} for tool in talk.tools]
+        return {**parameters, "messages": messages, **({"tools": tools} if tools else {})}
+
+    def gather(self, events: Sequence[Json]) -> Json | None:
+        whole: Json = {}
+        message: Json = {}
+        finish = None
+        for event in events:
+            whole |= {name: event[name] for name in ("model", "usage") if event.get(name)}
+            for choice in event.get("choices") or ():
+                if not choice.get("index"):
+                    _extend(message, choice.get("delta") or {})
+                    finish = choice.get("finish_reason") or finish
+        return {**whole, "choices": [{"message": message, "finish_reason": finish}]} if finish else None
+
+    def read(self, body: Json) -> Reply:
+        choice = body["choices"][0]
+        finish = text_of(choice.get("finish_reason"))
+        filtered = bool(_FILTERED.match(finish))
+        message = choice.get("message") or {} if filtered else choice["message"]
+        text = text_of(message.get("content"), "text") or text_of(message.get("refusal"))
+        given = message.get("tool_calls") or []
+        calls = list(read_calls([_call(entry.get("id"), entry["function"]) for entry in given]))
+        item: Json = {"role": "assistant", "content": text if text.strip() else None if calls else "(no reply)"}
+        # Some servers need their reasoning, or its signature, back as it came.
+        item |= {name: message[name] for name in _REASONING if message.get(name) is not None}
+        if calls:
+            item["tool_calls"] = [
+                {"id": call.id, "type": "function", "function": call.echo()}
+                | present({"extra_content": entry.get("extra_content")})
+                for call, entry in zip(calls, given, strict=True)
+            ]
+        reasoning = text_of(message.get("reasoning_content") or message.get("reasoning"), "text")
+        usage = _usage(body.get("usage"), "prompt", "completion")
+        finish = "content_filter" if filtered else finish
+        return Reply(text, reasoning, calls, finish, usage, text_of(body.get("model")), [item])
+
+    def results(self, body: Json) -> list[ToolResult]:
+        given = [message for message in body["messages"] if message.get("role") == "tool"]
+        return [ToolResult(message["tool_call_id"], text_of(message["content"], "text")) for message in given]
+
+    def is_local(self, tool: Json) -> bool:
+        return tool.get("type") in ("function", "custom")
+
+
+class Responses:
+    fields: Collection[str] = (
+        *_SHARED_FIELDS,
+        *("input", "instructions", "include", "text", "max_output_tokens", "max_tool_calls", "truncation"),
+        *("previous_response_id", "context_management", "client_metadata"),
+    )
+
+    def parameters(self, config: ModelConfig, cap: int | None, refused: Collection[str]) -> Json:
+        reasoning = present({"effort": config.reasoning_effort, "summary": config.reasoning_summary})
+        chosen = _sampling(config) | {"reasoning": reasoning or None, "stop": None, "store": False}
+        return chosen | {"include": ["reasoning.encrypted_content"], CAPS[2]: cap, "stream": config.stream or None}
+
+    def body(self, talk: Conversation, parameters: Json) -> Json:
+        pictures = [{"type": "input_image", "image_url": _data_url(image), "detail": "auto"} for image in talk.images]
+        items = _opening(talk, "input_text", pictures)
+        for entry in talk.history:
+            if isinstance(entry, ToolResult):
+                items.append({"type": "function_call_output", "call_id": entry.call_id, "output": entry.text})
+            else:
+                items += entry.items if isinstance(entry, Reply) else [{"role": "user", "content": entry}]
+        tools = [{"type": "function", **_declaration(tool), "strict": False} for tool in talk.tools]
+        return {**parameters, "input": items, **({"tools": tools} if tools else {})}
+
+    def gather(self, events: Sequence[Json]) -> Json | None:
+        items = [event["item"] for event in events if event.get("type") == "response.output_item.done"]
+        for event in events:
+            if event.get("type") in ("response.completed", "response.incomplete", "response.failed"):
+                return {**event["response"], "output": event["response"].get("output") or items}
+        return None
+
+    def read(self, body: Json) -> Reply:
+        items = [dict(item) for item in body["output"]]
+        given = [item for item in items if item["type"].endswith("_call")]
+        calls = list(read_calls([_call(item.get("call_id"), {"name": item["type"], **item}) for item in given]))
+        for call, item in zip(calls, given, strict=True):
+            item.update(call.echo(), call_id=call.id)
+        said = [item for item in items if item["type"] == "message" and item.get("phase") != "commentary"]
+        thought = [item.get("summary") or item.get("content") for item in items if item["type"] == "reasoning"]
+        text = "\n".join(text_of(item.get("content"), "output_text", "refusal") for item in said)
+        reasoning = "\n".join(text_of(parts, "summary_text", "reasoning_text") for parts in thought)
+        finish = "tool_calls" if calls else "stop"
+        if body.get("status") == "incomplete":
+            reason = (body.get("incomplete_details") or {}).get("reason")
+            finish = "content_filter" if reason == "content_filter" else "length"
+        elif body.get("status") not in (None, "completed"):
+            finish = "error"
+        while items and items[-1]["type"] == "reasoning":  # It may only be repeated with what followed it.
+            items.pop()
+        usage = _usage(body.get("usage"), "input", "output")
+        written = count(body.get("usage"), "input_tokens_details", "cache_write_tokens") or 0
+        return Reply(text, reasoning, calls, finish, usage, text_of(body.get("model")), items, (written, 0))
+
+    def results(self, body: Json) -> list[ToolResult]:
+        given = [item for item in body["input"] if isinstance(item, dict) and item.get("type", "").endswith("_output")]
+        return [ToolResult(item.get("call_id", ""), text_of(item.get("output"), "input_text")) for item in given]
+
+    def is_local(self, tool: Json) -> bool:
+        if tool.get("type") == "shell":
+            return (tool.get("environment") or {}).get("type") in (None, "local")
+        return tool.get("type") in ("function", "custom", "namespace", "local_shell", "apply_patch", "tool_search")
+
+
+_ROUTES = {
+    "chat": Route(ChatCompletions(), "/chat/completions", usage_on_demand=True),
+    "responses": Route(Responses(), "/responses"),
+}
+
+
+class OpenAIEndpoint(Endpoint):
+    url_variable = "OPENAI_BASE_URL"
+    key_variables = ("OPENAI_API_KEY",)
+    hosted = "https://api.openai.com/v1"
+    tail = "/chat/completions|/responses"
+
+    @property
+    def own_route(self) -> Route:
+        return _ROUTES[self._config.api]
+
+    def route(self, path: str) -> Route | None:
+        return next((route for route in _ROUTES.values() if path == f"/v1{route.path}"), None)
+
+    def variables(self, root: str, key: str) -> dict[str, str]:
+        return {"OPENAI_BASE_URL": f"{root}/v1", "OPENAI_API_BASE": f"{root}/v1", "OPENAI_API_KEY": key}
+
+    def models(self) -> list[str]:
+        with suppress(Exception):
+            return [one_line(model.id) for model in self.load().models.list(timeout=5).data]
+        return []
+
+    def _connect(self, access: Access) -> Any:
+        options = {"api_key": access.key, "default_headers": access.headers, "default_query": access.query}
+        client = self._new_client(access.url, {**options, "max_retries": 0})
+        client.responses if self._config.api == "responses" else client.chat.completions  # noqa: B018
+        return client
+
+    def _new_client(self, url: str, options: Json) -> Any:
+        import openai
+
+        return openai.OpenAI(base_url=url, **options)
+
+    def _request(self, client: Any, body: Json, seconds: float) -> Chunks:
+        import openai
+
+        # The body goes in whole, because the SDK would walk every message's types again on each turn.
+        options = {"model": body["model"], "extra_body": body}
+        options["timeout"] = openai.Timeout(seconds, connect=min(seconds, CONNECT_SECONDS))
+        if self._config.api == "responses":
+            request = client.responses.with_streaming_response.create(**options)
+        else:
+            request = client.chat.completions.with_streaming_response.create(messages=[], **options)
+        try:
+            with request as response:
+                yield from response.iter_bytes()
+        except openai.APIStatusError as error:
+            raise refusal(error.status_code, error.body, error.response.headers) from None
+
+    def _signed(self, access: Access, route: Route) -> Access:
+        headers = {"authorization": f"Bearer {access.key}", **access.headers}
+        return replace(access, url=access.url + route.path, headers=headers)
+
+
+class AzureEndpoint(OpenAIEndpoint):
+    url_variable = "AZURE_OPENAI_ENDPOINT"
+    key_variables = ("AZURE_OPENAI_API_KEY",)
+    hosted = ""
+    tail = "(/openai(/v1)?)?(/chat/completions|/responses)?"
+
+    @property
+    def _version(self) -> str | None:
+        return self._config.api_version or os.environ.get("OPENAI_API_VERSION")
+
+    def _new_client(self, url: str, options: Json) -> Any:
+        import openai
+
+        if self._version:
+            return openai.AzureOpenAI(base_url=f"{url}/openai", api_version=self._version, **options)
+        return openai.OpenAI(base_url=f"{url}/openai/v1", **options)
+
+    def _signed(self, access: Access, route: Route) -> Access:
+        if not self._version:
+            return super()._signed(replace(access, url=f"{access.url}/openai/v1"), route)
+        deployment = f"/deployments/{quote(self._config.model)}" * (route is _ROUTES["chat"])
+        query, headers = {**access.query, "api-version": self._version}, {"api-key": access.key, **access.headers}
+        return replace(access, url=f"{access.url}/openai{deployment}{route.path}", query=query, headers=headers)
+
+
+def _sampling(config: ModelConfig) -> Json:
+    return {name: getattr(config, name) for name in SAMPLING} | {"temperature": temperature(config)}
+
+
+def _extend(whole: Json, delta: Json) -> None:
+    """Add one chunk to a streamed message. Texts come in pieces, and a list's entries by their index."""
+    for name, value in delta.items():
+        if name in _IN_PIECES and isinstance(value, str):
+            whole[name] = (whole.get(name) or "") + value
+        elif isinstance(value, dict):
+            _extend(whole.setdefault(name, {}), value)
+        elif isinstance(value, list):
+            entries = whole[name] = whole.get(name) or []
+            for part in value:
+                known = next((entry for entry in reversed(entries) if _continues(entry, part)), None)
+                if known is None:
+                    entries.append(known := {})
+                _extend(known, part)
+        elif value is not None and not whole.get(name):
+            whole[name] = value
+
+
+def _continues(entry: Json, part: Json) -> bool:
+    """Some servers give every call the index 0, or none, and only their ids tell them apart."""
+    differs = any(part.get(name) and entry.get(name) and part[name] != entry[name] for name in ("id", "type"))
+    return part.get("index") == entry.get("index") and not differs
+
+
+def _opening(talk: Conversation, text_type: str, pictures: list[Json]) -> list[Json]:
+    content = [{"type": text_type, "text": talk.prompt}, *pictures] if pictures else talk.prompt
+    system: list[Json] = [{"role": "system", "content": talk.system}] if talk.system else []
+    return [*system, {"role": "user", "content": content}]
+
+
+def _declaration(tool: Tool) -> Json:
+    return {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+
+
+def _data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{b64encode(image.data).decode()}"
+
+
+def _call(call_id: object, function: Json) -> tuple[object, object, object]:
+    """A tool that is no function has free text, or an action, in place of arguments."""
+    other = {name: function[name] for name in ("input", "action", "operation") if name in function}
+    return call_id, function.get("name"), function.get("arguments") or other or ""
+
+
+def _usage(usage: object, first: str, second: str) -> Usage:
+    read, written = count(usage, f"{first}_tokens"), count(usage, f"{second}_tokens")
+    if read == 0 and not written:  # No prompt is free: this server fills in zeros for what it does not count.
+        return Usage()
+    reasoning = count(usage, f"{second}_tokens_details", "reasoning_tokens")
+    beside = (count(usage, "total_tokens") or 0) - read - written if read and written is not None else 0
+    if written is not None and beside > 0 and reasoning in (None, 0, beside):
+        written, reasoning = written + beside, beside  # This server counts reasoning apart, and bills it as output.
+    return Usage(read, count(usage, f"{first}_tokens_details", "cached_tokens"), written, reasoning)
