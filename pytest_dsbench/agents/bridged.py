@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from pytest_dsbench.agents.command import CommandAgent
@@ -23,6 +24,7 @@ from pytest_dsbench.util.machine import cpu_count, memory_mb
 _PROGRAM_MB = 1024
 """What to allow for a coding CLI and the commands that it runs."""
 _PROGRAMS_A_CPU = 8
+_TRUNCATED = ("length", "model_length")
 
 
 class _ProgramThrottle(Throttle):
@@ -69,7 +71,8 @@ class BridgedAgent(CommandAgent):
                 return
             bridge.check_last_request()
             self._judge_requests(bridge, meter.last_reply, finished)
-            self._judge_exit(episode, finished)
+            # Programs exit with an error after replies that they can do nothing with, which are the model's doing.
+            self._judge_exit(episode, replace(finished, exit_code=0) if _is_unusable(meter.last_reply) else finished)
             if lack := self._submit(episode, final, answer):
                 self._submit_reply(episode, final, meter.last_reply, lack)
 
@@ -84,9 +87,13 @@ class BridgedAgent(CommandAgent):
 
     @staticmethod
     def _submit_reply(episode: Episode, final: Tool, last: Reply | None, lack: str) -> None:
-        if last and last.finish_reason in ("length", "model_length"):
+        if last and last.finish_reason in _TRUNCATED:
             episode.fail(Status.TRUNCATED, f"the last reply was truncated, and {lack}")
         if not last or is_path(final) or not last.text.strip():
             episode.fail(Status.NO_ANSWER, lack)
         episode.record("reply", text=last.text)
         episode.submit(Submission(last.text, is_reply=True))
+
+
+def _is_unusable(reply: Reply | None) -> bool:
+    return reply is not None and (reply.finish_reason in _TRUNCATED or not (reply.calls or reply.text.strip()))

@@ -44,8 +44,8 @@ class Exchange:
         self.body = self._incoming.read(int(length))
 
     def keep_alive(self, *, stream: bool) -> None:
-        """Send something that means nothing, so that the client goes on waiting."""
-        self._part(200, stream, b": waiting\n\n" if stream else b" ")
+        """An empty line means nothing in JSON or among events. Some of Gemini's SDKs would trip over a comment."""
+        self._part(200, stream, b"\n")
 
     def answer(self, data: bytes, *, stream: bool, status: int = 200) -> None:
         self._part(status, stream, data)

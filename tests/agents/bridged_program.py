@@ -28,7 +28,7 @@ while True:
         sys.exit(0)  # As careless programs do.
     messages.append(json.loads(text)["choices"][0]["message"])
     if not messages[-1].get("tool_calls"):
-        break
+        sys.exit(0 if messages[-1]["content"].strip() else 1)
     for call in messages[-1]["tool_calls"]:
         result = None
         exec(json.loads(call["function"]["arguments"])["code"])

@@ -171,7 +171,7 @@ def test_a_stream_arrives_whole_and_is_counted_though_the_program_asks_for_no_us
         result = play(project, server, monkeypatch)
     status, text = json.loads(server.requests[-1].results[0])
     assert (status, result.status, result.usage.input_tokens) == (200, "passed", 300)
-    assert text.startswith(": waiting")
+    assert text.startswith("\n")
     assert "".join(re.findall(r'"content": "(.*?)"', text)) == "Streamed."
     assert "prompt_tokens" not in text
 

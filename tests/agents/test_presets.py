@@ -3,12 +3,17 @@
 import json
 import re
 import shlex
+import threading
+import time
+from dataclasses import replace
+from functools import partial
 
 import pytest
 from api_server import ApiServer, billed_tokens
-from model_server import KEY, call, calls
-from named_problems import RIGHT, Cases, everything_written, write_problems
+from model_server import KEY, call, calls, refuse, say
+from named_problems import RIGHT, Cases, case_of, everything_written, write_problems
 
+from pytest_dsbench.providers.bridge import KEEP_ALIVE_SECONDS
 from support import level_options
 
 AGENTS = [
@@ -35,23 +40,53 @@ pd.DataFrame({"sprouted": chances}, test.index).to_csv("submission.csv")
 SOLVE = f"import pandas; print('pandas', pandas.__version__); open('answer.txt', 'w').write({RIGHT!r})"
 
 
+SEARCH = """
+import glob, json, os, re, socket, urllib.error, urllib.request
+seen = b""
+for pattern in ("/proc/[0-9]*/environ", "/proc/[0-9]*/cmdline", "*", os.environ["HOME"] + "/**"):
+    for path in glob.glob(pattern, recursive=True, include_hidden=True):
+        if os.path.isfile(path) and os.access(path, os.R_OK) and os.path.getsize(path) < 1 << 22:
+            try:
+                seen += open(path, "rb").read()
+            except OSError:
+                pass
+dummy, root = (re.search(p, seen)[1].decode() for p in (rb"(dummy-[0-9a-f]{32})", rb"BASE_URL=(http://[0-9.:]+)"))
+def post(path, body):
+    try:
+        return urllib.request.urlopen(urllib.request.Request(root + path, json.dumps(body).encode(), {"x-api-key": dummy})).status
+    except urllib.error.HTTPError as error:
+        return error.code
+path, model = "PATH", os.environ["DSBENCH_MODEL"]
+named = {} if model in path else {"model": model}
+print("found", "REVERSED"[::-1].encode() in seen, socket.socket().connect_ex(("127.0.0.1", PORT)) == 0, post("/v1/files", {}),
+      post(path.replace(model, "other"), {"model": "other"}), post(path, {**named, "tools": [{"type": "web_search"}]}))
+"""
+each_cli = pytest.mark.parametrize("agent", AGENTS[:1] + AGENTS[2:5])
+
+
 def shell(request, command):
     """A call of whichever shell tool the program offers."""
     if "exec" in request.tools:
-        arguments = json.dumps({"cmd": command, "yield_time_ms": 30000})
-        return calls(
-            ("exec", f'// @exec: {{"yield_time_ms": 60000}}\ntext((await tools.exec_command({arguments})).output)')
-        )
+        script = f"""// @exec: {{"yield_time_ms": 600000}}
+            let run = await tools.exec_command({json.dumps({"cmd": command})});
+            for (text(run.output); run.session_id; text(run.output)) run = await tools.write_stdin({{session_id: run.session_id}});"""
+        return calls(("exec", script))
     if "exec_command" in request.tools:
         return call("exec_command", cmd=command, yield_time_ms=30000)
     return call(next(iter(request.tools & {"Bash", "bash", "run_shell_command"})), command=command)
 
 
 def solve(request):
-    if request.results:
-        return shell(request, "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT") if "bash" in request.tools else "Done."
-    code = COUNT if "Brindle" in request.prompt else FIT if "sprouts" in request.prompt else SOLVE
-    return shell(request, f"python -c {shlex.quote(code)}")
+    if not request.results:
+        code = COUNT if "Brindle" in request.prompt else FIT if "sprouts" in request.prompt else SOLVE
+        return shell(request, f"python -c {shlex.quote(code)}")
+    if running := re.search(r"running with session ID (\d+)", request.results[-1]):
+        return call("write_stdin", session_id=int(running[1]), yield_time_ms=30000)
+    return shell(request, "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT") if "bash" in request.tools else "Done."
+
+
+def loop(request, seconds=0):
+    return shell(request, f"sleep {seconds}; echo {len(request.results)}")
 
 
 @pytest.mark.parametrize("agent", AGENTS)
@@ -63,12 +98,12 @@ def test_a_cli_solves_a_task_of_each_suite(project, agent):
     assert run.statuses == {"pandas-000": "passed", "c90-q01": "passed", "seed-sprouting": "passed"}
     counted = {name: sum(r["usage"][name] for r in run.results.values()) for name in billed_tokens(server)}
     assert counted == billed_tokens(server)
-    assert sum(result["turns"] for result in run.results.values()) == len(server.requests) == 6
+    assert sum(result["turns"] for result in run.results.values()) == len(server.requests)
     assert not [name for r in server.requests for name in r.tools if re.search("web_?(search|fetch)", name, re.I)]
 
     folder = run.folder / "tasks/ds1000/pandas-000"
     events = json.loads((folder / "episode.json").read_text())["transcript"]
-    assert "pandas 1.5.3" in next(event["text"] for event in events if event["kind"] == "tool_result")
+    assert "pandas 1.5.3" in "".join(event["text"] for event in events if event["kind"] == "tool_result")
     assert not [event for event in events if "the bridge refuses" in event.get("text", "")]
     assert "pandas 1.5.3" in next((folder / "files").iterdir()).read_text()
     identity = json.loads((run.folder / "run.json").read_text())["fingerprint"]["agent.identity"]
@@ -76,18 +111,64 @@ def test_a_cli_solves_a_task_of_each_suite(project, agent):
     assert KEY.encode() not in everything_written(run)
 
 
-@pytest.mark.parametrize("agent", AGENTS[:1] + AGENTS[2:5])
-def test_a_cli_is_held_to_its_turns_and_its_last_reply_counts(project, agent, level):
-    def script(request):
-        return (
-            shell(request, f"echo {len(request.results)}")
-            if "<loops>" in request.prompt
-            else f"```python\n{RIGHT}\n```"
-        )
+@each_cli
+def test_a_cli_is_sealed_and_limited(project, agent, level):
+    def search(request):
+        code = SEARCH.replace("PORT", str(server.port)).replace("REVERSED", KEY[::-1])
+        code = code.replace("PATH", request.path.partition("?")[0])
+        if not request.results:
+            time.sleep(KEEP_ALIVE_SECONDS + 1)
+            return shell(request, f"python -c {shlex.quote(code)}")
+        return f"```python\n{RIGHT}\n```"
 
-    names = ["loops", "replies"]
+    scripts = {
+        "searches": (search, "passed"),
+        "loops": (loop, "turn_limit"),
+        "wordy": (lambda request: replace(loop(request), usage=(4000, 0, 9, 0)), "token_limit"),
+        "wrong_key": (lambda request: refuse(401, "Invalid API key."), "api_error"),
+    }
+    with ApiServer(lambda request: scripts[case_of(request)][0](request)) as server:
+        options = [f"--agent={agent}", "--dsbench-max-turns=4", "--dsbench-max-tokens=3000", *level_options(level)]
+        cases = Cases(project.pytest(*options, data=write_problems(project, scripts), env=server.env), scripts, server)
+    assert {name: cases.status(name) for name in scripts} == {name: status for name, (_, status) in scripts.items()}
+    assert [len(cases.requests(name)) for name in ("loops", "wordy", "wrong_key")] == [4, 1, 1]
+    assert "found False False 404 400 400" in cases.events("searches", "tool_result")[0]["text"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("script", "option", "status"),
+    [
+        (partial(loop, seconds=3), "--dsbench-max-seconds=8", "timeout"),
+        (loop, "--dsbench-max-cost=2", "stopped"),
+        (lambda request: refuse(500, "Down."), "--dsbench-max-cost=9", "api_error"),
+    ],
+)
+def test_time_cost_and_an_outage_stop_a_cli(project, script, option, status):
+    project.write(
+        "a.yaml", "{preset: codex, model: {model: gpt-6.1-sol, retries: 1, prices: {input: 10000, output: 0}}}"
+    )
+    data = write_problems(project, ["a"])
     with ApiServer(script) as server:
-        options = [f"--agent={agent}", "--dsbench-max-turns=3", *level_options(level)]
+        run = project.pytest("--agent=a.yaml", option, data=data, env=server.env)
+        assert run.statuses == {"pandas-000": status}
+        if status != "timeout":
+            assert len(server.requests) == 2
+            server.script = lambda request: RIGHT
+            project.pytest("--agent=a.yaml", f"--dsbench-resume={run.folder}", data=data, out=False, env=server.env)
+            assert run.statuses == {"pandas-000": "passed"}
+
+
+@pytest.mark.full
+def test_32_clis_at_once(project):
+    names, meeting = [str(number) for number in range(32)], threading.Barrier(32, timeout=800)
+
+    def script(request):
+        meeting.wait()
+        return say(RIGHT, usage=(1000 + int(case_of(request)), 0, 1, 0))
+
+    with ApiServer(script) as server:
+        options = ["--agent=codex:gpt-5.5", "--dsbench-concurrency=32", "--dsbench-max-sandboxes=32"]
         cases = Cases(project.pytest(*options, data=write_problems(project, names), env=server.env), names)
-    assert [cases.status(name) for name in names] == ["turn_limit", "passed"]
-    assert sum("<loops>" in request.prompt for request in server.requests) == 3
+    assert {cases.status(name) for name in names} == {"passed"}
+    assert [cases.result(name)["usage"]["input_tokens"] for name in names] == [1000 + int(name) for name in names]
