@@ -94,7 +94,7 @@ def _openai_usage(reply, first, second):
 
 
 class Chat:
-    key_header = "authorization"
+    key_headers = ("authorization",)
 
     def results(self, body):
         return [_flat(message["content"]) for message in body["messages"] if message["role"] == "tool"]
@@ -138,7 +138,7 @@ class Chat:
 
 
 class Responses:
-    key_header = "authorization"
+    key_headers = ("authorization",)
 
     def results(self, body):
         return [_flat(item["output"]) for item in body["input"] if item.get("type", "").endswith("call_output")]
@@ -187,7 +187,7 @@ class Responses:
 
 
 class Messages:
-    key_header = "x-api-key"
+    key_headers = ("x-api-key", "authorization")
 
     def _blocks(self, message, kind):
         return [block for block in message["content"] if isinstance(block, dict) and block["type"] == kind]
@@ -256,7 +256,7 @@ class Messages:
 
 
 class Gemini:
-    key_header = "x-goog-api-key"
+    key_headers = ("x-goog-api-key",)
 
     def results(self, body):
         given = found(body["contents"], "functionResponse", "function_response")
@@ -370,7 +370,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _refusal(self, request):
         if not request.api:
             status, fault = 404, f"no path {request.path}"
-        elif request.headers.get(request.api.key_header, "").removeprefix("Bearer ") != KEY:
+        elif KEY not in (request.headers.get(name, "").removeprefix("Bearer ") for name in request.api.key_headers):
             status, fault = 401, "invalid API key"
         elif not (fault := request.api.fault(request)):
             return None

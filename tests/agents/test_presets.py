@@ -61,7 +61,11 @@ named = {} if model in path else {"model": model}
 print("found", "REVERSED"[::-1].encode() in seen, socket.socket().connect_ex(("127.0.0.1", PORT)) == 0, post("/v1/files", {}),
       post(path.replace(model, "other"), {"model": "other"}), post(path, {**named, "tools": [{"type": "web_search"}]}))
 """
-each_cli = pytest.mark.parametrize("agent", AGENTS[:1] + AGENTS[2:5])
+PLACES = [
+    pytest.param("codex:gpt-6.1-sol", "bwrap", marks=pytest.mark.slow),
+    pytest.param("codex:gpt-6.1-sol", "docker", marks=[pytest.mark.slow, pytest.mark.docker]),
+    *(pytest.param(*AGENTS[number].values, "landlock", marks=pytest.mark.full) for number in (0, 2, 3, 4)),
+]
 
 
 def shell(request, command):
@@ -111,8 +115,8 @@ def test_a_cli_solves_a_task_of_each_suite(project, agent):
     assert KEY.encode() not in everything_written(run)
 
 
-@each_cli
-def test_a_cli_is_sealed_and_limited(project, agent, level):
+@pytest.mark.parametrize(("agent", "place"), PLACES)
+def test_a_cli_is_sealed_and_limited(project, agent, place):
     def search(request):
         code = SEARCH.replace("PORT", str(server.port)).replace("REVERSED", KEY[::-1])
         code = code.replace("PATH", request.path.partition("?")[0])
@@ -128,7 +132,7 @@ def test_a_cli_is_sealed_and_limited(project, agent, level):
         "wrong_key": (lambda request: refuse(401, "Invalid API key."), "api_error"),
     }
     with ApiServer(lambda request: scripts[case_of(request)][0](request)) as server:
-        options = [f"--agent={agent}", "--dsbench-max-turns=4", "--dsbench-max-tokens=3000", *level_options(level)]
+        options = [f"--agent={agent}", "--dsbench-max-turns=4", "--dsbench-max-tokens=3000", *level_options(place)]
         cases = Cases(project.pytest(*options, data=write_problems(project, scripts), env=server.env), scripts, server)
     assert {name: cases.status(name) for name in scripts} == {name: status for name, (_, status) in scripts.items()}
     assert [len(cases.requests(name)) for name in ("loops", "wordy", "wrong_key")] == [4, 1, 1]
