@@ -144,7 +144,7 @@ class GoogleEndpoint(Endpoint):
     def _connect(self, access: Access) -> Any:
         from google import genai
 
-        options = genai.types.HttpOptions(base_url=access.url, headers=access.headers)
+        options = genai.types.HttpOptions(base_url=access.url, api_version="v1beta", headers=access.headers)
         return genai.Client(api_key=access.key, vertexai=False, http_options=options)
 
     def _request(self, client: Any, body: Json, seconds: float) -> Chunks:

@@ -36,7 +36,7 @@ _PASSING = (Kind.PASSING, Kind.UNREACHABLE, Kind.SILENT, Kind.RATE)
 _ADVICE = {
     Kind.KEY: "Check the key in {key}.",
     Kind.QUOTA: "The account's quota is used up.",
-    Kind.MODEL: "Check the model's name and the address, which usually ends in /v1.",
+    Kind.MODEL: "Check the model's name and the address{ending}.",
     Kind.UNREACHABLE: "Check the address, and that the server is running.",
     Kind.SILENT: "If it is only slow, lower --dsbench-concurrency or raise request_timeout and --dsbench-max-seconds.",
 }
@@ -265,7 +265,8 @@ class Model:
         parts = [f"{self.config.model} at {self.endpoint.name}: {str(refusal).rstrip('.')}"]
         parts.append(f" ({tries} tries)." if tries > 1 else ".")
         with suppress(KeyError):
-            parts.append(" " + _ADVICE[refusal.kind].format(key=self.endpoint.key_variable))
+            ending = ", which usually ends in /v1" * (self.config.provider == "openai")
+            parts.append(" " + _ADVICE[refusal.kind].format(key=self.endpoint.key_variable, ending=ending))
         fatal = refusal.kind in (Kind.KEY, Kind.QUOTA, Kind.MODEL)
         return ModelError("".join(parts), kind=refusal.kind, fatal=fatal, refusal=refusal)
 
