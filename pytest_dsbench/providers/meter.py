@@ -26,6 +26,7 @@ class Meter(Observer):
         episode = self.episode
         try:
             with episode.waiting(), episode.reserving(highest_cost):
+                episode.check_going()
                 episode.begin_turn()
                 try:
                     reply = ask(self, episode.limits.seconds + LATE_SECONDS)
