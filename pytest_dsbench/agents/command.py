@@ -126,6 +126,8 @@ class CommandAgent:
     def _variables(self, episode: Episode) -> dict[str, str]:
         ours = {"DSBENCH_PROMPT": PROMPT_FILE, "DSBENCH_SUITE": episode.task.suite, "DSBENCH_TASK": episode.task.id}
         ours["DSBENCH_COMMAND_SECONDS"] = str(math.ceil(episode.sandbox.limits.seconds))
+        if self.packages and self.packages.from_conda:
+            ours["OPENSSL_CONF"] = "/dev/null"  # Else node looks where it was installed, and ends if it may not.
         return ours | ({"DSBENCH_INSTALL": f"$INPUT/{_INSTALLED}"} if self.packages else {})
 
     def _set_up(self, episode: Episode, prompt: str, answer: str) -> str:
