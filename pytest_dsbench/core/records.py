@@ -121,6 +121,8 @@ class Attempt:
     seconds: float = 0.0
     details: Mapping[str, Scalar] = field(default_factory=dict)
     """Facts about the episode that its result keeps."""
+    files: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    """Those of the agent's that are kept with the task, by name."""
 
 
 @dataclass(frozen=True)

@@ -106,6 +106,7 @@ def _setting(
 @dataclass(frozen=True)
 class Settings:
     agent: str = _setting("", str, "NAME", "reference, replay:PATH, an agent file, or a model's name")
+    model: str = _setting("", str, "NAME", "the model behind episode.model, for a Python agent")
     data: str = _setting("", str, "DIR", "a data folder, or starter (default: DSBENCH_DATA, else the cache)")
     out: str = _setting("", str, "DIR", "the run folder (default: reports/<agent>/<time>)")
     extract: str = _setting(
@@ -116,6 +117,9 @@ class Settings:
         "text", _one_of("text", "files", "auto"), "HOW", "analysis data as text, as files, or auto: text if it fits"
     )
     packages: str = _setting("", str, "LIST", "more packages for the modeling sandbox, such as 'torch catboost'")
+    python_tool: bool = _setting(
+        False, _switch, "BOOL", "beside bash, offer a python tool whose variables last", bare="true"
+    )
 
     sandbox: str = _setting(
         "auto",

@@ -11,8 +11,8 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Protocol, Self
 
-from pytest_dsbench.agents.loading import LoadedAgent, load_agent, load_judge
-from pytest_dsbench.core.episode import Agent, Budget, Episode
+from pytest_dsbench.agents.loading import LoadedAgent, load_agent, load_judge, load_model, with_model
+from pytest_dsbench.core.episode import Agent, Budget, Episode, MeteredModel
 from pytest_dsbench.core.errors import AgentError, EpisodeOver, Outage, SettingsError, Status
 from pytest_dsbench.core.records import Attempt, Brief, Progress, Result, Submission, Task, Verdict
 from pytest_dsbench.core.registry import SUITES
@@ -24,6 +24,7 @@ from pytest_dsbench.engine.budget import Account, MeteredJudge, RunBudget
 from pytest_dsbench.engine.entries import result_of
 from pytest_dsbench.engine.pools import PooledSandbox, Pools
 from pytest_dsbench.sandbox.backends import choose_backend
+from pytest_dsbench.sandbox.tools import with_python
 from pytest_dsbench.util.clock import Clock
 from pytest_dsbench.util.machine import allow_many_files
 from pytest_dsbench.util.output import captured
@@ -63,6 +64,8 @@ class Engine:
         self.on_fatal: Callable[[str], None] = _silent
         self._folders = folders or (Path.cwd(),)
         self._agent_runs_code = False
+        self._installers: list[Callable[[Progress], object]] = []
+        self.model = load_model(self.settings.model, self.settings, self._folders) if self.settings.model else None
         self._judge = None
         if self.settings.judge:
             self._judge = MeteredJudge(load_judge(self.settings, self._folders), lambda: self.budget)
@@ -83,9 +86,13 @@ class Engine:
         self.prepare([task])
         with closing(self.sandbox(task, waits=waits)) as sandbox:
             suite = self.suites[task.suite]
-            brief = suite.brief(task, sandbox)
+            brief = self._suite_brief(task, sandbox)
             suite.check(task)
-            yield Episode(task, brief, sandbox, suite.limits, self.budget, self._imposed_limits())
+            episode = Episode(
+                task, brief, sandbox, suite.limits, self.budget, self._imposed_limits(), 1, self._models()
+            )
+            with closing(episode):
+                yield episode
 
     def grade(self, episode: Episode) -> Result:
         """End an episode and grade it. An outage gives a result whose ``reward`` is ``None``."""
@@ -112,7 +119,8 @@ class Engine:
         settings = replace(self.settings, **overrides)
         agent = load_agent(settings.agent, self.suites, self._folders, settings)
         self._agent_runs_code |= getattr(agent.play, "needs_sandbox", False)
-        return agent
+        self._installers.append(agent.prepare)
+        return with_model(agent, self.model, settings) if self.model else agent
 
     def prepare(self, tasks: Iterable[Task], progress: Progress = _silent, *, inputs: bool = True) -> None:
         new = [task for task in tasks if (task, inputs) not in self._prepared]
@@ -124,6 +132,8 @@ class Engine:
                     suite.prepare(chosen, progress, inputs=inputs)
             if self._agent_runs_code:
                 self.backend().prepare((), progress)
+            for install in self._installers:
+                install(progress)
             self._prepared.update((task, inputs) for task in new)
 
     def check_judge(self, tasks: Iterable[Task]) -> None:
@@ -155,15 +165,19 @@ class Engine:
         """Let ``agent`` run one episode."""
         brief = self._brief(task, sandbox) if reads_inputs(agent) else Brief("")
         limits = self.suites[task.suite].limits
-        episode = Episode(task, brief, sandbox, limits, budget or self.budget, self._imposed_limits(), epoch)
+        budget = budget or self.budget
+        episode = Episode(task, brief, sandbox, limits, budget, self._imposed_limits(), epoch, self._models())
         with captured() as printed:
             try:
                 episode.prefer_limits(getattr(agent, "limits", {}))
-                _take_reply(episode, call_agent(agent, episode, own_thread=own_thread))
+                try:
+                    reply = call_agent(agent, episode, own_thread=own_thread)
+                finally:
+                    episode.check_model()
+                _take_reply(episode, reply)
             except EpisodeOver:
                 pass
             except Outage as outage:
-                self._note(outage)
                 episode.abort(outage)
             except BaseException as bug:
                 if not (own_thread or isinstance(bug, Exception | SystemExit)):
@@ -171,6 +185,8 @@ class Engine:
                 episode.record("error", text=traceback.format_exc())
                 place = traceback.extract_tb(bug.__traceback__)[-1]
                 episode.abort(AgentError(f"the agent raised {bug!r} at {place.filename}:{place.lineno}"))
+        if episode.fatal:
+            self._note(Outage(episode.fatal, fatal=True))
         if printed.tell():
             episode.record("note", text=f"the agent printed:\n{printed.getvalue()}")
         return episode.attempt()
@@ -203,7 +219,7 @@ class Engine:
     def _brief(self, task: Task, sandbox: Sandbox) -> Brief | Outage:
         """An outage is a new one, because the original's traceback leads to the suite and its answers."""
         try:
-            brief = self.suites[task.suite].brief(task, sandbox)
+            brief = self._suite_brief(task, sandbox)
         except Outage as outage:
             return type(outage)(str(outage), fatal=outage.fatal)
         if error := self.graders.check_grader(task):
@@ -211,6 +227,17 @@ class Engine:
             ungradable.status = error.status
             return ungradable
         return brief
+
+    def _suite_brief(self, task: Task, sandbox: Sandbox) -> Brief:
+        brief = self.suites[task.suite].brief(task, sandbox)
+        return replace(brief, tools=with_python(brief.tools, sandbox)) if self.settings.python_tool else brief
+
+    def _models(self) -> Callable[[Episode], MeteredModel] | None:
+        if not self.model:
+            return None
+        from pytest_dsbench.providers.episode_model import EpisodeModel
+
+        return partial(EpisodeModel, self.model)
 
     def _error(self, outage: Outage) -> Verdict:
         self._note(outage)

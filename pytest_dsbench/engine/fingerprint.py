@@ -13,13 +13,13 @@ from pytest_dsbench.store.folder import RunInfo, Selection
 # The suites' own identities cover the grader's settings.
 _SCORING = (
     *("workbooks", "packages", "image", "network", "cpus", "memory", "disk", "command_timeout"),
-    *("max_turns", "max_tokens", "max_seconds", "max_tool_output"),
+    *("max_turns", "max_tokens", "max_seconds", "max_tool_output", "python_tool"),
 )
 
 
 def fingerprint(engine: Engine, agent_identity: str, suites: Collection[str]) -> dict[str, str]:
     """Without the sandbox level, which only a host that runs tasks can tell."""
-    parts = {"agent.identity": agent_identity}
+    parts = {"agent.identity": agent_identity} | ({"model.identity": engine.model.identity} if engine.model else {})
     for name, suite in engine.suites.items():
         if name in suites:
             parts |= {f"{name}.{key}": value for key, value in suite.identity().items()}

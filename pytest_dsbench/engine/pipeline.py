@@ -130,7 +130,7 @@ class Pipeline:
                 attempt = None
         finally:
             self._recorder.end_episode(entry.key, attempt)
-        return attempt and replace(attempt, transcript=())
+        return attempt and replace(attempt, transcript=(), files={})
 
     def _in_sandbox(self, entry: Entry) -> Attempt:
         with closing(self._engine.sandbox(entry.task)) as sandbox:

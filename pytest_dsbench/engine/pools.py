@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError, Future
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from pytest_dsbench.core.errors import SandboxError
@@ -63,10 +63,12 @@ class PooledSandbox(WorkerSandbox):
         self._holds_agent = True
 
     def run(self, command: str, timeout: float | None = None) -> Finished:
-        self._await_place()
-        # A whole agent is one long command, which mostly waits for its model.
-        with self._pools.commands.take() if self._waits and not self._holds_agent else nullcontext():
+        with self._command_slot():
             return super().run(command, timeout)
+
+    def python(self, code: str) -> Finished:
+        with self._command_slot():
+            return super().python(code)
 
     def close(self) -> None:
         with self._lock:
@@ -77,6 +79,11 @@ class PooledSandbox(WorkerSandbox):
         finally:
             if place:
                 self._pools.sandboxes.release(place)
+
+    def _command_slot(self) -> AbstractContextManager[object]:
+        self._await_place()
+        # A whole agent is one long command, which mostly waits for its model.
+        return self._pools.commands.take() if self._waits and not self._holds_agent else nullcontext()
 
     def _start(self) -> None:
         self._await_place()

@@ -16,6 +16,7 @@ from pytest_dsbench.engine.agent_calls import ends_itself
 from pytest_dsbench.engine.budget import INTERRUPTED
 from pytest_dsbench.engine.engine import Engine
 from pytest_dsbench.engine.entries import Entry, error_result, in_starting_order
+from pytest_dsbench.engine.estimate import estimate
 from pytest_dsbench.engine.fingerprint import describe_run, fingerprint
 from pytest_dsbench.engine.resuming import check_same
 from pytest_dsbench.plugin.ahead import Ahead
@@ -192,6 +193,9 @@ class Controller:
         if tasks and self._runs_tasks_here():
             engine.check_judge(tasks)
             engine.prepare(tasks, say, inputs=self._plan.needs_inputs)
+            episodes = [entry.task for entry in entries if entry.key not in self.ledger.finished]
+            if cost := estimate(engine, self.agent, episodes):
+                say(cost)
         if self.resumed:
             return replace(self.resumed, info=info)
         parent = agent_folder(self._config.invocation_params.dir, self.agent.label)

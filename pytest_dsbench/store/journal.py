@@ -109,6 +109,9 @@ class Journal:
         """Keep an answer and its transcript, before it is graded."""
         earlier = self._episodes_usage(key)
         record = asdict(replace(attempt, submission=None, transcript=()))
+        shutil.rmtree(task_folder(self.folder, key) / "files", ignore_errors=True)  # An earlier episode's.
+        for name, data in record.pop("files").items():
+            self._put(key, f"files/{name}", data)
         record |= {"transcript": attempt.transcript, "earlier_usage": earlier and asdict(earlier)}
         if submission := attempt.submission:
             content = submission.content
@@ -148,7 +151,7 @@ class Journal:
 
     def _put(self, key: Key, name: str, data: bytes) -> None:
         def write() -> None:
-            task_folder(self.folder, key).mkdir(parents=True, exist_ok=True)
+            (task_folder(self.folder, key) / name).parent.mkdir(parents=True, exist_ok=True)
             write_whole(task_folder(self.folder, key) / name, data)
 
         self._try(write)

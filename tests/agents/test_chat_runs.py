@@ -38,6 +38,7 @@ def test_refused_parameters_are_adapted_once(project, data):
     assert set(refusals) == set(unwanted)
     assert max(refusals.values()) <= 3  # The controller and each worker.
     sent = {"model": "m", "seed": 3, "max_completion_tokens": 77}
+    sent |= {"stream": True, "stream_options": {"include_usage": True}}
     for name in NAMES:
         assert Cases(run, NAMES).events(name, "request")[-1]["parameters"] == {**sent, "refused": sorted(unwanted)}
     assert {key: value for key, value in server.requests[-1].body.items() if key != "messages"} == sent
