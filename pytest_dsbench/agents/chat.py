@@ -139,7 +139,7 @@ class _Session(Observer):
         episode = self._episode
         with episode.clock.paused(), episode.reserving(self._model.highest_cost(talk)):
             try:
-                usage = self._model.ask(talk, self, episode.limits.seconds + LATE_SECONDS).usage
+                usage = self._model.ask(talk, self, episode.limits.seconds + LATE_SECONDS, typical=False).usage
             except ModelError as error:
                 if error.kind is not Kind.CONTEXT:
                     raise

@@ -114,10 +114,21 @@ class Model:
         if needs_cost and reply.usage.cost is None and reply.finish_reason != "length":
             raise SettingsError(f"{unkept} at {self.endpoint.name} does not report its token usage.")
 
-    def ask(self, talk: Conversation, observer: Observer | None = None, seconds: float | None = None) -> Reply:
-        """Raises ``ModelError``. ``seconds`` may shorten the wait for one try."""
+    def ask(
+        self,
+        talk: Conversation,
+        observer: Observer | None = None,
+        seconds: float | None = None,
+        *,
+        typical: bool = True,
+    ) -> Reply:
+        """Raises ``ModelError``. ``seconds`` may shorten the wait for one try.
+
+        Only a ``typical`` request's time tells the throttle whether the server queues.
+        """
+        throttle = self.throttle if typical else Throttle(adaptive=False)
         with self._watching(seconds):
-            return self._ask(talk, observer or Observer(), self.throttle, self.config.cap, self.config.retries, seconds)
+            return self._ask(talk, observer or Observer(), throttle, self.config.cap, self.config.retries, seconds)
 
     def relay(self, route: Route, headers: Mapping[str, str], body: Json, observer: Observer, seconds: float) -> Reply:
         """``ask`` for a request that another program wrote. It is sent as it is."""
