@@ -70,7 +70,7 @@ def test_the_readmes_commands_that_need_no_key_or_hub(project, checkout):
     lines = [line for block in blocks("README.md", "sh") for line in block.splitlines()]
     (testing,) = (line for line in lines if "[test]" in line)
     assert testing in (ROOT / ".ci/run").read_text()
-    runnable = [line for line in lines if line != testing and "mymodel" not in line]
+    runnable = [line for line in lines if line != testing and "API_KEY" not in line]
     project.env["PIP_COMPILE"] = "false"  # Most of the modules are never imported.
     output = shell(project, "\n".join(runnable), checkout)
     assert "starter set: not the benchmark's score" in output
