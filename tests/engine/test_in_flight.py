@@ -42,6 +42,14 @@ def children(pid):
     return [int(child) for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_text().split()]
 
 
+def command_of(pid):
+    return Path(f"/proc/{pid}/cmdline").read_bytes()
+
+
+def has_warm_parent(pid):
+    return any(b"\0-P\0-c\0" in command_of(child) or has_warm_parent(child) for child in children(pid))
+
+
 @pytest.mark.parametrize(
     ("agent", "where"),
     [("priced", "-n0"), ("priced", "-n16"), ("client", "-n2"), ("priced", "--tx=2*popen//chdir=.")],
@@ -230,22 +238,15 @@ def test_workers_share_the_controllers_graders(project):
     project.write("agents/plain.py", "def agent(episode): return '1 / 0'")
     options = ("--agent=plain", "--dsbench-data=starter", "-k", "pandas", "-n3", "--dsbench-graders=1")
     process = project.start("pytest", *options, "--dsbench-out=run")
-    sandboxes = set()
+    graders = {}
     while process.poll() is None:
         with suppress(OSError, subprocess.TimeoutExpired):
-            if (project.path / "run/run.json").exists():
-                workers = [
-                    pid for pid in children(process.pid) if b"sys.stdin" in Path(f"/proc/{pid}/cmdline").read_bytes()
-                ]
-                sandboxes |= {
-                    (owner == process.pid, pid)
-                    for owner in (process.pid, *workers)
-                    for pid in children(owner)
-                    if pid not in workers
-                }
+            graders |= {
+                pid: command for pid in children(process.pid) if has_warm_parent(pid) and (command := command_of(pid))
+            }
             process.wait(0.1)
     assert [result["reward"] for result in Run(0, "", project.path / "run").results.values()] == [0] * 7
-    assert [in_controller for in_controller, _ in sandboxes] == [True]
+    assert [b"sys.stdin" in command for command in graders.values()] == [False], "one grader, and below no worker"
 
 
 def test_a_conftests_agent_is_not_recorded_as_the_reference(quiz, tmp_path):
