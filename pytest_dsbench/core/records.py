@@ -162,7 +162,7 @@ def item_name(task_id: str, epoch: int) -> str:
 
 
 @dataclass(frozen=True)
-class Figure:
+class Metric:
     """A number that a suite reports beside its score."""
 
     key: str
@@ -170,6 +170,9 @@ class Figure:
     label: str
     value: float
     text: str
+
+
+Figure = Metric
 
 
 @dataclass(frozen=True)

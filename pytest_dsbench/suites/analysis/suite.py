@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import ClassVar, Literal
 
 from pytest_dsbench.core.errors import DataError, SandboxError
-from pytest_dsbench.core.records import Brief, EpisodeLimits, Figure, Progress, Result, Submission, Task, Tool, Verdict
+from pytest_dsbench.core.records import Brief, EpisodeLimits, Metric, Progress, Result, Submission, Task, Tool, Verdict
 from pytest_dsbench.core.sandbox import Layer, Sandbox, SandboxSpec
-from pytest_dsbench.core.suite import Context
+from pytest_dsbench.core.suite import Context, Suite
 from pytest_dsbench.core.tools import tool
 from pytest_dsbench.sandbox.tools import bash_tool
 from pytest_dsbench.store.data import data_folder
@@ -44,8 +44,11 @@ _TOOLS = Path(__file__).parent / "inside"
 _CHALLENGES_IN_MEMORY = 40
 
 
-class Analysis:
+class Analysis(Suite):
     name: ClassVar[str] = challenges.SUITE
+    title: ClassVar[str] = "DSBenchAnalysis"
+    folder: ClassVar[str] = challenges.FOLDER
+    order: ClassVar[int] = 2
     limits: ClassVar[EpisodeLimits] = EpisodeLimits(turns=30, tokens=2_000_000, seconds=1800, tool_output=16_000)
     markers: ClassVar[Mapping[str, str]] = {
         "multiple_choice": "DSBench questions whose answer is an option's letter",
@@ -60,11 +63,11 @@ class Analysis:
         "gpt-4-turbo-2024-04-09": 0.2597,
         "gpt-3.5-turbo-0125": 0.2039,
     }
-    long_running: ClassVar[bool] = False
+    uses_judge: ClassVar[bool] = True
     layers: ClassVar[Sequence[Layer]] = (LAYER,)
 
     def __init__(self, context: Context) -> None:
-        self._context = context
+        super().__init__(context)
         self._mode = context.settings.workbooks
         self._needs_sandbox = self._mode != "text"
         data = data_folder(context.settings)
@@ -85,14 +88,14 @@ class Analysis:
         return "benchmark" if answers == INDEX["digest"] and known.issuperset(texts.values()) else "custom"
 
     def identity(self) -> Mapping[str, str]:
-        judge = self._context.judge
+        judge = self.context.judge
         if self.origin() == "benchmark":
             data = f"{source.REPOSITORY}@{source.REVISION[:8]}"
         else:
             data = f"{self.origin()}@{sha256(ascii(self._digests).encode()).hexdigest()[:12]}"
         return {
             "data": data,
-            "workbooks": self._context.settings.workbooks,
+            "workbooks": self.context.settings.workbooks,
             "prompt": f"v{PROMPT_VERSION}",
             **({"environment": f"python3.11-{LAYER.key.rpartition('-')[2]}"} if self._needs_sandbox else {}),
             "grader": f"v{grading.GRADER_VERSION} " + (f"judge={judge.identity}" if judge else "rules"),
@@ -102,11 +105,11 @@ class Analysis:
         if self._kind == "cache":
             source.fetch(self._folder, progress)
         if inputs and self._needs_sandbox:
-            self._context.backend().prepare(self.layers, progress)
+            self.context.backend().prepare(self.layers, progress)
 
-    def complete(self, tasks: Sequence[Task], progress: Progress) -> Sequence[str]:
+    def prefetch(self, tasks: Sequence[Task], progress: Progress) -> Sequence[str]:
         try:
-            self._context.backend().prepare(self.layers, progress)
+            self.context.backend().prepare(self.layers, progress)
         except SandboxError as problem:
             progress(f"--dsbench-workbooks=files will not work here; the default needs no sandbox. {problem}")
         gaps = []
@@ -128,8 +131,8 @@ class Analysis:
         inputs = {path.name: path for path in files} | {".tools": _TOOLS}
         return SandboxSpec(layers=(LAYER,), inputs=inputs, env={"BASH_ENV": "$INPUT/.tools/bash_env.sh"})
 
-    def check(self, task: Task) -> None:
-        """The grader needs nothing that ``brief`` does not read."""
+    def needs_tools(self) -> bool:
+        return self._mode == "files"
 
     def brief(self, task: Task, sandbox: Sandbox) -> Brief:
         question = self._question(task)
@@ -180,18 +183,14 @@ class Analysis:
         content = submission.content
         answer = content if isinstance(content, str) else content.decode(errors="replace")
         question = self._question(task)
-        verdict = grading.grade(question, answer, self._context.judge)
+        verdict = grading.grade(question, answer, self.context.judge)
         return replace(verdict, log=f"--- gold answer\n{question.gold}\n{verdict.log}")
 
     def close(self) -> None:
         self._materials.cache_clear()
 
     @staticmethod
-    def batch(task: Task) -> int:
-        return 0
-
-    @staticmethod
-    def figures(results: Sequence[Result]) -> Sequence[Figure]:
+    def metrics(results: Sequence[Result]) -> Sequence[Metric]:
         return list(grading.figures(results))
 
     @cached_property
@@ -200,7 +199,7 @@ class Analysis:
 
     @cached_property
     def _digests(self) -> tuple[str, dict[str, str]]:
-        """Workbooks are not in them, so that a run can be resumed once a missing or corrupt one is mended."""
+        """Workbooks are not in them, so that a run can be resumed once a missing or corrupt one is fixed."""
         questions = self._questions.values()
         return challenges.answers_digest(questions), challenges.text_digests(questions)
 

@@ -12,7 +12,7 @@ from pytest_dsbench.core.errors import DataError, Outage, Status
 from pytest_dsbench.core.records import (
     Brief,
     EpisodeLimits,
-    Figure,
+    Metric,
     Progress,
     Result,
     Scalar,
@@ -21,7 +21,7 @@ from pytest_dsbench.core.records import (
     Verdict,
 )
 from pytest_dsbench.core.sandbox import Layer, Limits, Sandbox, SandboxSpec
-from pytest_dsbench.core.suite import Context
+from pytest_dsbench.core.suite import Context, Suite
 from pytest_dsbench.core.tools import tool
 from pytest_dsbench.sandbox.additions import added_layers, requirements_in
 from pytest_dsbench.sandbox.editor import file_tools
@@ -48,10 +48,12 @@ _INSTRUCTIONS = {
 }
 
 
-class Modeling:
+class Modeling(Suite):
     name: ClassVar[str] = SUITE
+    title: ClassVar[str] = "DSBenchModeling"
+    folder: ClassVar[str] = "data_modeling"
+    order: ClassVar[int] = 3
     limits: ClassVar[EpisodeLimits] = EpisodeLimits(turns=50, tokens=2_000_000, seconds=7200, tool_output=16_000)
-    markers: ClassVar[Mapping[str, str]] = {}
     breakdowns: ClassVar[Sequence[str]] = ("metric",)
     published: ClassVar[Mapping[str, float]] = {
         "AutoGen with GPT-4": 0.4552,
@@ -62,9 +64,9 @@ class Modeling:
     layers: ClassVar[Sequence[Layer]] = (BASE,)
 
     def __init__(self, context: Context) -> None:
-        self._context = context
+        super().__init__(context)
         data = data_folder(context.settings)
-        self._kind, self._root = data.kind, data.root / "data_modeling"
+        self._kind, self._root = data.kind, data.root / self.folder
         self._packages = requirements_in(context.settings.packages)
         self._download_problem = ""
         self._environment_ready = False
@@ -105,12 +107,12 @@ class Modeling:
                 self._download_problem = f" {problem}"
                 progress(f"modeling tasks that are not in the cache will be errors. {problem}")
         if inputs and not self._environment_ready:
-            backend = self._context.backend()
+            backend = self.context.backend()
             backend.prepare(self._layers, progress)
             check_system_libraries(backend, self._layers)
             self._environment_ready = True
 
-    def complete(self, tasks: Sequence[Task], progress: Progress) -> Sequence[str]:
+    def prefetch(self, tasks: Sequence[Task], progress: Progress) -> Sequence[str]:
         needed = [(files.answers, files.inputs / TEST) for files in map(self._files, tasks)]
         return [f"{path} is missing" for paths in needed for path in paths if not path.is_file()]
 
@@ -120,19 +122,19 @@ class Modeling:
             spec = replace(spec, inputs=self._files(task).input_files(), layers=self._layers)
         return spec
 
-    def check(self, task: Task) -> None:
-        """The grader needs nothing that ``brief`` does not read."""
+    def needs_tools(self) -> bool:
+        return True
 
     def brief(self, task: Task, sandbox: Sandbox) -> Brief:
         from pytest_dsbench.suites.modeling.inputs import check_inputs
         from pytest_dsbench.suites.modeling.prompt import write_prompt
 
         competition, files = self._competition(task), self._files(task)
-        with self._context.graders.take(SUITE):  # Large tables take seconds, and up to a gigabyte.
+        with self.context.graders.take(SUITE):  # Large tables take seconds, and up to a gigabyte.
             answers = self._answers(task)
             check_inputs(competition, files, answers)
             prompt = write_prompt(competition, files, len(answers), sandbox.limits)
-        network = "" if self._context.settings.network else " There is no network, so nothing can be installed."
+        network = "" if self.context.settings.network else " There is no network, so nothing can be installed."
         bash = bash_tool(sandbox, f"`python` has {', '.join((*PACKAGES, *self._packages))}.{network}")
         answer = tool(
             "answer",
@@ -153,7 +155,7 @@ class Modeling:
         return Submission(self._files(task).answers.read_bytes())
 
     def grade(self, task: Task, submission: Submission) -> Verdict:
-        with self._context.graders.take(SUITE):
+        with self.context.graders.take(SUITE):
             return self._grade(task, submission)
 
     def _grade(self, task: Task, submission: Submission) -> Verdict:
@@ -180,23 +182,16 @@ class Modeling:
         status = Status.PASSED if reward else Status.WRONG_ANSWER
         return Verdict(status, message, reward, {"raw_score": score, **details})
 
-    def close(self) -> None:
-        """Nothing outlives an episode."""
-
     @staticmethod
-    def batch(task: Task) -> int:
-        return 0
-
-    @staticmethod
-    def figures(results: Sequence[Result]) -> Sequence[Figure]:
+    def metrics(results: Sequence[Result]) -> Sequence[Metric]:
         if not results:
             return ()
         gap = 100 * sum(result.reward or 0.0 for result in results) / len(results)
         valid = sum("raw_score" in result.details for result in results)
         share = valid / len(results)
         return (
-            Figure("rpg", "Relative Performance Gap (RPG)", gap, f"{gap:.2f}"),
-            Figure("valid_share", "valid submissions", share, f"{valid} of {len(results)} ({share:.2%})"),
+            Metric("rpg", "Relative Performance Gap (RPG)", gap, f"{gap:.2f}"),
+            Metric("valid_share", "valid submissions", share, f"{valid} of {len(results)} ({share:.2%})"),
         )
 
     @cached_property
@@ -234,7 +229,7 @@ class Modeling:
             raise DataError(f"{path} is missing, so this task cannot be scored.{self._download_problem}")
 
     def _answers(self, task: Task) -> "Answers":
-        """Read anew each time, so that no labels stay in memory while an agent plays."""
+        """Read anew each time, so that no labels stay in memory while an agent runs."""
         from pytest_dsbench.suites.modeling.inputs import follow_test
         from pytest_dsbench.suites.modeling.scoring import Answers
 
