@@ -1,12 +1,14 @@
 """The pinned libraries: their layers, and which of them a piece of code needs."""
 
 import re
-from collections.abc import Collection, Iterable
-from functools import lru_cache
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache, lru_cache
 from pathlib import Path
 
+from pytest_dsbench.core.records import Task
 from pytest_dsbench.core.sandbox import Layer
 from pytest_dsbench.sandbox.client import Program
+from pytest_dsbench.suites.ds1000.problems import SUITE, Problem
 
 TORCH_CPU = ("https://download.pytorch.org/whl/cpu", "torch==2.2.0+cpu")
 
@@ -14,6 +16,11 @@ TORCH_CPU = ("https://download.pytorch.org/whl/cpu", "torch==2.2.0+cpu")
 def _layer(name: str, *modules: str, shortcut: tuple[str, str] | None = None) -> Layer:
     lock = (Path(__file__).parent / "locks" / f"{name}.txt").read_text()
     return Layer(f"ds1000-{name}", lock, modules, shortcut)
+
+
+@cache
+def _pins(layer: Layer) -> Mapping[str, str]:
+    return dict(re.findall(r"^([\w.-]+)==(\S+)", layer.lock, re.MULTILINE))
 
 
 BASE = _layer("base")
@@ -24,7 +31,7 @@ EXTRAS = (
 )
 """The large ones, which are installed only when some code imports them."""
 LAYERS = (BASE, *EXTRAS)
-VERSIONS = dict(re.findall(r"^([\w-]+)==(\S+)", BASE.lock, re.MULTILINE))
+VERSIONS = _pins(BASE)
 WITHOUT_AVX512 = {
     "NPY_DISABLE_CPU_FEATURES": "AVX512F AVX512CD AVX512_KNL AVX512_KNM AVX512_SKX AVX512_CLX AVX512_CNL AVX512_ICL"
 }
@@ -61,28 +68,58 @@ _SCIENCE = (*(f"scipy.{name}" for name in _SCIPY), *(f"sklearn.{name}" for name 
 _PLOTS = ("matplotlib.pyplot", "pandas.plotting._matplotlib", "scipy.stats", "seaborn")
 
 
-def layers_for(*code: str) -> set[Layer]:
-    """The layers that the code visibly imports. The grader catches the remaining imports as they happen."""
-    imported = {name for text in code for name in _imports(text)}
-    return {BASE, *(layer for layer in EXTRAS if imported.intersection(layer.modules))}
+def layers_for(problem: Problem | str, *code: str) -> set[Layer]:
+    """The layers that its tests and ``code`` visibly import. The grader catches other imports as they happen."""
+    problem = _as_problem(problem)
+    imported = {name for text in (problem.tests, *code) for name in _imports(text)}
+    wanted = (layer for layer in _extras(problem) if imported.intersection(layer.modules))
+    return {*(problem.environment or (BASE,)), *wanted}
+
+
+def absent_for(problem: Problem, layers: Collection[Layer]) -> Mapping[str, Layer]:
+    """The modules whose import asks for a layer beyond ``layers``."""
+    return {module: layer for layer in _extras(problem) if layer not in layers for module in layer.modules}
 
 
 def in_order(layers: Iterable[Layer]) -> tuple[Layer, ...]:
     chosen = set(layers)
-    return tuple(layer for layer in LAYERS if layer in chosen)
+    others = sorted(chosen.difference(LAYERS), key=lambda layer: layer.name)
+    return (*(layer for layer in LAYERS if layer in chosen), *others)
 
 
-def program_for(tests: str, solution: str, layers: Collection[Layer]) -> Program:
+def program_for(problem: Problem | str, solution: str, layers: Collection[Layer]) -> Program:
     """The warm parent for a job. It depends on the job alone, never on what else is installed."""
-    preload = list(_ALWAYS)
+    problem = _as_problem(problem)
+    if BASE in layers:
+        preload = _preloaded(problem.tests, solution, layers)
+        checked = {name: VERSIONS[name] for name in ("numpy", "pandas", "scipy", "scikit-learn", "matplotlib")}
+    else:  # Other libraries may start threads on import, which a fork would lose.
+        pinned = {name: version for layer in layers for name, version in _pins(layer).items()}
+        checked = {name: pinned[name] for name in ("numpy", "pandas") if name in pinned}
+        preload = list(checked)
+    options = {"preload": preload, "versions": checked}
+    return Program(f"{__package__}.inside.checker", [layer.name for layer in in_order(layers)], options)
+
+
+def _as_problem(problem: Problem | str) -> Problem:
+    return problem if isinstance(problem, Problem) else Problem(Task(SUITE, ""), "", "", problem)
+
+
+def _extras(problem: Problem) -> Sequence[Layer]:
+    """They are built for the base's versions, and yield to a package of the same name that the user added."""
+    if problem.environment and BASE not in problem.environment:
+        return ()
+    added = {name for layer in problem.environment for name in _pins(layer)}
+    return [layer for layer in EXTRAS if layer.modules[0] not in added]
+
+
+def _preloaded(tests: str, solution: str, layers: Collection[Layer]) -> list[str]:
     frameworks = [layer.modules[0] for layer in EXTRAS[:2] if layer in layers]
     if re.search(r"^(import matplotlib\.|from matplotlib import )py(plot|lab)", tests, re.MULTILINE):
-        preload += _PLOTS
-    elif not frameworks and not {"scipy", "sklearn"}.isdisjoint(_imports(tests) | _imports(solution)):
-        preload += _SCIENCE
-    checked = {name: VERSIONS[name] for name in ("numpy", "pandas", "scipy", "scikit-learn", "matplotlib")}
-    options = {"preload": [*preload, *frameworks], "versions": checked}
-    return Program(f"{__package__}.inside.checker", [layer.name for layer in in_order(layers)], options)
+        return [*_ALWAYS, *_PLOTS, *frameworks]
+    if not frameworks and not {"scipy", "sklearn"}.isdisjoint(_imports(tests) | _imports(solution)):
+        return [*_ALWAYS, *_SCIENCE]
+    return [*_ALWAYS, *frameworks]
 
 
 @lru_cache(maxsize=64)

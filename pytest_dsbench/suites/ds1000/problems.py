@@ -11,6 +11,7 @@ from typing import Any
 
 from pytest_dsbench.core.errors import DataError
 from pytest_dsbench.core.records import Task
+from pytest_dsbench.core.sandbox import Layer
 from pytest_dsbench.store.data import json_lines
 
 SUITE = "ds1000"
@@ -31,6 +32,10 @@ class Problem:
     reference: str = field(repr=False)
     tests: str = field(repr=False)
     where: str = ""
+    inputs: Mapping[str, Path] = field(default_factory=dict, hash=False)
+    """Files and folders, by the name under which ``input/`` shows them to the solution and the tests."""
+    environment: tuple[Layer, ...] = ()
+    """The layers that it always runs on, if not the benchmark's base alone."""
 
     @cached_property
     def template(self) -> str:
