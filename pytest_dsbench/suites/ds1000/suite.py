@@ -4,16 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from hashlib import sha256
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from pytest_dsbench.core.errors import DataError, Status
-from pytest_dsbench.core.records import Brief, EpisodeLimits, Figure, Progress, Result, Submission, Task, Verdict
+from pytest_dsbench.core.records import Brief, EpisodeLimits, Progress, Submission, Task, Verdict
 from pytest_dsbench.core.sandbox import Layer, Limits, Sandbox, SandboxSpec
-from pytest_dsbench.core.suite import Context
+from pytest_dsbench.core.suite import Context, Suite
 from pytest_dsbench.core.tools import tool
 from pytest_dsbench.sandbox.tools import bash_tool
 from pytest_dsbench.store.data import data_folder
-from pytest_dsbench.suites.ds1000 import extract, source
+from pytest_dsbench.suites.ds1000 import extract, recorded, source
 from pytest_dsbench.suites.ds1000.grader import SEED, Grader
 from pytest_dsbench.suites.ds1000.libraries import BASE, LAYERS, WITHOUT_AVX512, in_order, layers_for
 from pytest_dsbench.suites.ds1000.plots import Plot, known_plots
@@ -35,8 +35,10 @@ _INSTRUCTIONS = {
 }
 
 
-class Ds1000:
+class Ds1000(Suite):
     name: ClassVar[str] = SUITE
+    title: ClassVar[str] = "DS1000"
+    order: ClassVar[int] = 1
     limits: ClassVar[EpisodeLimits] = EpisodeLimits(turns=20, tokens=300_000, seconds=1800, tool_output=8000)
     markers: ClassVar[Mapping[str, str]] = {
         "origin": "DS-1000 problems as first asked",
@@ -48,10 +50,10 @@ class Ds1000:
     }
     breakdowns: ClassVar[Sequence[str]] = ("library", "perturbation")
     published: ClassVar[Mapping[str, float]] = {"gpt-4-0613": 0.510, "gpt-3.5-turbo-0125": 0.394}
-    long_running: ClassVar[bool] = False
     layers: ClassVar[Sequence[Layer]] = LAYERS
 
     def __init__(self, context: Context) -> None:
+        super().__init__(context)
         self._settings = context.settings
         data = data_folder(context.settings)
         self._kind, self._folder = data.kind, data.root / SUITE
@@ -92,7 +94,7 @@ class Ds1000:
                     progress(f"problems that load {table} will be errors. {problem}")
         self._grader.provide(layers_for(*(problem.tests for problem in problems)), progress)
 
-    def complete(self, tasks: Sequence[Task], progress: Progress) -> Sequence[str]:
+    def prefetch(self, tasks: Sequence[Task], progress: Progress) -> Sequence[str]:
         self._grader.provide(LAYERS, progress)  # A solution may import any of them.
         missing = {table for task in tasks for table in self._missing_tables(self._problem(task).tests)}
         return [f"{self._folder / table} is missing" for table in sorted(missing)]
@@ -150,9 +152,12 @@ class Ds1000:
     def batch(task: Task) -> int:
         return batch_of(task)
 
-    @staticmethod
-    def figures(results: Sequence[Result]) -> Sequence[Figure]:
-        return ()
+    def recorded_answer(self, line: Mapping[str, Any]) -> tuple[str, str] | None:
+        return recorded.answer_in(line, self._ids_by_number)
+
+    @cached_property
+    def _ids_by_number(self) -> dict[int, str]:
+        return recorded.ids_by_number(self.tasks())
 
     @cached_property
     def _problems(self) -> dict[str, Problem]:
