@@ -1,12 +1,11 @@
 """Every setting of a run, declared once. Options, ini keys and ``Bench`` keywords come from here."""
 
-import math
 import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from pytest_dsbench.core.errors import SettingsError
 from pytest_dsbench.util.text import suggestion
@@ -29,44 +28,29 @@ def _one_of(*choices: str) -> Callable[[str], str]:
     return parse
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise ValueError("give a whole number above 0")
-    return int(text)
+def _typed(kind: type, advice: str, **constraints: Any) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
+        # Not at the top: every pytest run on the machine imports this module.
+        from pydantic import Field, TypeAdapter, ValidationError
+
+        try:
+            return TypeAdapter(Annotated[kind, Field(**constraints)]).validate_strings(text)
+        except ValidationError:
+            raise ValueError(advice) from None
+
+    return parse
 
 
-def _amount(text: str) -> float:
-    try:
-        number = float(text)
-    except ValueError:
-        number = math.nan
-    if not 0 < number < math.inf:
-        raise ValueError("give a number above 0")
-    return number
+_count = _typed(int, "give a whole number above 0", gt=0)
+_amount = _typed(float, "give a number above 0", gt=0, allow_inf_nan=False)
+_switch = _typed(bool, "give true or false")
+_seed = _typed(int, "give a whole number", ge=0)
+_epochs = _typed(int, f"give a whole number from 1 to {MOST_EPOCHS}", gt=0, le=MOST_EPOCHS)
+_in_flight = _typed(int, f"give auto, or a whole number from 1 to {MOST_IN_FLIGHT}", gt=0, le=MOST_IN_FLIGHT)
 
 
-def _switch(text: str) -> bool:
-    return _one_of("true", "false", "yes", "no", "on", "off", "1", "0")(text) in ("true", "yes", "on", "1")
-
-
-def _epochs(text: str) -> int:
-    if _count(text) > MOST_EPOCHS:
-        raise ValueError(f"the limit is {MOST_EPOCHS}")
-    return int(text)
-
-
-def _concurrency(text: str) -> int | str:
-    if text.lower() == AUTO:
-        return AUTO
-    if not text.isdecimal() or not 1 <= int(text) <= MOST_IN_FLIGHT:
-        raise ValueError(f"give auto, or a whole number from 1 to {MOST_IN_FLIGHT}")
-    return int(text)
-
-
-def _seed(text: str) -> int:
-    if not text.isdecimal():
-        raise ValueError("give a whole number")
-    return int(text)
+def _concurrency(text: str) -> Any:
+    return AUTO if text.lower() == AUTO else _in_flight(text)
 
 
 def shard_of(text: str) -> tuple[int, int]:
@@ -78,11 +62,11 @@ def shard_of(text: str) -> tuple[int, int]:
 
 
 def floors(text: str) -> dict[str, float]:
-    """The least score of each suite, from pairs such as ``ds1000:0.5, analysis:30%``."""
+    """The least score of each suite, from pairs such as ``first:0.5, second:30%``."""
     least: dict[str, float] = {}
     for pair in re.findall(r"[^,;\s]+", re.sub(r"\s*:\s*", ":", text)):
         if not (found := re.fullmatch(r"([\w-]+):(\d+\.?\d*|\.\d+)(%?)", pair)):
-            raise ValueError("give SUITE:SCORE, such as ds1000:0.5")
+            raise ValueError("give SUITE:SCORE: a suite's name, a colon, and a score such as 0.5")
         if (score := float(found[2]) / (100 if found[3] else 1)) > 1:
             raise ValueError("scores run from 0 to 1")
         least[found[1].lower()] = max(score, least.get(found[1].lower(), 0.0))
@@ -91,16 +75,42 @@ def floors(text: str) -> dict[str, float]:
 
 def _floors_text(text: str) -> str:
     if not floors(text):
-        raise ValueError("give SUITE:SCORE, such as ds1000:0.5")
+        raise ValueError("give SUITE:SCORE: a suite's name, a colon, and a score such as 0.5")
+    return text
+
+
+def suite_options(text: str) -> dict[str, dict[str, str]]:
+    """Each suite's options, from ``SUITE.NAME=VALUE`` pairs. A value may hold commas."""
+    options: dict[str, dict[str, str]] = {}
+    for pair in re.split(r"[,\n]\s*(?=[\w-]+\.[\w-]+\s*=)", text) if text else ():
+        found = re.fullmatch(r"([\w-]+)\.([\w-]+)\s*=(.*)", pair)
+        if not found:
+            raise ValueError("give SUITE.NAME=VALUE")
+        options.setdefault(found[1].lower(), {})[found[2]] = found[3].strip()
+    return options
+
+
+def _options_text(text: str) -> str:
+    suite_options(text)
     return text
 
 
 def _setting(
-    default: T, parse: Callable[[str], Any], metavar: str, help: str, *, bare: str = "", repeatable: bool = False
+    default: T,
+    parse: Callable[[str], Any],
+    metavar: str,
+    help: str,
+    *,
+    bare: str = "",
+    repeatable: bool = False,
+    scoring: bool = False,
 ) -> T:
-    """``bare`` is the value of an option that may be typed without one."""
-    about = {"parse": parse, "metavar": metavar, "help": help, "bare": bare, "repeatable": repeatable}
-    return field(default=default, metadata=about)
+    """``bare`` is the value of an option that may be typed without one.
+
+    ``scoring`` puts it in the fingerprint. A setting that only a grader reads belongs in that suite's identity.
+    """
+    flags = {"bare": bare, "repeatable": repeatable, "scoring": scoring}
+    return field(default=default, metadata={"parse": parse, "metavar": metavar, "help": help, **flags})
 
 
 @dataclass(frozen=True)
@@ -112,33 +122,52 @@ class Settings:
     extract: str = _setting(
         "robust", _one_of("robust", "official"), "HOW", "how code is taken from a reply: robust or official"
     )
-    judge: str = _setting("", str, "NAME", "the model that judges analysis answers (default: rules)")
-    workbooks: str = _setting(
-        "text", _one_of("text", "files", "auto"), "HOW", "analysis data as text, as files, or auto: text if it fits"
+    tests: str = _setting(
+        "official", _one_of("official", "strict"), "WHICH", "the tests that decide code's reward: official or strict"
     )
-    packages: str = _setting("", str, "LIST", "more packages for the modeling sandbox, such as 'torch catboost'")
+    test_seed: int = _setting(0, _seed, "N", "the seed of the strict tests' inputs (default: 0)")
+    judge: str = _setting("", str, "NAME", "the model that judges free-text answers (default: rules)")
+    workbooks: str = _setting(
+        "text",
+        _one_of("text", "files", "auto"),
+        "HOW",
+        "workbooks as text, as files, or auto: text if it fits",
+        scoring=True,
+    )
+    packages: str = _setting(
+        "", str, "LIST", "more packages to train models with, such as 'torch catboost'", scoring=True
+    )
+    suite_option: str = _setting(
+        "", _options_text, "SUITE.NAME=VALUE", "an option of an installed suite; repeatable", repeatable=True
+    )
     python_tool: bool = _setting(
-        False, _switch, "BOOL", "beside bash, offer a python tool whose variables last", bare="true"
+        False, _switch, "BOOL", "beside bash, offer a python tool whose variables last", bare="true", scoring=True
     )
 
     sandbox: str = _setting(
         "auto",
         _one_of("auto", "bwrap", "docker", "landlock", "none"),
-        "LEVEL",
+        "BACKEND",
         "auto, bwrap, docker, landlock or none",
     )
-    image: str = _setting("python:3.11-slim-bookworm", str, "IMAGE", "Docker's base image, with Python 3.11")
-    network: bool = _setting(False, _switch, "BOOL", "let the agent's sandbox use the network", bare="true")
-    cpus: int | None = _setting(None, _count, "N", "CPUs of a sandbox (default: by suite)")
-    memory: int | None = _setting(None, _count, "MB", "memory of a sandbox (default: 2048)")
-    disk: int | None = _setting(None, _count, "MB", "writable space of a sandbox (default: by suite)")
-    command_timeout: float | None = _setting(None, _amount, "SECONDS", "time for one bash call")
-    grade_timeout: float = _setting(120.0, _amount, "SECONDS", "time for a DS-1000 solution and its tests")
+    image: str = _setting(
+        "python:3.11-slim-bookworm", str, "IMAGE", "Docker's base image, with Python 3.11", scoring=True
+    )
+    network: bool = _setting(
+        False, _switch, "BOOL", "let the agent's sandbox use the network", bare="true", scoring=True
+    )
+    cpus: int | None = _setting(None, _count, "N", "CPUs of a sandbox (default: by suite)", scoring=True)
+    memory: int | None = _setting(None, _count, "MB", "memory of a sandbox (default: 2048)", scoring=True)
+    disk: int | None = _setting(None, _count, "MB", "writable space of a sandbox (default: by suite)", scoring=True)
+    command_timeout: float | None = _setting(None, _amount, "SECONDS", "time for one bash call", scoring=True)
+    grade_timeout: float = _setting(120.0, _amount, "SECONDS", "time for a solution and its tests")
 
-    max_turns: int | None = _setting(None, _count, "N", "turns in an episode (default: by suite)")
-    max_tokens: int | None = _setting(None, _count, "N", "tokens in an episode (default: by suite)")
-    max_seconds: float | None = _setting(None, _amount, "SECONDS", "time for an episode (default: by suite)")
-    max_tool_output: int | None = _setting(None, _count, "CHARS", "length of a tool's result")
+    max_turns: int | None = _setting(None, _count, "N", "turns in an episode (default: by suite)", scoring=True)
+    max_tokens: int | None = _setting(None, _count, "N", "tokens in an episode (default: by suite)", scoring=True)
+    max_seconds: float | None = _setting(
+        None, _amount, "SECONDS", "time for an episode (default: by suite)", scoring=True
+    )
+    max_tool_output: int | None = _setting(None, _count, "CHARS", "length of a tool's result", scoring=True)
     max_cost: float | None = _setting(None, _amount, "USD", "stop, resumably, at this spend")
 
     concurrency: int | str | None = _setting(
@@ -165,7 +194,7 @@ class Settings:
         for name, value in given.items():
             if name not in known:
                 raise SettingsError(f"There is no setting {name}.{suggestion(name, list(known))}")
-            if value is None or value == "":
+            if value in (None, "", known[name].default):
                 continue
             if isinstance(value, list):
                 value = ",".join(map(str, value))

@@ -1,6 +1,7 @@
 """Describes a run, and all that its scores depend on. A resumed run, a shard or another host must match that."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import fields
 from datetime import datetime
 from importlib.metadata import version
 
@@ -10,22 +11,18 @@ from pytest_dsbench.engine.engine import Engine
 from pytest_dsbench.engine.entries import Entry
 from pytest_dsbench.store.folder import RunInfo, Selection
 
-# The suites' own identities cover the grader's settings.
-_SCORING = (
-    *("workbooks", "packages", "image", "network", "cpus", "memory", "disk", "command_timeout"),
-    *("max_turns", "max_tokens", "max_seconds", "max_tool_output", "python_tool"),
-)
+SCORING = tuple(setting.name for setting in fields(Settings) if setting.metadata["scoring"])
 
 
 def fingerprint(engine: Engine, agent_identity: str, suites: Collection[str]) -> dict[str, str]:
-    """Without the sandbox level, which only a host that runs tasks can tell."""
+    """Without the sandbox backend, which only a host that runs tasks can tell."""
     parts = {"agent.identity": agent_identity} | ({"model.identity": engine.model.identity} if engine.model else {})
     for name, suite in engine.suites.items():
         if name in suites:
             parts |= {f"{name}.{key}": value for key, value in suite.identity().items()}
     # Defaults are left out, so that a new setting does not set old runs apart.
     given, defaults = engine.settings.to_json(), Settings().to_json()
-    return parts | {f"settings.{name}": str(given[name]) for name in _SCORING if given[name] != defaults[name]}
+    return parts | {f"settings.{name}": str(given[name]) for name in SCORING if given[name] != defaults[name]}
 
 
 def describe_run(
