@@ -2,6 +2,7 @@
 
 from pytest_dsbench.core.errors import JudgeError, Outage
 from pytest_dsbench.core.records import Completion
+from pytest_dsbench.core.replies import split_reply
 from pytest_dsbench.providers.config import ModelConfig
 from pytest_dsbench.providers.dialects import Conversation
 from pytest_dsbench.providers.model import Model, ModelError
@@ -35,9 +36,9 @@ class ModelJudge:
             reply = self._model.ask(Conversation(system, user))
         except Outage as problem:
             raise JudgeError(f"the judge failed: {problem}", fatal=problem.fatal) from None
-        text = reply.text.rpartition("</think>")[2].strip()
+        text = split_reply(reply.text).answer.strip()
         if reply.finish_reason in ("length", "model_length"):
             raise JudgeError("the judge's reply was truncated; raise max_tokens in its agent file")
-        if not text or text.startswith("<think>"):
+        if not text:
             raise JudgeError("the judge's reply is empty")
         return Completion(text, reply.usage)

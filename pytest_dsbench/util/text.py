@@ -1,4 +1,4 @@
-"""Makes untrusted text safe to store and show."""
+"""Decodes users' files, and makes untrusted text safe to store and show."""
 
 import os
 import re
@@ -9,7 +9,18 @@ _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?)(_|$)", re.I
 _SHORTEST_SECRET = 10
 _SHORTEST_WORD = 12
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_BINARY_HEAD = 4096
 _secrets: set[str] = set()
+
+
+def decode(data: bytes) -> str | None:
+    """A text file in UTF-8, UTF-16 or Windows-1252, without its byte order mark. ``None`` if it is none of them."""
+    from charset_normalizer import from_bytes
+
+    # Its ranking by likely language misreads short files, so every reading counts, and Unicode comes first.
+    readings = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1e9, preemptive_behaviour=False)
+    found = min(readings, key=lambda reading: reading.encoding != "utf_8" and not reading.bom, default=None)
+    return None if found is None or "\0" in str(found)[:_BINARY_HEAD] else str(found)
 
 
 def keep_secret(value: str) -> None:

@@ -160,3 +160,19 @@ def test_robust_never_fails_a_recorded_answer_that_official_passes():
             (n, model): bench.run(problems[n].task, lambda _, r=reply: r) for n, model, reply in sorted(differing)
         }
     assert {key: result.message for key, result in results.items() if result.reward != 1} == {}
+
+
+@pytest.mark.parametrize("wrapping", ["{}", "<code>\n{}\n", "```python\n{}\n```"])
+def test_robust_drops_the_models_own_trial_after_the_end_comment(wrapping):
+    reply = wrapping.replace("{}", "    return df.head(1)\n### END SOLUTION\n\nresult = f()\nprint(result)")
+    assert extracted(reply, BODY) == "    return df.head(1)"
+    assert extracted("g = df.days\n# END SOLUTION\nresult = g", TOTALS).endswith("result = g")
+
+
+@pytest.mark.shared
+def test_recorded_answers_that_go_on_after_the_end_comment_pass():
+    lines = (SHARED / "recorded/ds1000/gpt-3.5-turbo-0125-answers.jsonl").read_text().splitlines()
+    with Bench(data=DATA) as bench:
+        for task, number in (("pandas-012", 12), ("numpy-498", 498)):
+            code = json.loads(lines[number])["code"]
+            assert bench.score(task, code if isinstance(code, str) else code[0]).reward == 1

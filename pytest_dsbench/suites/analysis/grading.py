@@ -7,13 +7,14 @@ from statistics import fmean
 
 from pytest_dsbench.core.errors import DataError, Status
 from pytest_dsbench.core.records import Figure, Result, Scalar, Verdict
+from pytest_dsbench.core.replies import split_reply
 from pytest_dsbench.core.suite import Judge
 from pytest_dsbench.suites.analysis import judge as judging
 from pytest_dsbench.suites.analysis.challenges import Question
 from pytest_dsbench.suites.analysis.prompt import REMEDY
 from pytest_dsbench.util.text import one_line
 
-GRADER_VERSION = 2
+GRADER_VERSION = 3
 """Raise it with any change that can alter a verdict, the judge's prompt included."""
 
 _STATUSES = {"right": Status.PASSED, "wrong": Status.WRONG_ANSWER, "undecided": Status.UNDECIDED}
@@ -29,7 +30,10 @@ def grade(question: Question, answer: str, judge: Judge | None) -> Verdict:
 
 def _grade(question: Question, answer: str, judge: Judge | None) -> Verdict:
     from pytest_dsbench.suites.analysis.rules import rule
+    from pytest_dsbench.suites.analysis.rules.text import ANSWER_TAGS
 
+    # A judge could take a draft in the reasoning for the answer.
+    answer = split_reply(answer, box=ANSWER_TAGS).answer
     if not answer.strip():
         return Verdict(Status.NO_ANSWER, "the answer is empty")
     if answer.strip().casefold() == question.gold.casefold():

@@ -5,6 +5,7 @@ import unicodedata
 from hashlib import sha256
 
 from pytest_dsbench.core.records import Completion
+from pytest_dsbench.core.replies import split_reply
 from pytest_dsbench.core.suite import Judge
 from pytest_dsbench.util.text import cut_middle
 
@@ -61,5 +62,5 @@ def ask(judge: Judge, question: str, gold: str, answer: str) -> Completion:
 
 def parse(reply: str) -> bool | None:
     """``None`` unless the reply, after any thinking, is the one word."""
-    found = _VERDICT.fullmatch(reply.rpartition("</think>")[2])
+    found = _VERDICT.fullmatch(split_reply(reply).answer)
     return found[1].lower() == "true" if found else None

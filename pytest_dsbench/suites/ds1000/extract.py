@@ -7,6 +7,7 @@ import keyword
 import re
 from collections.abc import Iterator
 
+from pytest_dsbench.core.replies import split_reply
 from pytest_dsbench.suites.ds1000.fit import Slot
 
 MAX_BLOCKS = 40
@@ -36,8 +37,8 @@ def robust(reply: str, prompt: str, template: str) -> str:
 def _first_fit(reply: str, slot: Slot) -> str:
     text = reply.lstrip("\ufeff").replace("\r\n", "\n")
     if whole := slot.fit(text):  # Plain code, even if a string in it looks like a fence.
-        return whole
-    text = text.rpartition("</think>")[2]
+        return _until_end(whole, slot)
+    text = split_reply(text, box=("<code>", "</code>")).answer
     text = text[: end.start()] if (end := _END.search(text)) else text
     found = ""
     for block in _blocks(text):
@@ -48,7 +49,14 @@ def _first_fit(reply: str, slot: Slot) -> str:
         # A reply may spread its solution over several blocks.
         if found and slot.is_answered_by(found):
             break
-    return found or official(text if "```" not in text else next(_blocks(text), text))
+    return _until_end(found, slot) or official(text if "```" not in text else next(_blocks(text), text))
+
+
+def _until_end(code: str, slot: Slot) -> str:
+    """What follows the comment that ends a solution is the model's own trial of it, unless it holds the result."""
+    solution, *rest = _END_COMMENT.split(code)
+    fitted = slot.fit(solution) if rest else None
+    return fitted if fitted and slot.is_answered_by(fitted) else code
 
 
 def _blocks(text: str) -> Iterator[str]:

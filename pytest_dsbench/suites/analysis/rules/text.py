@@ -5,6 +5,9 @@ import re
 import unicodedata
 from contextlib import suppress
 
+from pytest_dsbench.core.replies import split_reply
+
+ANSWER_TAGS = ("<answer>", "</answer>")
 _HEAD, _TAIL = 4_000, 16_000
 _CHARACTERS = str.maketrans(
     dict.fromkeys("\u2010\u2011\u2012\u2013\u2212", "-")
@@ -56,8 +59,7 @@ def plain(text: str) -> str:
 
 def reply_text(answer: str) -> str:
     """Without thinking, and without the middle of a very long reply."""
-    answer = re.split(r"</think(?:ing)?>", answer)[-1]
-    answer = re.split(r"<think(?:ing)?>", answer)[0]
+    answer = split_reply(answer, box=ANSWER_TAGS).answer
     if len(answer) > _HEAD + _TAIL:
         answer = f"{answer[:_HEAD]}\n\n{answer[-_TAIL:]}"
     return plain(_unboxed(_from_json(answer.strip().removeprefix("```json").strip("`\n ")) or answer))
