@@ -69,6 +69,17 @@ class Outage(Exception):
     """Something other than the agent's skill went wrong. The message must stand alone.
 
     A ``fatal`` outage, such as a refused key, would hit every other task too, so it stops the run.
+
+    Args:
+        message: What went wrong, and what the user can do about it.
+        fatal: Whether to stop the run.
+
+    Example:
+        >>> def agent(episode):
+        ...     try:
+        ...         return my_service.solve(episode.prompt)
+        ...     except ConnectionError as problem:
+        ...         raise Outage(f"my service is down: {problem}") from None
     """
 
     status = Status.INTERNAL_ERROR
@@ -116,6 +127,10 @@ class EpisodeOver(BaseException):
     """The agent has hit a limit, which is a failure.
 
     It is not an ``Exception``, so that an agent's own retry loop cannot swallow it and run for ever.
+    An agent need not catch it.
+
+    Attributes:
+        status: The limit, such as ``turn_limit`` or ``timeout``.
     """
 
     def __init__(self, status: Status, message: str) -> None:

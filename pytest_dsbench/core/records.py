@@ -15,14 +15,26 @@ Progress = Callable[[str], None]
 
 @dataclass(frozen=True)
 class Task:
-    """What anyone may know of a task. It never holds an answer."""
+    """What anyone may know of a task. It never holds an answer.
+
+    Attributes:
+        suite: The name of its suite.
+        id: Unique, and fit to be a folder's name.
+        tags: Facts that its result keeps, and that reports can split the score by.
+        marks: The pytest markers of its item.
+        group: Tasks of one group are not independent: sibling problems, or one challenge's questions.
+        keywords: Further words by which ``-k`` selects it.
+
+    Example:
+        >>> [task.id for task in bench.tasks() if task.tags.get("library") == "Pandas"]
+    """
 
     suite: str
     id: str
     tags: Mapping[str, str] = field(default_factory=dict, hash=False)
     marks: tuple[str, ...] = ()
     group: str = ""
-    """Tasks of one group are not independent: sibling problems, or one challenge's questions."""
+    keywords: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -96,7 +108,13 @@ class Usage:
 
 @dataclass(frozen=True)
 class Verdict:
-    """A grader's word on one submission. ``reward`` is ``None`` exactly for errors."""
+    """A grader's word on one submission.
+
+    ``reward`` runs from 0 to 1. It is above 0 for a pass, and ``None`` exactly for errors.
+
+    Example:
+        >>> Verdict(Status.PASSED, "within the tolerance", reward=1.0, details={"error": 0.002})
+    """
 
     status: Status
     message: str
@@ -127,7 +145,27 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Result:
-    """One line of ``results.jsonl``."""
+    """How one try at a task ended. It is one line of ``results.jsonl``.
+
+    Attributes:
+        suite: The suite's name.
+        task: The task's id.
+        status: Such as ``passed`` or ``api_error``. Its ``outcome`` is ``pass``, ``failure`` or ``error``.
+        reward: From 0 to 1, or ``None`` for an error, which is no wrong answer and must not count as one.
+        message: One line that says why. It may quote the gold answer.
+        epoch: Which try this is, from 1.
+        group: Tasks of one group are not independent.
+        tags: The task's.
+        details: Further facts from the episode and the grader.
+        usage: The agent's tokens and cost, if a model was counted.
+        judge_usage: The judge's.
+        turns: Model replies, or tool calls for an agent with no counted model.
+        agent_seconds: The episode's working time.
+        grade_seconds: The grader's.
+
+    Example:
+        >>> rewards = [result.reward for result in results if result.reward is not None]
+    """
 
     suite: str
     task: str
@@ -163,7 +201,7 @@ def item_name(task_id: str, epoch: int) -> str:
 
 @dataclass(frozen=True)
 class Metric:
-    """A number that a suite reports beside its score."""
+    """A number that a suite reports beside its score. People see ``label`` and ``text``; JUnit has ``value``."""
 
     key: str
     """Follows ``<suite>.`` in JUnit."""

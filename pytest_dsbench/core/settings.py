@@ -33,8 +33,9 @@ def _typed(kind: type, advice: str, **constraints: Any) -> Callable[[str], Any]:
         # Not at the top: every pytest run on the machine imports this module.
         from pydantic import Field, TypeAdapter, ValidationError
 
+        constrained: Any = Annotated[kind, Field(**constraints)]
         try:
-            return TypeAdapter(Annotated[kind, Field(**constraints)]).validate_strings(text)
+            return TypeAdapter(constrained).validate_strings(text)
         except ValidationError:
             raise ValueError(advice) from None
 
@@ -135,7 +136,11 @@ class Settings:
         scoring=True,
     )
     packages: str = _setting(
-        "", str, "LIST", "more packages to train models with, such as 'torch catboost'", scoring=True
+        "",
+        str,
+        "LIST",
+        "more packages to train with, or for your own coding tasks, such as 'torch catboost'",
+        scoring=True,
     )
     suite_option: str = _setting(
         "", _options_text, "SUITE.NAME=VALUE", "an option of an installed suite; repeatable", repeatable=True

@@ -54,6 +54,8 @@ class Context:
     """The run's judge, if the suite ``uses_judge`` and the user has named one."""
     data: Path | None = None
     """The suite's ``folder`` in the user's ``--dsbench-data`` folder, where it may be missing. Else ``None``."""
+    cache: Path = Path()
+    """The suite's ``folder`` in the cache, for what it downloads. It may not exist yet."""
     options: Mapping[str, str] = field(default_factory=dict)
     """The suite's ``options``, with the user's values."""
 
@@ -152,9 +154,6 @@ class Suite(ABC):
         """For ``dsbench fetch``: after ``prepare``, get what would be fetched on demand. Gives what is missing."""
         return ()
 
-    def complete(self, tasks: Sequence[Task], progress: Progress) -> Sequence[str]:
-        return self.prefetch(tasks, progress)
-
     def workspace(self, task: Task) -> SandboxSpec:
         """The agent's sandbox. It is asked of every task, so it reads no input and never raises."""
         return SandboxSpec(layers=tuple(self.layers))
@@ -177,8 +176,20 @@ class Suite(ABC):
         """
         return None
 
+    def write_locks(self, *, upgrade: bool) -> Sequence[Path]:
+        """For ``dsbench lock``: pin the packages of the user's own tasks in the data folder, and give the files."""
+        return ()
+
     def close(self) -> None:  # noqa: B027
         """End whatever the suite has started."""
+
+    @classmethod
+    def write_example(cls, folder: Path, name: str | None) -> Path | None:
+        """For ``dsbench new``: add a working task to its ``folder`` of a data folder, and give the task's path.
+
+        It overwrites nothing, and raises ``FileExistsError`` if the name is taken. The default has no example.
+        """
+        return None
 
     @classmethod
     def private_paths(cls) -> Sequence[Path]:
@@ -203,5 +214,6 @@ class Suite(ABC):
         return ()
 
     @classmethod
-    def figures(cls, results: Sequence[Result]) -> Sequence[Metric]:
-        return cls.metrics(results)
+    def breakdowns_for(cls, results: Sequence[Result]) -> Sequence[str]:
+        """``breakdowns``, unless the tags depend on the user's data."""
+        return cls.breakdowns

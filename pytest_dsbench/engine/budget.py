@@ -5,8 +5,8 @@ import threading
 from collections.abc import Callable
 from typing import Protocol
 
-from pytest_dsbench.core.episode import Budget
 from pytest_dsbench.core.errors import Stopped
+from pytest_dsbench.core.metering import Budget
 from pytest_dsbench.core.records import Completion
 from pytest_dsbench.core.suite import Judge
 from pytest_dsbench.util.clock import queueing

@@ -12,17 +12,17 @@ from types import TracebackType
 from typing import Any, Protocol, Self
 
 from pytest_dsbench.agents.loading import LoadedAgent, load_agent, load_judge, load_model, with_model
-from pytest_dsbench.core.episode import Agent, Budget, Episode, MeteredModel
+from pytest_dsbench.core.episode import Agent, Episode, MeteredModel
 from pytest_dsbench.core.errors import AgentError, EpisodeOver, Outage, SettingsError, Status
+from pytest_dsbench.core.metering import Budget
 from pytest_dsbench.core.records import Attempt, Brief, Progress, Result, Submission, Task, Verdict
-from pytest_dsbench.core.registry import SUITES
 from pytest_dsbench.core.sandbox import Sandbox
 from pytest_dsbench.core.settings import Settings
-from pytest_dsbench.core.suite import Context, Suite
 from pytest_dsbench.engine.agent_calls import call_agent
 from pytest_dsbench.engine.budget import Account, MeteredJudge, RunBudget
 from pytest_dsbench.engine.entries import result_of
 from pytest_dsbench.engine.pools import PooledSandbox, Pools
+from pytest_dsbench.engine.suites import build_suites, checked_tasks, checked_verdict
 from pytest_dsbench.sandbox.backends import choose_backend
 from pytest_dsbench.sandbox.tools import with_python
 from pytest_dsbench.util.clock import Clock
@@ -69,8 +69,7 @@ class Engine:
         self._judge = None
         if self.settings.judge:
             self._judge = MeteredJudge(load_judge(self.settings, self._folders), lambda: self.budget)
-        context = Context(self.settings, self.backend, self.pools.graders, self._judge)
-        self.suites: dict[str, Suite] = {name: suite(context) for name, suite in SUITES.items()}
+        self.suites = build_suites(self.settings, self.backend, self.pools.graders, self._judge)
         self._prepared: set[tuple[Task, bool]] = set()
         self._preparing = threading.Lock()
 
@@ -78,7 +77,7 @@ class Engine:
         """The tasks of one suite, or of all."""
         if suite is not None and suite not in self.suites:
             raise SettingsError(f"There is no suite {suite}.{suggestion(suite, list(self.suites))}")
-        return [task for name in ([suite] if suite else self.suites) for task in self.suites[name].tasks()]
+        return [task for name in ([suite] if suite else self.suites) for task in checked_tasks(self.suites[name])]
 
     @contextmanager
     def episode(self, task: Task, *, waits: bool = True) -> Iterator[Episode]:
@@ -89,7 +88,7 @@ class Engine:
             brief = self._suite_brief(task, sandbox)
             suite.check(task)
             episode = Episode(
-                task, brief, sandbox, suite.limits, self.budget, self._imposed_limits(), 1, self._models()
+                task, brief, sandbox, suite.limits, self.budget, self._limit_overrides(), 1, self._models()
             )
             with closing(episode):
                 yield episode
@@ -97,7 +96,7 @@ class Engine:
     def grade(self, episode: Episode) -> Result:
         """End an episode and grade it. An outage gives a result whose ``reward`` is ``None``."""
         attempt = episode.attempt()
-        return result_of(episode.task, attempt, *self.judge(episode.task, attempt))
+        return result_of(episode.task, attempt, *self.grade_attempt(episode.task, attempt))
 
     def close(self) -> None:
         self.pools.graders.cancel_waiting()
@@ -137,11 +136,11 @@ class Engine:
             self._prepared.update((task, inputs) for task in new)
 
     def check_judge(self, tasks: Iterable[Task]) -> None:
-        if self._judge and any(task.suite == "analysis" for task in tasks):
+        if self._judge and any(self.suites[task.suite].uses_judge for task in tasks):
             self._judge.check()
 
-    def sandbox_level(self, tasks: Iterable[Task]) -> str:
-        """The level that these tasks run in, or ``unused`` if nothing runs code."""
+    def backend_name(self, tasks: Iterable[Task]) -> str:
+        """The backend that these tasks run in, or ``unused`` if nothing runs code."""
         samples = {task.suite: task for task in tasks}.values()
         runs_code = any(self.suites[task.suite].workspace(task).layers for task in samples)
         return self.backend().name if runs_code or self._agent_runs_code else "unused"
@@ -152,7 +151,7 @@ class Engine:
         spec = replace(spec, limits=spec.limits.under(self.settings), network=self.settings.network)
         return PooledSandbox(self.backend, spec, self.pools, waits=waits)
 
-    def play(
+    def run_episode(
         self,
         task: Task,
         agent: Agent,
@@ -166,7 +165,7 @@ class Engine:
         brief = self._brief(task, sandbox) if reads_inputs(agent) else Brief("")
         limits = self.suites[task.suite].limits
         budget = budget or self.budget
-        episode = Episode(task, brief, sandbox, limits, budget, self._imposed_limits(), epoch, self._models())
+        episode = Episode(task, brief, sandbox, limits, budget, self._limit_overrides(), epoch, self._models())
         with captured() as printed:
             try:
                 episode.prefer_limits(getattr(agent, "limits", {}))
@@ -191,12 +190,15 @@ class Engine:
             episode.record("note", text=f"the agent printed:\n{printed.getvalue()}")
         return episode.attempt()
 
-    def judge(self, task: Task, attempt: Attempt) -> tuple[Verdict, float]:
+    def grade_attempt(self, task: Task, attempt: Attempt) -> tuple[Verdict, float]:
         """The verdict on an attempt, and the seconds that grading took."""
         if attempt.submission is None:
             assert attempt.verdict is not None
             return attempt.verdict, 0.0
         return self.graders.grade_submission(task, attempt.submission)
+
+    # Their names in the first release.
+    play, judge, sandbox_level = run_episode, grade_attempt, backend_name
 
     def check_grader(self, task: Task) -> Verdict | None:
         try:
@@ -209,7 +211,7 @@ class Engine:
         clock = Clock()
         try:
             with clock.current():
-                verdict = self.suites[task.suite].grade(task, submission)
+                verdict = checked_verdict(self.suites[task.suite].grade(task, submission))
         except Outage as outage:
             verdict = self._error(outage)
         except Exception as bug:
@@ -247,7 +249,7 @@ class Engine:
         if outage.fatal:
             (fatal_listener.get() or self.on_fatal)(one_line(str(outage)))
 
-    def _imposed_limits(self) -> dict[str, Any]:
+    def _limit_overrides(self) -> dict[str, Any]:
         names: Sequence[str] = ("turns", "tokens", "seconds", "tool_output")
         return {name: value for name in names if (value := getattr(self.settings, f"max_{name}"))}
 

@@ -20,6 +20,7 @@ def fingerprint(engine: Engine, agent_identity: str, suites: Collection[str]) ->
     for name, suite in engine.suites.items():
         if name in suites:
             parts |= {f"{name}.{key}": value for key, value in suite.identity().items()}
+            parts |= {f"{name}.option.{key}": str(value) for key, value in suite.context.options.items()}
     # Defaults are left out, so that a new setting does not set old runs apart.
     given, defaults = engine.settings.to_json(), Settings().to_json()
     return parts | {f"settings.{name}": str(given[name]) for name in SCORING if given[name] != defaults[name]}

@@ -114,7 +114,7 @@ class Pipeline:
                 self._count(episodes=-1)
             if attempt is None or self._closed:
                 return None, "", ""
-            verdict, seconds = self._engine.judge(entry.task, attempt)
+            verdict, seconds = self._engine.grade_attempt(entry.task, attempt)
             return result_of(entry.task, attempt, verdict, seconds, entry.epoch), verdict.log, verdict.picture
         except Outage as outage:
             return error_result(entry, outage.status, str(outage)), "", ""
@@ -137,7 +137,9 @@ class Pipeline:
             self._sandboxes.add(sandbox)
             try:
                 budget = self._budget.for_episode()
-                return self._engine.play(entry.task, self._agent, sandbox, budget, epoch=entry.epoch, own_thread=True)
+                return self._engine.run_episode(
+                    entry.task, self._agent, sandbox, budget, epoch=entry.epoch, own_thread=True
+                )
             finally:
                 self._sandboxes.remove(sandbox)
 

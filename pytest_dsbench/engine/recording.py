@@ -80,8 +80,10 @@ class Recording:
 
     def _describe(self, entries: Sequence[Entry], agent: LoadedAgent, suites: Sequence[str]) -> RunInfo:
         engine, names = self._engine, {*suites, *(entry.task.suite for entry in entries)}
-        level = engine.sandbox_level(task for name in names for task in engine.suites[name].tasks())
-        return describe_run(engine, agent, entries, (), fingerprint(engine, agent.identity, names) | {"sandbox": level})
+        backend = engine.backend_name(task for name in names for task in engine.suites[name].tasks())
+        return describe_run(
+            engine, agent, entries, (), fingerprint(engine, agent.identity, names) | {"sandbox": backend}
+        )
 
 
 def describe_function(agent: Agent) -> LoadedAgent:

@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from pytest_dsbench.core.errors import SettingsError
+from pytest_dsbench.core.errors import DataError, SettingsError
 from pytest_dsbench.core.settings import LATEST, SELECTING, Settings, option_name
 from pytest_dsbench.store.folder import Run, differences, read_run
 from pytest_dsbench.store.journal import lock_folder
+
+FIXTURE_LABEL = "conftest"
+"""The agent's name in a run whose agent is a user's fixture."""
 
 
 def run_to_resume(settings: Settings, parent: Path, cleanup: ExitStack) -> Run | None:
@@ -21,9 +24,7 @@ def run_to_resume(settings: Settings, parent: Path, cleanup: ExitStack) -> Run |
         if out and out != folder:
             raise SettingsError("A resumed run stays in its own folder, so --dsbench-out cannot name another.")
     elif out is None:
-        if not (found := [path.parent for path in parent.glob("*/run.json")]):
-            raise SettingsError(f"{parent} holds no run to resume. Name a run folder: --dsbench-resume=DIR.")
-        folder = max(found)
+        folder = _latest(parent, settings.agent)
     elif (out / "run.json").exists():
         folder = out
     else:
@@ -38,8 +39,21 @@ def run_to_resume(settings: Settings, parent: Path, cleanup: ExitStack) -> Run |
     return run
 
 
+def _latest(parent: Path, agent: str) -> Path:
+    """Whether a fixture replaces the agent is known only after collection, so such runs count too."""
+    found = [path.parent for path in parent.glob("*/run.json")]
+    for path in sorted(parent.with_name(FIXTURE_LABEL).glob("*/run.json"), reverse=True):
+        with suppress(DataError):
+            if read_run(path.parent).info.settings.get("agent") == agent:
+                found.append(path.parent)
+                break
+    if not found:
+        raise SettingsError(f"{parent} holds no run to resume. Name a run folder: --dsbench-resume=DIR.")
+    return max(found, key=lambda folder: folder.name)
+
+
 def check_same(run: Run, now: Mapping[str, str]) -> None:
-    """The sandbox level is compared only once ``now`` has it."""
+    """The sandbox backend is compared only once ``now`` has it."""
     then = {key: value for key, value in run.info.fingerprint.items() if key != "sandbox" or key in now}
     if found := differences(then, now, "in that run", "now"):
         raise SettingsError(

@@ -20,11 +20,11 @@ def choose(tasks: Sequence[Task], settings: Settings) -> tuple[list[Task], list[
 def sample(tasks: Sequence[Task], size: int, seed: int) -> set[Task]:
     """Each suite, and each value of its first breakdown, gets a share in proportion to its tasks."""
 
-    def luck(name: str) -> bytes:
+    def rank(name: str) -> bytes:
         return sha256(f"{seed} {name}".encode()).digest()
 
     suites = _split(tasks, [task.suite for task in tasks])
-    shares = _shares({name: len(own) for name, own in suites.items()}, size, sorted(suites, key=luck))
+    shares = _shares({name: len(own) for name, own in suites.items()}, size, sorted(suites, key=rank))
     for name in shares:
         # A suite without a task would be missing from the check.
         if not shares[name] and shares[largest := max(shares, key=shares.__getitem__)] > 1:
@@ -34,8 +34,8 @@ def sample(tasks: Sequence[Task], size: int, seed: int) -> set[Task]:
         tag = next(iter(SUITES[name].breakdowns), "")
         strata = _split(own, [task.tags.get(tag, "") for task in own])
         sizes = {value: len(part) for value, part in strata.items()}
-        for value, share in _shares(sizes, shares[name], sorted(strata, key=luck)).items():
-            chosen.update(sorted(strata[value], key=lambda task: luck(task.id))[:share])
+        for value, share in _shares(sizes, shares[name], sorted(strata, key=rank)).items():
+            chosen.update(sorted(strata[value], key=lambda task: rank(task.id))[:share])
     return chosen
 
 

@@ -5,6 +5,7 @@ from dataclasses import fields
 
 import pytest
 
+from pytest_dsbench.core.errors import SettingsError
 from pytest_dsbench.core.settings import Settings, option_name
 
 
@@ -35,7 +36,10 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("dsbench_agent") or config.getini("dsbench_agent"):
         from pytest_dsbench.plugin.activation import activate
 
-        activate(config)
+        try:
+            activate(config)
+        except SettingsError as problem:  # An installed suite does not load.
+            raise pytest.UsageError(str(problem)) from None
 
 
 def _has_agent(args: list[str]) -> bool:

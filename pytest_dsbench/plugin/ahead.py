@@ -15,20 +15,20 @@ from pytest_dsbench.engine.engine import Engine
 from pytest_dsbench.engine.entries import Entry
 from pytest_dsbench.engine.pipeline import BACKLOG, Pipeline, episode_limit
 from pytest_dsbench.plugin.interrupts import GRACE_SECONDS, Interrupts
-from pytest_dsbench.plugin.ledger import MAIN, Ledger
+from pytest_dsbench.plugin.state import MAIN, SharedState
 from pytest_dsbench.util.output import routed
 
 
 class Ahead:
     def __init__(
-        self, config: pytest.Config, engine: Engine, agent: Agent, ledger: Ledger, name: str, interrupts: Interrupts
+        self, config: pytest.Config, engine: Engine, agent: Agent, state: SharedState, name: str, interrupts: Interrupts
     ) -> None:
-        self._config, self._ledger, self._name, self._interrupts = config, ledger, name, interrupts
+        self._config, self._state, self._name, self._interrupts = config, state, name, interrupts
         self._budget = Stoppable(engine.budget, lambda: INTERRUPTED if interrupts.arrived else None)
         # With --maxfail, no episode starts on the hope that those which wait for their grade will pass.
         backlog = 0 if config.getoption("maxfail") else BACKLOG
         limit = episode_limit(engine.settings.concurrency, agent)
-        self._pipeline = Pipeline(engine, agent, ledger, self._budget, limit, backlog)
+        self._pipeline = Pipeline(engine, agent, state, self._budget, limit, backlog)
         self._feeding: Future[None] | None = None
         self._cleanup = ExitStack()
         config.add_cleanup(self._cleanup.close)
@@ -41,7 +41,7 @@ class Ahead:
         """Only once this process has run all of the user's tests and fixtures, which may patch what threads share."""
         self._lift_warning_filters()
         self._lift_capture()
-        self._feeding = self._pipeline.start(partial(self._ledger.take, self._name), self._settle)
+        self._feeding = self._pipeline.start(partial(self._state.take, self._name), self._settle)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
@@ -60,8 +60,8 @@ class Ahead:
 
     def _settle(self, entry: Entry, result: Result | None) -> None:
         if result is None:
-            self._ledger.stop(self._budget.stop_reason() or f"the episode of {entry.name} could not be recorded")
-        self._ledger.settle(entry.key)
+            self._state.stop(self._budget.stop_reason() or f"the episode of {entry.name} could not be recorded")
+        self._state.settle(entry.key)
 
     def _lift_warning_filters(self) -> None:
         """A project's ``filterwarnings = error`` is for its own tests, but pytest would apply it to every thread."""

@@ -81,7 +81,10 @@ class Collection:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> Generator[None]:
-        """After ``-k``, ``-m`` and every plugin that reorders."""
+        """Chooses after ``-k``, ``-m`` and every plugin that reorders."""
+        for item in items:
+            entry = entry_of(item)
+            item.extra_keyword_matches.update(entry.task.keywords if entry else ())
         yield
         ours = {item: entry for item in items if (entry := entry_of(item))}
         shards, chosen = self._choose({entry.nodeid for entry in ours.values()})

@@ -18,14 +18,14 @@ from pytest_dsbench.engine.engine import Engine
 from pytest_dsbench.engine.entries import Entry, error_result, in_starting_order
 from pytest_dsbench.engine.estimate import estimate
 from pytest_dsbench.engine.fingerprint import describe_run, fingerprint
-from pytest_dsbench.engine.resuming import check_same
+from pytest_dsbench.engine.resuming import FIXTURE_LABEL, check_same
 from pytest_dsbench.plugin.ahead import Ahead
 from pytest_dsbench.plugin.collection import Collection
 from pytest_dsbench.plugin.interrupts import GRACE_SECONDS, Interrupts
-from pytest_dsbench.plugin.ledger import FAILED_ENOUGH, MAIN, WORKER_DIED, Ledger
 from pytest_dsbench.plugin.other_plugins import check_ids
 from pytest_dsbench.plugin.plan import Plan
 from pytest_dsbench.plugin.runner import put_result
+from pytest_dsbench.plugin.state import FAILED_ENOUGH, MAIN, WORKER_DIED, SharedState
 from pytest_dsbench.reports.gates import Gates
 from pytest_dsbench.reports.junit import complete_junit
 from pytest_dsbench.reports.reports import write_reports
@@ -47,15 +47,16 @@ class Controller:
     ) -> None:
         self.engine, self.agent, self.entries, self.resumed = engine, agent, collection.entries, resumed
         concurrency = engine.settings.concurrency
-        self.ledger = Ledger(
+        self.state = SharedState(
             engine.account, concurrency if isinstance(concurrency, int) else None, config.option.maxfail or 0
         )
-        self.ahead = Ahead(config, engine, agent.play, self.ledger, MAIN, interrupts)
+        self.ledger = self.state
+        self.ahead = Ahead(config, engine, agent.play, self.state, MAIN, interrupts)
         self.notes: list[str] = []
         """For the header."""
         self.on_begin: Callable[[], None] = lambda: None
         if resumed:
-            self.ledger.take_over(resumed)
+            self.state.take_over(resumed)
         elif engine.settings.out and not config.option.collectonly:
             refuse_used(Path(engine.settings.out).expanduser())
         self.selected: list[Key] = []
@@ -72,7 +73,7 @@ class Controller:
     @property
     def is_only_waiting(self) -> bool:
         """Whether this process will run no test or episode in its foreground."""
-        return self.ahead.started or bool(self.ledger.arrivals)
+        return self.ahead.started or bool(self.state.workers)
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -85,12 +86,12 @@ class Controller:
         try:
             check_ids(nodeids, self.entries)
             if entries := self._entries_of(nodeids):
-                self.ledger.open(self._prepare(entries))
+                self.state.open(self._prepare(entries))
                 self.selected = [entry.key for entry in entries]
                 self._start()
             else:
                 for note in self.agent.notes:  # They may say why nothing is selected.
-                    self.ledger.say(note)
+                    self.state.say(note)
         except Outage as problem:
             raise pytest.UsageError(redact(str(problem))) from None
 
@@ -98,23 +99,23 @@ class Controller:
     def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport) -> None:
         if entry := self.entries.get(crashitem):
             # A worker can die between a task's result and the end of its teardown. The result stands.
-            if entry.key not in self.ledger.finished:
+            if entry.key not in self.state.finished:
                 lost = error_result(entry, Status.WORKER_LOST, WORKER_DIED)
-                self.ledger.add_result(lost)
-            result = self.ledger.finished[entry.key]
+                self.state.add_result(lost)
+            result = self.state.finished[entry.key]
             report.outcome = "passed" if result.status.outcome == "pass" else "failed"
             put_result(report, result)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._failed_reports += report.failed and report.nodeid in self.entries
         self._all_failed_reports += report.failed and not hasattr(report, "wasxfail")
-        if self.ledger.ahead and self._all_failed_reports >= (self._config.option.maxfail or math.inf):
-            self.ledger.stop(FAILED_ENOUGH)
+        if self.state.ahead and self._all_failed_reports >= (self._config.option.maxfail or math.inf):
+            self.state.stop(FAILED_ENOUGH)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
         self._interrupts.patient = True
-        if self.ledger.ahead or session.exitstatus == pytest.ExitCode.INTERRUPTED:
+        if self.state.ahead or session.exitstatus == pytest.ExitCode.INTERRUPTED:
             self._wind_down()
         try:
             yield
@@ -123,27 +124,27 @@ class Controller:
                 raise
             self.unwritten = str(problem)
         if self.selected:
-            run = self.ledger.close()
+            run = self.state.close()
             self.run = replace(run, info=replace(run.info, gates=self._gates.decide(run)))
             self.scores = suite_scores(self.run)
             self._write_reports(self.run)
             session.exitstatus = self._exit_status(session, self.run)
 
     def _start(self) -> None:
-        entries = [entry for entry in self._entries_of(self._plan.ahead) if entry.key not in self.ledger.finished]
+        entries = [entry for entry in self._entries_of(self._plan.ahead) if entry.key not in self.state.finished]
         # pytest counts failures in the order of its items.
-        self.ledger.run_ahead(entries if self._config.option.maxfail else in_starting_order(entries))
+        self.state.run_ahead(entries if self._config.option.maxfail else in_starting_order(entries))
         # Local workers run a user's agent, which may crash its process. The built-in ones are run here.
-        if entries and self.ledger.arrivals and self._runs_tasks_here() and ends_itself(self.agent.play):
+        if entries and self.state.workers and self._runs_tasks_here() and ends_itself(self.agent.play):
             self.ahead.start()
         self.on_begin()
 
     def _wind_down(self) -> None:
         """Start nothing more, and let the replies that are about to come be journaled."""
-        if self.ledger.unfinished(self.selected):
-            self.ledger.stop(INTERRUPTED if self._interrupts.arrived or not self.ledger.ahead else FAILED_ENOUGH)
+        if self.state.unfinished(self.selected):
+            self.state.stop(INTERRUPTED if self._interrupts.arrived or not self.state.ahead else FAILED_ENOUGH)
             with suppress(KeyboardInterrupt):
-                self.ledger.await_episodes(GRACE_SECONDS + 0.5)
+                self.state.await_episodes(GRACE_SECONDS + 0.5)
 
     def _write_reports(self, run: Run) -> None:
         try:
@@ -164,7 +165,7 @@ class Controller:
         codes = pytest.ExitCode
         if session.exitstatus not in (codes.OK, codes.TESTS_FAILED):
             return session.exitstatus
-        stopped = self.ledger.stop_reason() not in (None, FAILED_ENOUGH)
+        stopped = self.state.stop_reason() not in (None, FAILED_ENOUGH)
         if self.unwritten or (stopped and any(score.ungraded for score in self.scores)):
             return codes.INTERRUPTED
         if self._gates:
@@ -173,7 +174,7 @@ class Controller:
         return session.exitstatus
 
     def _prepare(self, entries: Sequence[Entry]) -> Run:
-        engine, say = self.engine, self.ledger.say
+        engine, say = self.engine, self.state.say
         info = self._describe(entries)
         say(f"agent {info.agent}, sandbox {info.fingerprint['sandbox']}{self._pace()}")
         for name, selection in info.suites.items():
@@ -184,8 +185,8 @@ class Controller:
         for note in (*self.notes, *self._gates.check(info)):
             say(note)
         if self.resumed:
-            say(f"resuming {self.resumed.folder}: {len(self.ledger.finished)} of {len(info.items)} results stand")
-        tasks = list(dict.fromkeys(entry.task for entry in entries if entry.key not in self.ledger.finished))
+            say(f"resuming {self.resumed.folder}: {len(self.state.finished)} of {len(info.items)} results stand")
+        tasks = list(dict.fromkeys(entry.task for entry in entries if entry.key not in self.state.finished))
         if tasks and self._runs_tasks_here():
             self.agent.check()
         for note in self.agent.notes:  # The check can add some.
@@ -193,12 +194,12 @@ class Controller:
         if tasks and self._runs_tasks_here():
             engine.check_judge(tasks)
             engine.prepare(tasks, say, inputs=self._plan.needs_inputs)
-            episodes = [entry.task for entry in entries if entry.key not in self.ledger.finished]
+            episodes = [entry.task for entry in entries if entry.key not in self.state.finished]
             if cost := estimate(engine, self.agent, episodes):
                 say(cost)
         if self.resumed:
             return replace(self.resumed, info=info)
-        parent = agent_folder(self._config.invocation_params.dir, self.agent.label)
+        parent = agent_folder(self._config.invocation_params.dir, info.agent)
         folder, lock = new_run_folder(engine.settings.out, parent)
         self._config.add_cleanup(partial(os.close, lock))
         return Run(folder, info, ())
@@ -221,25 +222,26 @@ class Controller:
 
     @property
     def _plan(self) -> Plan:
-        return next((arrival.plan for arrival in self.ledger.arrivals.values()), self._collection.plan)
+        return next((info.plan for info in self.state.workers.values()), self._collection.plan)
 
     @property
     def _acting_agent(self) -> LoadedAgent:
         identity = self._plan.agent_identity
-        return replace(self.agent, label="conftest", identity=identity, settings={}) if identity else self.agent
+        return replace(self.agent, label=FIXTURE_LABEL, identity=identity, settings={}) if identity else self.agent
 
     def _fingerprint(self, suites: Sequence[str]) -> dict[str, str]:
-        levels = {arrival.sandbox: worker for worker, arrival in self.ledger.arrivals.items() if arrival.sandbox}
+        backends = {info.sandbox: worker for worker, info in self.state.workers.items() if info.sandbox}
         if self._runs_tasks_here():
-            levels[self.engine.sandbox_level(task for name in suites for task in self.engine.tasks(name))] = "this host"
-        if len(levels) > 1:
-            found = ", ".join(f"{level} on {place}" for level, place in levels.items())
+            tasks = (task for name in suites for task in self.engine.tasks(name))
+            backends[self.engine.backend_name(tasks)] = "this host"
+        if len(backends) > 1:
+            found = ", ".join(f"{backend} on {place}" for backend, place in backends.items())
             raise SettingsError(f"The hosts would use different sandboxes: {found}. Choose one with --dsbench-sandbox.")
-        return fingerprint(self.engine, self._acting_agent.identity, suites) | {"sandbox": next(iter(levels))}
+        return fingerprint(self.engine, self._acting_agent.identity, suites) | {"sandbox": next(iter(backends))}
 
     def _runs_tasks_here(self) -> bool:
-        arrivals = self.ledger.arrivals.values()
-        return not arrivals or not all(arrival.sandbox for arrival in arrivals)
+        workers = self.state.workers.values()
+        return not workers or not all(info.sandbox for info in workers)
 
     def _entries_of(self, nodeids: Iterable[str]) -> list[Entry]:
         return [self.entries[nodeid] for nodeid in nodeids if nodeid in self.entries]

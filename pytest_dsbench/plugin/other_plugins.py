@@ -1,6 +1,6 @@
 """Keeps a project's own pytest set-up from changing a score.
 
-The runner plays each task once whatever a rerun plugin asks, and the scheduler replaces every
+The runner runs each task once whatever a rerun plugin asks, and the scheduler replaces every
 ``--dist`` mode. The rest is here.
 """
 

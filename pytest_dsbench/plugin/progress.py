@@ -6,7 +6,7 @@ from collections.abc import Collection
 from statistics import fmean
 
 from pytest_dsbench.core.episode import Agent
-from pytest_dsbench.plugin.ledger import Ledger
+from pytest_dsbench.plugin.state import SharedState
 from pytest_dsbench.reports.scores import percent
 from pytest_dsbench.store.folder import Key
 
@@ -14,26 +14,26 @@ _ENOUGH_FOR_A_RATE = 5
 
 
 class ProgressLine:
-    """From the ledger, because pytest's own reports come in order and so lag behind."""
+    """From the shared state, because pytest's own reports come in order and so lag behind."""
 
-    def __init__(self, ledger: Ledger, agent: Agent, keys: Collection[Key]) -> None:
-        self._ledger, self._keys = ledger, keys
+    def __init__(self, state: SharedState, agent: Agent, keys: Collection[Key]) -> None:
+        self._state, self._keys = state, keys
         self._throttle = getattr(agent, "throttle", None)
-        self._earlier = len(keys) - len(ledger.unfinished(list(keys)))
+        self._earlier = len(keys) - len(state.unfinished(list(keys)))
         self._started = time.monotonic()
 
     def text(self) -> str:
-        ledger = self._ledger
-        results = [ledger.finished[key] for key in self._keys if key in ledger.finished]
+        state = self._state
+        results = [state.finished[key] for key in self._keys if key in state.finished]
         rewards = defaultdict(list)
         for result in results:
             if result.reward is not None:
                 rewards[result.suite].append(result.reward)
-        parts = [f"{len(ledger.in_flight)} in flight"]
-        parts += [f"{ledger.grading} grading"] if ledger.grading else []
+        parts = [f"{len(state.in_flight)} in flight"]
+        parts += [f"{state.grading} grading"] if state.grading else []
         parts += [f"{suite} {percent(fmean(own))}" for suite, own in rewards.items()]
         parts += _counted(sum(result.reward is None for result in results), "error")
-        parts += [f"${ledger.account.spent:,.2f}"] if ledger.account.spent else []
+        parts += [f"${state.account.spent:,.2f}"] if state.account.spent else []
         parts += _counted(self._throttle.rate_limited if self._throttle else 0, "rate-limit wait")
         new, left = len(results) - self._earlier, len(self._keys) - len(results)
         if left and new >= _ENOUGH_FOR_A_RATE:

@@ -13,23 +13,26 @@ from typing import Any
 from pytest_dsbench.core.errors import Outage, Status
 from pytest_dsbench.core.records import Attempt, Result, Submission, Task, Usage, Verdict
 from pytest_dsbench.engine.engine import Engine
-from pytest_dsbench.plugin.ledger import Arrival, Ledger
 from pytest_dsbench.plugin.plan import Plan
+from pytest_dsbench.plugin.state import SharedState, WorkerInfo
 from pytest_dsbench.util.threads import spawn
 
-_RECORDS = {kind.__name__: kind for kind in (Arrival, Attempt, Plan, Result, Status, Submission, Task, Usage, Verdict)}
+_RECORDS = {
+    kind.__name__: kind for kind in (WorkerInfo, Attempt, Plan, Result, Status, Submission, Task, Usage, Verdict)
+}
 
 
 class Line:
     """The controller's end: answers the ``Remote`` on the other end of an execnet channel."""
 
-    def __init__(self, ledger: Ledger, engine: Engine, channel: Any) -> None:
-        account = self._account = ledger.account
-        quick: list[Callable[..., object]] = [ledger.say, ledger.arrive, ledger.unfinished, ledger.claim]
-        quick += [ledger.keys_ahead, ledger.end_episode, ledger.add_result, ledger.settle, ledger.stop]
+    def __init__(self, state: SharedState, engine: Engine, channel: Any) -> None:
+        account = self._account = state.account
+        quick: list[Callable[..., object]] = [state.say, state.add_worker, state.unfinished, state.claim]
+        quick += [state.keys_ahead, state.end_episode, state.add_result, state.settle, state.stop]
         quick += [account.stop_reason, account.cap_reason, account.spend, self.release]
-        slow: list[Callable[..., object]] = [ledger.take, ledger.await_result, ledger.begin_episode, self.reserve]
+        slow: list[Callable[..., object]] = [state.take, state.await_result, state.begin_episode, self.reserve]
         slow += [engine.check_grader, engine.grade_submission]
+        quick += [state.arrive]
         self._methods = {method.__name__: method for method in quick + slow}
         self._slow = {method.__name__ for method in slow}
         self._reservations: set[int] = set()

@@ -18,7 +18,7 @@ from pytest_dsbench.engine.entries import Entry, error_result, result_of
 from pytest_dsbench.plugin.ahead import Ahead
 from pytest_dsbench.plugin.collection import Collection, entry_of
 from pytest_dsbench.plugin.interrupts import Interrupts
-from pytest_dsbench.plugin.ledger import Ledger
+from pytest_dsbench.plugin.state import SharedState
 from pytest_dsbench.reports.junit import case_properties, headline
 from pytest_dsbench.store.folder import Key
 from pytest_dsbench.util.text import redact
@@ -33,20 +33,21 @@ class Runner:
         engine: Engine,
         agent: LoadedAgent,
         collection: Collection,
-        ledger: Ledger,
+        state: SharedState,
         worker: str,
         interrupts: Interrupts,
         ahead: Ahead | None,
     ) -> None:
         """Without ``ahead``, this process only reports the items that others run ahead."""
-        self.engine, self.agent, self.ledger, self.worker = engine, agent, ledger, worker
+        self.engine, self.agent, self.state, self.worker = engine, agent, state, worker
         self._collection, self._interrupts, self._ahead = collection, interrupts, ahead
+        self.ledger = state
         self._prepared = False
-        engine.on_fatal = ledger.stop
+        engine.on_fatal = state.stop
 
     def unfinished_tasks(self, session: pytest.Session) -> list[Task]:
         tasks = {entry.key: entry.task for entry in map(entry_of, session.items) if entry}
-        return list(dict.fromkeys(tasks[key] for key in self.ledger.unfinished(list(tasks))))
+        return list(dict.fromkeys(tasks[key] for key in self.state.unfinished(list(tasks))))
 
     def prepare(self, item: pytest.Item) -> None:
         """This host is ready by now, but each process that runs episodes must find that out for itself."""
@@ -61,26 +62,26 @@ class Runner:
         with self._interrupts.task(), warnings.catch_warnings(action="default"):
             warnings.simplefilter("ignore", ResourceWarning)
             self.prepare(item)
-            attempt = self.ledger.begin_episode(entry.key) or self._play(entry, agent, sandbox)
-            verdict, seconds = self.engine.judge(entry.task, attempt)
+            attempt = self.state.begin_episode(entry.key) or self._run_episode(entry, agent, sandbox)
+            verdict, seconds = self.engine.grade_attempt(entry.task, attempt)
             self._interrupts.check()
             self._interrupts.patient = True
             result = item.stash[_RESULT] = result_of(entry.task, attempt, verdict, seconds, entry.epoch)
-            self.ledger.add_result(result, redact(verdict.log), verdict.picture)
+            self.state.add_result(result, redact(verdict.log), verdict.picture)
             self._interrupts.check()
         return result
 
-    def _play(self, entry: Entry, agent: Agent, sandbox: Sandbox) -> Attempt:
+    def _run_episode(self, entry: Entry, agent: Agent, sandbox: Sandbox) -> Attempt:
         attempt, budget = None, Stoppable(self.engine.budget, self._before_request)
         try:
-            played = self.engine.play(entry.task, agent, sandbox, budget, epoch=entry.epoch)
+            finished = self.engine.run_episode(entry.task, agent, sandbox, budget, epoch=entry.epoch)
             if not self._interrupts.patient:
                 self._interrupts.check()  # The agent may have swallowed an interruption.
-            self._interrupts.patient, attempt = True, played
+            self._interrupts.patient, attempt = True, finished
         finally:
-            self.ledger.end_episode(entry.key, attempt)
+            self.state.end_episode(entry.key, attempt)
         self._interrupts.check()
-        return played
+        return finished
 
     def _before_request(self) -> str | None:
         """A model's reply is worth a short wait after Ctrl-C.
@@ -94,7 +95,7 @@ class Runner:
 
     @cached_property
     def _keys_ahead(self) -> set[Key]:
-        return set(self.ledger.keys_ahead())
+        return set(self.state.keys_ahead())
 
     @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_runtest_protocol")
     def pytest_runtest_protocol_ahead(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -105,7 +106,7 @@ class Runner:
             if self._ahead and not self._ahead.started:
                 self.prepare(item)
                 self._ahead.start()
-            if result := self.ledger.await_result(entry.key):
+            if result := self.state.await_result(entry.key):
                 item.stash[_RESULT] = result
         return (yield)
 
@@ -116,7 +117,7 @@ class Runner:
             return None
         self._interrupts.check()
         is_ahead = entry.key in self._keys_ahead
-        claim = _RESULT in item.stash if is_ahead else self.ledger.claim(item.nodeid, entry.key, self.worker)
+        claim = _RESULT in item.stash if is_ahead else self.state.claim(item.nodeid, entry.key, self.worker)
         if claim is True:
             return run_once(item, nextitem)
         if claim:
@@ -142,7 +143,7 @@ class Runner:
             return report
         if _RESULT not in item.stash:
             item.stash[_RESULT] = _fixture_error(entry, call)
-            self.ledger.add_result(item.stash[_RESULT])
+            self.state.add_result(item.stash[_RESULT])
         result = item.stash[_RESULT]
         if entry.key in self._keys_ahead:
             report.duration = result.agent_seconds + result.grade_seconds

@@ -12,7 +12,7 @@ import pytest
 from xdist.scheduler import LoadScheduling
 
 from pytest_dsbench.engine.entries import Entry
-from pytest_dsbench.plugin.ledger import Ledger
+from pytest_dsbench.plugin.state import SharedState
 
 _HELD = 2
 """xdist starts an item only once the worker also holds the one after it."""
@@ -25,12 +25,12 @@ class Scheduler(LoadScheduling):  # type: ignore[misc]
         self,
         config: pytest.Config,
         entries: Mapping[str, Entry],
-        ledger: Ledger,
+        state: SharedState,
         begin: Callable[[Sequence[str]], None],
     ) -> None:
         super().__init__(config)
         self.pending: set[int] = set()
-        self._entries, self._ledger, self._begin = entries, ledger, begin
+        self._entries, self._state, self._begin = entries, state, begin
         self._ids: list[str] = []
         self._long: list[int] = []
         self._batches: list[deque[int]] = []
@@ -85,7 +85,7 @@ class Scheduler(LoadScheduling):  # type: ignore[misc]
             return
         held = self.node2pending[node]
         while len(held) < wanted and not node.shutting_down:
-            if self._ledger.stop_reason():  # What was run ahead until then is still to be reported.
+            if self._state.stop_reason():  # What was run ahead until then is still to be reported.
                 self.pending.intersection_update(self._ahead)
                 self._long, self._batches, self._runs = [], [], {}
             if (index := self._next(node)) is None:
@@ -100,7 +100,7 @@ class Scheduler(LoadScheduling):  # type: ignore[misc]
 
     def _next(self, node: Any) -> int | None:
         # A long task must not wait behind another while a worker is free. So it is offered to
-        # several, and the first to reach it claims it from the ledger.
+        # several, and the first to reach it claims it from the shared state.
         self._long = [index for index in self._long if not self._owner(index)]
         if waiting := [index for index in self._long if index not in self.node2pending[node]]:
             return min(waiting, key=lambda index: sum(index in held for held in self.node2pending.values()))
@@ -115,7 +115,7 @@ class Scheduler(LoadScheduling):  # type: ignore[misc]
 
     def _is_ahead(self, index: int) -> bool:
         entry = self._entries.get(self._ids[index])
-        return entry is not None and entry.key in self._ledger.ahead
+        return entry is not None and entry.key in self._state.ahead
 
     def _put_back(self, indices: Sequence[int]) -> None:
         if short := [index for index in indices if index not in self._long]:
@@ -125,4 +125,4 @@ class Scheduler(LoadScheduling):  # type: ignore[misc]
         self.pending.update(set(indices).difference(*self.node2pending.values()))
 
     def _owner(self, index: int) -> str | None:
-        return self._ledger.claims.get(self._ids[index])
+        return self._state.claims.get(self._ids[index])

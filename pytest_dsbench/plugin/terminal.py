@@ -13,8 +13,8 @@ import pytest
 from pytest_dsbench.core.records import Result
 from pytest_dsbench.engine.budget import INTERRUPTED
 from pytest_dsbench.plugin.controller import Controller
-from pytest_dsbench.plugin.ledger import FAILED_ENOUGH
 from pytest_dsbench.plugin.progress import ProgressLine
+from pytest_dsbench.plugin.state import FAILED_ENOUGH
 from pytest_dsbench.reports.junit import headline
 from pytest_dsbench.reports.scores import SuiteScore
 from pytest_dsbench.reports.table import summary_lines
@@ -30,9 +30,9 @@ class Terminal:
     def __init__(self, config: pytest.Config, controller: Controller) -> None:
         self._config = config
         self._controller = controller
-        self._ledger = controller.ledger
+        self._state = controller.state
         self._reporter: Any = None
-        self._earlier = set(controller.ledger.finished)
+        self._earlier = set(controller.state.finished)
         self._seen: set[str] = set()
         self._progress: ProgressLine | None = None
         self._shown_at = time.monotonic()
@@ -43,7 +43,7 @@ class Terminal:
     def pytest_sessionstart(self) -> None:
         self._reporter = self._config.pluginmanager.get_plugin("terminalreporter")
         if self._reporter:
-            self._ledger.progress = lambda line: self._write(f"dsbench: {line}")
+            self._state.progress = lambda line: self._write(f"dsbench: {line}")
             self._controller.on_begin = self._begin
             if not self._config.args:
                 self._reporter.showfspath = False
@@ -60,7 +60,7 @@ class Terminal:
             return
         self._seen.add(report.nodeid)
         key = self._controller.entries[report.nodeid].key
-        result = self._ledger.finished[key]
+        result = self._state.finished[key]
         # An error's message says what to fix. What stopped the run is said once, at the end.
         if result.reward is None and key not in self._earlier and not self._is_the_stop(result):
             self._write(f"ERROR {report.nodeid} {headline(result)}", red=True)
@@ -103,11 +103,11 @@ class Terminal:
     def _needs_listing(self, report: pytest.TestReport) -> bool:
         if not _is_graded(report):
             return True
-        result = self._ledger.finished[self._controller.entries[report.nodeid].key]
+        result = self._state.finished[self._controller.entries[report.nodeid].key]
         return not (self._is_terse or self._is_the_stop(result))
 
     def _is_the_stop(self, result: Result) -> bool:
-        reason = self._ledger.stop_reason()
+        reason = self._state.stop_reason()
         return bool(reason and result.reward is None and reason in result.message)
 
     def _summarize(self, run: Run) -> None:
@@ -118,7 +118,7 @@ class Terminal:
             self._write(line, red=line.startswith("gate FAILED"), green=line.startswith("gate passed"))
         here = self._config.invocation_params.dir
         place = os.path.relpath(run.folder, here) if run.folder.is_relative_to(here) else run.folder
-        if (reason := self._ledger.stop_reason()) and reason not in (INTERRUPTED, FAILED_ENOUGH):
+        if (reason := self._state.stop_reason()) and reason not in (INTERRUPTED, FAILED_ENOUGH):
             self._write(f"stopped: {reason}", red=True)
         if controller.unwritten:
             self._write(
@@ -131,7 +131,7 @@ class Terminal:
 
     def _begin(self) -> None:
         if self._is_terse:
-            self._progress = ProgressLine(self._ledger, self._controller.agent.play, self._controller.selected)
+            self._progress = ProgressLine(self._state, self._controller.agent.play, self._controller.selected)
             self._shown_at = time.monotonic()
             spawn(self._refresh)
 

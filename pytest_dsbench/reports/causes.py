@@ -72,13 +72,14 @@ def flattened(prefix: str, settings: Mapping[str, Any]) -> Iterator[tuple[str, s
 def _suite(whole: Comparison, old: Tries, new: Tries) -> Json:
     suite, shared = SUITES.get(whole.suite), [pair.task for pair in whole.pairs]
     old, new = ({task: tries[task] for task in shared} for tries in (old, new))
+    tags = suite.breakdowns_for([tries[0] for tries in new.values()]) if suite else ()
     exceptions = _causes(whole.suite, old, new, _exception)[:_MOST_EXCEPTIONS]
     return {
         "suite": whole.suite,
         **_change(whole, whole.p_value),
         "p_worse": whole.p_worse,
         "p_better": whole.p_better,
-        "breakdowns": {tag: rows for tag in (suite.breakdowns if suite else ()) if (rows := _slices(whole, new, tag))},
+        "breakdowns": {tag: rows for tag in tags if (rows := _slices(whole, new, tag))},
         "causes": _causes(whole.suite, old, new, lambda r: None if r.status is Status.PASSED else r.status.value),
         "exceptions": exceptions,
         "usage": list(_usage(old, new)),

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from pytest_dsbench.core.records import Figure, Result
+from pytest_dsbench.core.records import Metric, Result
 from pytest_dsbench.core.registry import SUITES
 from pytest_dsbench.reports.statistics import Interval, pass_at_k, score_interval
 from pytest_dsbench.store.folder import Run, Selection
@@ -17,7 +17,7 @@ _NOT_THE_BENCHMARK = {
 
 
 @dataclass(frozen=True)
-class Tally:
+class Counts:
     passed: int
     failed: int
     errors: int
@@ -26,7 +26,7 @@ class Tally:
     interval: Interval | None
 
     @classmethod
-    def of(cls, results: Sequence[Result]) -> "Tally":
+    def of(cls, results: Sequence[Result]) -> "Counts":
         outcomes: Counter[str] = Counter()
         for status, count in Counter(result.status for result in results).items():
             outcomes[status.outcome] += count
@@ -35,15 +35,18 @@ class Tally:
         return cls(outcomes["pass"], outcomes["failure"], outcomes["error"], score, interval)
 
 
+Tally = Counts
+
+
 @dataclass(frozen=True)
 class SuiteScore:
     name: str
     selection: Selection
-    total: Tally
-    breakdowns: Mapping[str, Mapping[str, Tally]]
+    total: Counts
+    breakdowns: Mapping[str, Mapping[str, Counts]]
     statuses: Mapping[str, int]
     """How many tasks did not pass, by cause."""
-    figures: Sequence[Figure]
+    figures: Sequence[Metric]
     published: Mapping[str, float]
 
     @property
@@ -74,11 +77,11 @@ def suite_scores(run: Run) -> list[SuiteScore]:
         own = [result for result in run.results if result.suite == name]
         graded = [result for result in own if result.reward is not None]
         statuses = dict(Counter(r.status.value for r in own if r.status.outcome != "pass").most_common())
-        suite = SUITES.get(name)  # A later release may have written a suite that this one lacks.
-        breakdowns = {tag: parts for tag in (suite.breakdowns if suite else ()) if (parts := _split(own, tag))}
-        figures = [*(suite.figures(graded) if suite else ()), *_pass_at_k(graded, selection.epochs)]
+        suite = SUITES.get(name)  # The run may have a suite that is not installed here.
+        breakdowns = {tag: parts for tag in (suite.breakdowns_for(own) if suite else ()) if (parts := _split(own, tag))}
+        figures = [*(suite.metrics(graded) if suite else ()), *_pass_at_k(graded, selection.epochs)]
         published = suite.published if suite else {}
-        scores.append(SuiteScore(name, selection, Tally.of(own), breakdowns, statuses, figures, published))
+        scores.append(SuiteScore(name, selection, Counts.of(own), breakdowns, statuses, figures, published))
     return scores
 
 
@@ -98,7 +101,7 @@ def span(interval: Interval | None) -> str:
     return f"{percent(interval[0])} to {percent(interval[1])}" if interval else "-"
 
 
-def _pass_at_k(graded: Sequence[Result], epochs: int) -> Iterator[Figure]:
+def _pass_at_k(graded: Sequence[Result], epochs: int) -> Iterator[Metric]:
     tasks = [
         (tries[0].group or task, len(tries), sum(result.status.outcome == "pass" for result in tries))
         for task, tries in by_task(graded).items()
@@ -109,12 +112,12 @@ def _pass_at_k(graded: Sequence[Result], epochs: int) -> Iterator[Figure]:
         if values := [(group, pass_at_k(tries, passes, k)) for group, tries, passes in tasks if tries >= k]:
             value = fmean(value for _, value in values)
             short = f", over the {len(values)} tasks with {k} graded tries" if len(values) < len(tasks) else ""
-            yield Figure(f"pass@{k}", f"pass@{k}", value, f"{percent(value)} ({span(score_interval(values))}){short}")
+            yield Metric(f"pass@{k}", f"pass@{k}", value, f"{percent(value)} ({span(score_interval(values))}){short}")
 
 
-def _split(results: Sequence[Result], tag: str) -> dict[str, Tally]:
+def _split(results: Sequence[Result], tag: str) -> dict[str, Counts]:
     parts = defaultdict(list)
     for result in results:
         if tag in result.tags:
             parts[result.tags[tag]].append(result)
-    return {value: Tally.of(part) for value, part in parts.items()}
+    return {value: Counts.of(part) for value, part in parts.items()}

@@ -13,6 +13,7 @@ from typing import Any
 
 from pytest_dsbench.core.errors import SandboxError
 from pytest_dsbench.core.records import Progress
+from pytest_dsbench.core.registry import SUITES
 from pytest_dsbench.core.sandbox import Layer, Link, SandboxSpec
 from pytest_dsbench.core.settings import Settings, cache_dir
 from pytest_dsbench.sandbox.client import WorkerSandbox
@@ -57,6 +58,7 @@ class LocalBackend:
             interpreter().prefix / packages,
         ]
         paths += map(Path, (*site.getsitepackages(), self._settings.data or ".", self._settings.out or "."))
+        paths += [path for suite in SUITES.values() for path in suite.private_paths()]
         paths += [Path("/usr/share/fonts"), Path("/usr/local/share/fonts")]  # They would change plots.
         needed = [*SYSTEM, *python_folders(), interpreter().executable, interpreter().prefix / "lib"]
         real = {path.resolve() for path in paths if path.is_dir()}

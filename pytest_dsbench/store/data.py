@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pytest_dsbench.core.errors import DataError
+from pytest_dsbench.core.registry import SUITES
 from pytest_dsbench.core.settings import Settings, cache_dir
+from pytest_dsbench.core.suite import Suite
 
 STARTER = Path(__file__).parents[1] / "data" / "starter"
 SUITE_FOLDERS = ("ds1000", "data_analysis", "data_modeling")
@@ -33,9 +35,22 @@ def data_folder(settings: Settings) -> DataFolder:
     root = Path(settings.data).expanduser().resolve()
     if not root.is_dir():
         raise DataError(f"The data folder {root} does not exist. Name a folder, or starter for the built-in set.")
-    if not any((root / name).is_dir() for name in SUITE_FOLDERS):
-        raise DataError(f"The data folder {root} has none of the folders {', '.join(SUITE_FOLDERS)}.")
+    folders = [folder_of(suite) for suite in SUITES.values()]
+    if not any((root / name).is_dir() for name in folders):
+        raise DataError(f"The data folder {root} has none of the folders {', '.join(folders)}.")
     return DataFolder(root, "starter" if root == STARTER.resolve() else "folder")
+
+
+def folder_of(suite: type[Suite]) -> str:
+    return suite.folder or suite.name
+
+
+def answer_paths(settings: Settings) -> list[Path]:
+    """The files and folders of every suite that hold gold answers, and that no agent may see."""
+    roots = (data_folder(settings).root, cache_dir() / "data")
+    paths = [root / folder_of(suite) for root in roots for suite in SUITES.values()]
+    paths += [path for suite in SUITES.values() for path in suite.private_paths()]
+    return [path for path in paths if path.exists()]
 
 
 def read_text(path: Path) -> str:

@@ -1,4 +1,4 @@
-"""The real scheduler and ledger, with workers that follow xdist's rules on a simulated clock."""
+"""The real scheduler and shared state, with workers that follow xdist's rules on a simulated clock."""
 
 import heapq
 import random
@@ -11,8 +11,8 @@ import pytest
 from pytest_dsbench.core.records import Task
 from pytest_dsbench.engine.budget import Account
 from pytest_dsbench.engine.entries import Entry
-from pytest_dsbench.plugin.ledger import Ledger
 from pytest_dsbench.plugin.scheduler import Scheduler
+from pytest_dsbench.plugin.state import SharedState
 from pytest_dsbench.suites.ds1000.problems import indexed_tasks
 
 LONG = [Task("modeling", f"long-{number}") for number in range(74)]
@@ -33,9 +33,9 @@ class Node:
 def simulate(tasks, workers, seconds, crashes=()):
     """Gives the workers, and each task's start. A worker dies in each task of ``crashes``."""
     entries = {entry.nodeid: entry for entry in map(Entry, tasks)}
-    ids, ledger = list(entries), Ledger(Account(None))
+    ids, state = list(entries), SharedState(Account(None))
     config = SimpleNamespace(getvalue=lambda name: ["popen"] * workers, getoption=lambda name: None)
-    scheduler = Scheduler(config, entries, ledger, lambda ids: None)
+    scheduler = Scheduler(config, entries, state, lambda ids: None)
     nodes, starts, events, order = [], {}, [], count()
 
     def add_node():
@@ -49,7 +49,7 @@ def simulate(tasks, workers, seconds, crashes=()):
         if node.queue:
             assert len(node.queue) > 1 or node.shutting_down, "xdist's worker would wait for its next item"
             entry = entries[ids[node.queue[0]]]
-            if claimed := ledger.claim(entry.nodeid, entry.key, node.gateway.id):
+            if claimed := state.claim(entry.nodeid, entry.key, node.gateway.id):
                 node.ran.append(entry.task)
                 starts[entry.task] = now
             task = entry.task if claimed else None

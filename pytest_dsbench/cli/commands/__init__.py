@@ -18,6 +18,7 @@ def add_settings(parser: ArgumentParser, *names: str) -> None:
                 metavar=about["metavar"],
                 help=about["help"],
                 nargs="?" if about["bare"] else None,
+                action="append" if about["repeatable"] else "store",
                 const=about["bare"] or None,
             )
 

@@ -1,4 +1,4 @@
-"""Say what works on this machine, and how to mend the rest."""
+"""Say what works on this machine, and how to fix the rest."""
 
 import platform
 import shutil
@@ -27,8 +27,8 @@ def run(arguments: Namespace) -> int:
     settings = Settings.parse(settings_in(arguments))
     say(f"Python {platform.python_version()} on {platform.system()} {platform.release()}, {platform.machine()}")
     _line("cache", _cache)
-    levels = AUTO_ORDER if settings.sandbox == "auto" else [settings.sandbox]
-    working = [name for name in levels if _line(f"sandbox {name}", partial(_sandbox, replace(settings, sandbox=name)))]
+    names = AUTO_ORDER if settings.sandbox == "auto" else [settings.sandbox]
+    working = [name for name in names if _line(f"sandbox {name}", partial(_sandbox, replace(settings, sandbox=name)))]
     say(f"\nRuns will use {working[0]}.\n" if working else "\nNo sandbox works, so no code can be graded.\n")
     has_data = _line("data", partial(_data, settings))
     if working and working[0] != "docker":

@@ -189,6 +189,12 @@ class Analysis(Suite):
     def close(self) -> None:
         self._materials.cache_clear()
 
+    @classmethod
+    def write_example(cls, folder: Path, name: str | None) -> Path:
+        from pytest_dsbench.suites.analysis.example import write_example
+
+        return write_example(folder, name)
+
     @staticmethod
     def metrics(results: Sequence[Result]) -> Sequence[Metric]:
         return list(grading.figures(results))

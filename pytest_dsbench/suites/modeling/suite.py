@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from hashlib import sha256
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from pytest_dsbench.core.errors import DataError, Outage, Status
@@ -181,6 +182,12 @@ class Modeling(Suite):
         message = f"{competition.metric} {score:.6g} {relation} the baseline {competition.baseline:.6g}{goal}"
         status = Status.PASSED if reward else Status.WRONG_ANSWER
         return Verdict(status, message, reward, {"raw_score": score, **details})
+
+    @classmethod
+    def write_example(cls, folder: Path, name: str | None) -> Path:
+        from pytest_dsbench.suites.modeling.example import write_example
+
+        return write_example(folder, name)
 
     @staticmethod
     def metrics(results: Sequence[Result]) -> Sequence[Metric]:

@@ -1,0 +1,51 @@
+"""The events of one episode, as plain JSON with no key in it. ``docs/formats.md`` lists their kinds."""
+
+import math
+import time
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pytest_dsbench.core.records import Image
+from pytest_dsbench.util.text import redact
+
+_DEEPEST_RECORD = 20
+_LARGEST_KEPT_IMAGE = 2 << 20
+
+
+class Transcript:
+    def __init__(self, started: float) -> None:
+        """``started`` is the episode's start, by ``time.monotonic``."""
+        self.events: list[dict[str, Any]] = []
+        self._started = started
+
+    def add(self, kind: str, content: Mapping[str, object]) -> None:
+        self.events.append(_plain({"kind": kind, "time": round(time.monotonic() - self._started, 3), **content}))
+
+    def set_opening(self, system: str, prompt: str, images: Sequence[Image]) -> None:
+        """Put these in place of any earlier system prompt and prompt."""
+        later = [event for event in self.events if event["kind"] not in ("system", "prompt")]
+        opening = [{"kind": "system", "time": 0.0, "text": system}] if system else []
+        opening.append({"kind": "prompt", "time": 0.0, "text": prompt, **_shown(images)})
+        self.events = [*_plain(opening), *later]
+
+
+def _shown(images: Sequence[Image]) -> dict[str, list[str]]:
+    """A prompt event's fields for its images, which reports show."""
+    urls = [
+        f"data:{image.media_type};base64,{b64encode(image.data).decode()}" * (len(image.data) <= _LARGEST_KEPT_IMAGE)
+        for image in images
+    ]
+    return {"images": [image.name for image in images], **({"image_urls": urls} if urls else {})}
+
+
+def _plain(value: object, depth: int = 0) -> Any:
+    if value is None or type(value) in (bool, int) or (type(value) is float and math.isfinite(value)):
+        return value
+    if depth > _DEEPEST_RECORD:
+        return "..."
+    if isinstance(value, Mapping):
+        return {redact(str(key)): _plain(inner, depth + 1) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(inner, depth + 1) for inner in value]
+    return redact(str(value) if isinstance(value, str) else repr(value))
