@@ -75,7 +75,7 @@ class Bench(Engine):
         attempt = self._state.begin_episode(entry.key)
         if attempt is None:
             with self._episodes.take(), closing(self.sandbox(task)) as sandbox:
-                attempt = self.play(task, loaded.play, sandbox, epoch=entry.epoch)
+                attempt = self.run_episode(task, loaded.play, sandbox, epoch=entry.epoch)
             self._state.end_episode(entry.key, attempt)
         return self._grade(entry, attempt)
 
@@ -104,14 +104,14 @@ class Bench(Engine):
 
         Args:
             task: A task, or its id.
-            answer: Text, which is read as a model's reply is. For a modeling task, also the CSV file or its bytes.
+            answer: Text, which is read as a model's reply is. Where the answer is a file, also its path or its bytes.
         """
         if not isinstance(answer, str | bytes | Path):
             raise TypeError(f"an answer is text, bytes or a path, not {type(answer).__name__}")
         task, content = self._task(task), answer.read_bytes() if isinstance(answer, Path) else answer
         self.prepare([task], inputs=False)
         with closing(self.sandbox(task)) as sandbox:
-            return self._record(task, self.play(task, _Answer(content), sandbox))
+            return self._record(task, self.run_episode(task, _Answer(content), sandbox))
 
     @contextmanager
     def episode(self, task: Task | str, *, waits: bool = False) -> Iterator[Episode]:
@@ -180,7 +180,7 @@ class Bench(Engine):
         return self._grade(entry, attempt)
 
     def _grade(self, entry: Entry, attempt: Attempt) -> Result:
-        verdict, seconds = self.judge(entry.task, attempt)
+        verdict, seconds = self.grade_attempt(entry.task, attempt)
         result = result_of(entry.task, attempt, verdict, seconds, entry.epoch)
         self._state.add_result(result, verdict.log, verdict.picture)
         return result
@@ -207,11 +207,17 @@ class Bench(Engine):
             return task
         if task not in self._tasks_by_id:
             raise SettingsError(f"There is no task {task}.{suggestion(str(task), list(self._tasks_by_id))}")
-        return self._tasks_by_id[task]
+        first, *others = self._tasks_by_id[task]
+        if others:
+            raise SettingsError(f"Both {first.suite} and {others[0].suite} have a task {task}. Give the Task itself.")
+        return first
 
     @cached_property
-    def _tasks_by_id(self) -> dict[str, Task]:
-        return {task.id: task for task in super().tasks()}
+    def _tasks_by_id(self) -> dict[str, list[Task]]:
+        by_id: dict[str, list[Task]] = {}
+        for task in super().tasks():
+            by_id.setdefault(task.id, []).append(task)
+        return by_id
 
 
 class _Answer:

@@ -9,7 +9,7 @@ from typing import Any
 from pytest_dsbench.core.records import Result
 from pytest_dsbench.core.registry import SUITES
 from pytest_dsbench.reports.comparison import paired_test, two_sided, verdict
-from pytest_dsbench.reports.scores import Tally, caveats
+from pytest_dsbench.reports.scores import Counts, caveats
 from pytest_dsbench.store.folder import Run
 
 Json = dict[str, Any]
@@ -29,7 +29,7 @@ class Entry:
     grader: str
     caveats: Sequence[str]
     is_complete: bool
-    total: Tally
+    total: Counts
     rewards: Mapping[str, float]
     """The mean of each task that has a grade."""
     groups: Mapping[str, str]
@@ -83,7 +83,7 @@ def leaderboard(entries: Sequence[Entry]) -> Json:
 
 
 def _entry(run: Run, name: str, suite: str, results: Sequence[Result]) -> Entry:
-    info, selection, total = run.info, run.info.suites[suite], Tally.of(results)
+    info, selection, total = run.info, run.info.suites[suite], Counts.of(results)
     tries = defaultdict(list)
     for result in results:
         if result.reward is not None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from pytest_dsbench.core.records import Usage
-from pytest_dsbench.reports.scores import SuiteScore, Tally, percent, span
+from pytest_dsbench.reports.scores import Counts, SuiteScore, percent, span
 from pytest_dsbench.store.folder import Run
 
 
@@ -60,6 +60,6 @@ def _describe_usage(usage: Usage) -> str:
     )
 
 
-def _row(name: str, tally: Tally, width: int) -> str:
+def _row(name: str, tally: Counts, width: int) -> str:
     counts = f"{tally.passed:>8}{tally.failed:>8}{tally.errors:>8}"
     return f"{name:{width}}{percent(tally.score):>8}{counts}   {span(tally.interval)}"

@@ -44,7 +44,7 @@ def serve(engine: Engine, suites: Sequence[str], options: Options, say: Progress
     with _bind(options) as listener:
         tasks = [task for suite in offered for task in engine.tasks(suite)]
         engine.check_judge(tasks)
-        level = engine.sandbox_level(tasks)
+        backend = engine.backend_name(tasks)
         capacity = Capacity(engine, max_wait=options.max_wait)
         environments = [environment_for(engine, suite, capacity, say) for suite in offered]
 
@@ -58,7 +58,7 @@ def serve(engine: Engine, suites: Sequence[str], options: Options, say: Progress
         listener.listen()
         host = f"[{options.host}]" if ":" in options.host else options.host
         say(", ".join(f"{environment.name()}: {len(environment.tasks)} tasks" for environment in environments))
-        say(f"Sandbox: {level}, at most {engine.pools.sandboxes.size} for agents")
+        say(f"Sandbox: {backend}, at most {engine.pools.sandboxes.size} for agents")
         # After shutting down, uvicorn raises its signal again. That must not wait for a grader's thread.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         say(f"Serving on http://{host}:{listener.getsockname()[1]}")

@@ -29,7 +29,6 @@ from pytest_dsbench.engine.engine import Engine
 from pytest_dsbench.server.session import Capacity, Refusal, Session
 from pytest_dsbench.util.text import one_line, suggestion
 
-NAMES = {"ds1000": "DS1000", "analysis": "DSBenchAnalysis", "modeling": "DSBenchModeling"}
 _log = logging.getLogger(__name__)
 
 
@@ -136,15 +135,16 @@ def environment_for(engine: Engine, suite: str, capacity: Capacity, progress: Pr
         "tasks": {task.id: task for task in engine.tasks(suite)},
         "tools": _tools(engine, suite, progress),
     }
-    return type(NAMES[suite], (SuiteEnvironment,), members)
+    return type(engine.suites[suite].title or suite, (SuiteEnvironment,), members)
 
 
 def _tools(engine: Engine, suite: str, progress: Progress) -> Sequence[Tool]:
     """Clients list tools before they choose a task. A starter task has the same ones, and needs no download."""
     with closing(Engine(**{**engine.settings.to_json(), "data": "starter", "judge": ""})) as starter:
-        task = starter.tasks(suite)[0]
-        starter.prepare([task], progress)
-        with starter.episode(task) as episode:
+        source = starter if starter.tasks(suite) else engine  # Another package's suite may have no starter tasks.
+        task = source.tasks(suite)[0]
+        source.prepare([task], progress)
+        with source.episode(task) as episode:
             return episode.tools
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from pytest_dsbench.core.episode import MAX_ANSWER_CHARACTERS, Episode
 from pytest_dsbench.core.errors import EpisodeOver, SandboxError, Stopped, ToolError
 from pytest_dsbench.core.records import Result, Task
-from pytest_dsbench.core.tools import checked_arguments
+from pytest_dsbench.core.tools import checked_arguments, is_path
 from pytest_dsbench.engine.engine import Engine
 from pytest_dsbench.engine.pools import PooledSandbox
 
@@ -172,8 +172,8 @@ def _is_final(episode: Episode, name: str) -> bool:
 
 
 def _needs_sandbox(episode: Episode, tool: str) -> bool:
-    # A modeling answer is a file in the sandbox. The other suites' answers are in the call.
-    return not _is_final(episode, tool) or episode.task.suite == "modeling"
+    """A final tool needs none, unless the answer is a file in it."""
+    return not any(known.final and known.name == tool and not is_path(known) for known in episode.tools)
 
 
 def _too_long(episode: Episode, tool: str, arguments: Mapping[str, object]) -> bool:

@@ -15,7 +15,7 @@ _LONGEST_IDLE = 900
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help="ds1000, analysis or modeling (default: all)")
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help="a suite's name (default: all)")
     parser.add_argument("--host", default="127.0.0.1", help="any but loopback needs a token (default: %(default)s)")
     parser.add_argument(
         "--token",
@@ -32,7 +32,7 @@ def configure(parser: ArgumentParser) -> None:
         parser.add_argument(option, metavar=metavar, type=_whole(least, most), default=default, help=help)
     add_settings(
         parser,
-        *("data", "extract", "judge", "workbooks", "packages"),
+        *("data", "extract", "judge", "workbooks", "packages", "suite_option"),
         *("sandbox", "image", "network", "cpus", "memory", "disk", "command_timeout", "grade_timeout"),
         *("max_turns", "max_seconds", "max_tool_output", "max_sandboxes", "graders"),
     )
