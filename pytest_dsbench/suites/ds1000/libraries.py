@@ -19,7 +19,7 @@ def _layer(name: str, *modules: str, shortcut: tuple[str, str] | None = None) ->
 
 
 @cache
-def _pins(layer: Layer) -> Mapping[str, str]:
+def pins_of(layer: Layer) -> Mapping[str, str]:
     return dict(re.findall(r"^([\w.-]+)==(\S+)", layer.lock, re.MULTILINE))
 
 
@@ -31,7 +31,7 @@ EXTRAS = (
 )
 """The large ones, which are installed only when some code imports them."""
 LAYERS = (BASE, *EXTRAS)
-VERSIONS = _pins(BASE)
+VERSIONS = pins_of(BASE)
 WITHOUT_AVX512 = {
     "NPY_DISABLE_CPU_FEATURES": "AVX512F AVX512CD AVX512_KNL AVX512_KNM AVX512_SKX AVX512_CLX AVX512_CNL AVX512_ICL"
 }
@@ -71,7 +71,7 @@ _PLOTS = ("matplotlib.pyplot", "pandas.plotting._matplotlib", "scipy.stats", "se
 def layers_for(problem: Problem | str, *code: str) -> set[Layer]:
     """The layers that its tests and ``code`` visibly import. The grader catches other imports as they happen."""
     problem = _as_problem(problem)
-    imported = {name for text in (problem.tests, *code) for name in _imports(text)}
+    imported = {name for text in (problem.tests, *code) for name in imports_in(text)}
     wanted = (layer for layer in _extras(problem) if imported.intersection(layer.modules))
     return {*(problem.environment or (BASE,)), *wanted}
 
@@ -94,7 +94,7 @@ def program_for(problem: Problem | str, solution: str, layers: Collection[Layer]
         preload = _preloaded(problem.tests, solution, layers)
         checked = {name: VERSIONS[name] for name in ("numpy", "pandas", "scipy", "scikit-learn", "matplotlib")}
     else:  # Other libraries may start threads on import, which a fork would lose.
-        pinned = {name: version for layer in layers for name, version in _pins(layer).items()}
+        pinned = {name: version for layer in layers for name, version in pins_of(layer).items()}
         checked = {name: pinned[name] for name in ("numpy", "pandas") if name in pinned}
         preload = list(checked)
     options = {"preload": preload, "versions": checked}
@@ -109,7 +109,7 @@ def _extras(problem: Problem) -> Sequence[Layer]:
     """They are built for the base's versions, and yield to a package of the same name that the user added."""
     if problem.environment and BASE not in problem.environment:
         return ()
-    added = {name for layer in problem.environment for name in _pins(layer)}
+    added = {name for layer in problem.environment for name in pins_of(layer)}
     return [layer for layer in EXTRAS if layer.modules[0] not in added]
 
 
@@ -117,12 +117,12 @@ def _preloaded(tests: str, solution: str, layers: Collection[Layer]) -> list[str
     frameworks = [layer.modules[0] for layer in EXTRAS[:2] if layer in layers]
     if re.search(r"^(import matplotlib\.|from matplotlib import )py(plot|lab)", tests, re.MULTILINE):
         return [*_ALWAYS, *_PLOTS, *frameworks]
-    if not frameworks and not {"scipy", "sklearn"}.isdisjoint(_imports(tests) | _imports(solution)):
+    if not frameworks and not {"scipy", "sklearn"}.isdisjoint(imports_in(tests) | imports_in(solution)):
         return [*_ALWAYS, *_SCIENCE]
     return [*_ALWAYS, *frameworks]
 
 
 @lru_cache(maxsize=64)
-def _imports(code: str) -> frozenset[str]:
+def imports_in(code: str) -> frozenset[str]:
     lines = re.findall(r"\bfrom[ \t]+(\w+)[\w.]*[ \t]+import\b|\bimport[ \t]+([\w., \t]+)", code)
     return frozenset(word for package, names in lines for word in (package, *re.findall(r"(?:^|,)\s*(\w+)", names)))

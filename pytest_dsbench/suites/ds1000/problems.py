@@ -2,10 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from hashlib import sha256
+from hashlib import file_digest, sha256
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from pytest_dsbench.core.errors import DataError
 from pytest_dsbench.core.records import Task
 from pytest_dsbench.core.sandbox import Layer
 from pytest_dsbench.store.data import json_lines
+from pytest_dsbench.suites.ds1000.declarations import inputs_in, packages_in, with_tags
 
 SUITE = "ds1000"
 INDEX: Mapping[str, Any] = json.loads(Path(__file__).with_name("index.json").read_text())
@@ -36,6 +37,10 @@ class Problem:
     """Files and folders, by the name under which ``input/`` shows them to the solution and the tests."""
     environment: tuple[Layer, ...] = ()
     """The layers that it always runs on, if not the benchmark's base alone."""
+    packages: tuple[str, ...] = ()
+    """The requirements of an environment of its own."""
+    is_folder: bool = False
+    """Whether it is a task folder, whose solution is a whole module and not the rest of a program."""
 
     @cached_property
     def template(self) -> str:
@@ -69,7 +74,7 @@ def read_problems(path: Path) -> dict[str, Problem]:
     problems: dict[str, Problem] = {}
     numbers: dict[str, str] = {}
     for where, record in json_lines(path):
-        problem = _problem(where, record)
+        problem = _problem(where, record, path.parent)
         number = problem.task.id.rpartition("-")[2]
         if numbers.setdefault(number, where) != where:
             raise DataError(f"{where}: problem_id {int(number)} is already used at {numbers[number]}")
@@ -81,7 +86,7 @@ def read_problems(path: Path) -> dict[str, Problem]:
 
 def digest(problems: Iterable[Problem]) -> str:
     """Of the content, whatever the file's order, encoding or compression."""
-    parts = sorted((p.task.id, p.prompt, p.reference, p.tests) for p in problems)
+    parts = sorted((p.task.id, p.prompt, p.reference, p.tests, *_declared(p)) for p in problems)
     return sha256("\0".join(text for part in parts for text in part).encode(errors="replace")).hexdigest()
 
 
@@ -91,11 +96,23 @@ def whole_number(value: object) -> int | None:
     return int(found[1]) if found else None
 
 
+def _declared(problem: Problem) -> Iterator[str]:
+    yield from (*problem.packages, *sorted(problem.task.keywords))
+    for name, top in problem.inputs.items():
+        for path in sorted(top.rglob("*")) if top.is_dir() else [top]:
+            if path.is_file():
+                try:
+                    with path.open("rb") as file:
+                        yield f"{Path(name, path.relative_to(top))} {file_digest(file, sha256).hexdigest()}"
+                except OSError as error:
+                    raise DataError(f"{path} cannot be read: {error.strerror}") from None
+
+
 def _main_library(task: Task) -> str:
-    return _RUN_BESIDE.get(task.id, task.tags["library"])
+    return _RUN_BESIDE.get(task.id, task.tags.get("library", ""))
 
 
-def _problem(where: str, record: Mapping[str, Any]) -> Problem:
+def _problem(where: str, record: Mapping[str, Any], folder: Path) -> Problem:
     for key in ("prompt", "reference_code", "code_context"):
         if not isinstance(record.get(key), str) or not record[key].strip():
             raise DataError(f"{where}: {key} is missing, empty or not text")
@@ -112,7 +129,23 @@ def _problem(where: str, record: Mapping[str, Any]) -> Problem:
     perturbation = str(metadata.get("perturbation_type") or "Origin").strip().title()
     origin = whole_number(metadata.get("perturbation_origin_id"))
     task = _task(number, library.capitalize(), perturbation, origin)
-    return Problem(task, record["prompt"], record["reference_code"], record["code_context"], where)
+    try:
+        task, packages = with_tags(task, metadata.get("tags")), packages_in(metadata.get("packages"))
+        inputs = _inputs(metadata.get("inputs"), folder)
+    except ValueError as problem:
+        raise DataError(f"{where}: {problem}") from None
+    texts = record["prompt"], record["reference_code"], record["code_context"]
+    return Problem(task, *texts, where, inputs, packages=packages)
+
+
+def _inputs(names: object, folder: Path) -> Mapping[str, Path]:
+    if not names:
+        return {}
+    shared = inputs_in(folder / "input", folder)
+    wanted = sorted(map(str, names if isinstance(names, list) else [names]))
+    if missing := [name for name in wanted if name not in shared]:
+        raise ValueError(f"metadata.inputs names {missing[0]}, which is not in {folder / 'input'}")
+    return {name: shared[name] for name in wanted}
 
 
 def _task(number: int, library: str, perturbation: str, origin: int | None) -> Task:

@@ -1,38 +1,39 @@
 """The DS-1000 suite: lists problems, briefs an agent on one, and grades its code."""
 
+import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from hashlib import sha256
+from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from pytest_dsbench.core.errors import DataError, Status
-from pytest_dsbench.core.records import Brief, EpisodeLimits, Progress, Submission, Task, Verdict
+from pytest_dsbench.core.errors import DataError, Outage, Status
+from pytest_dsbench.core.records import Brief, EpisodeLimits, Progress, Result, Submission, Task, Verdict
 from pytest_dsbench.core.sandbox import Layer, Limits, Sandbox, SandboxSpec
 from pytest_dsbench.core.suite import Context, Suite
 from pytest_dsbench.core.tools import tool
+from pytest_dsbench.sandbox.additions import requirements_in
 from pytest_dsbench.sandbox.tools import bash_tool
 from pytest_dsbench.store.data import data_folder
-from pytest_dsbench.suites.ds1000 import extract, recorded, source
+from pytest_dsbench.suites.ds1000 import example, extract, recorded, source
+from pytest_dsbench.suites.ds1000.environments import Environments
+from pytest_dsbench.suites.ds1000.folders import read_all
 from pytest_dsbench.suites.ds1000.grader import SEED, Grader
-from pytest_dsbench.suites.ds1000.libraries import BASE, LAYERS, WITHOUT_AVX512, in_order, layers_for
+from pytest_dsbench.suites.ds1000.instructions import instructions_for
+from pytest_dsbench.suites.ds1000.libraries import BASE, LAYERS, WITHOUT_AVX512, absent_for, in_order, layers_for
 from pytest_dsbench.suites.ds1000.plots import Plot, known_plots
-from pytest_dsbench.suites.ds1000.problems import INDEX, SUITE, Problem, batch_of, digest, indexed_tasks, read_problems
+from pytest_dsbench.suites.ds1000.problems import INDEX, SUITE, Problem, batch_of, digest, indexed_tasks
 from pytest_dsbench.suites.ds1000.syntax import parse
 
 GRADER_VERSION = 1
 """Raise it with any change that can alter a verdict."""
 
-_TASK = (
-    "You are completing a Python program for a data science question. The question's own code has already "
-    "run, so give only the code that follows it: do not repeat its set-up or redefine its inputs, as other "
-    "inputs will be tried. If the question stops inside a function, give the rest of that function's body, "
-    "indented."
+_PACKAGES_UNUSED = (
+    "--dsbench-packages does not apply to DS-1000's problems, whose libraries are pinned. "
+    "It applies to modeling, and to your own coding tasks."
 )
-_INSTRUCTIONS = {
-    "tools": f"{_TASK} You may try things out with the bash tool. Then call submit once with your code.",
-    "direct": f"{_TASK} Reply with that code alone, between <code> and </code>.",
-}
 
 
 class Ds1000(Suite):
@@ -58,6 +59,8 @@ class Ds1000(Suite):
         data = data_folder(context.settings)
         self._kind, self._folder = data.kind, data.root / SUITE
         self._grader = Grader(context.backend, self._grading_spec, context.graders)
+        self._environments = Environments(self._folder, requirements_in(context.settings.packages))
+        self._notes = [_PACKAGES_UNUSED] if context.settings.packages else []
 
     def tasks(self) -> Sequence[Task]:
         if self.origin() == "benchmark":
@@ -71,8 +74,10 @@ class Ds1000(Suite):
 
     def identity(self) -> Mapping[str, str]:
         settings = self._settings
-        locks = sha256("".join(layer.key for layer in LAYERS).encode()).hexdigest()
         known = self.origin() == "benchmark"
+        # Each problem's own, as two lock files may swap their contents.
+        own = [] if known else [layer for task in self.tasks() for layer in self._problem(task).environment]
+        locks = sha256("".join(layer.key for layer in (*LAYERS, *own)).encode()).hexdigest()
         return {
             "data": f"{source.REPOSITORY}@{source.REVISION[:8]}" if known else f"{self.origin()}@{self._digest[:12]}",
             "environment": f"python3.11-{locks[:12]}",
@@ -86,24 +91,31 @@ class Ds1000(Suite):
         if self.origin() == "custom":
             for problem in problems:
                 _check_syntax(problem)
+        elif self._notes:
+            progress(note := self._notes.pop())
+            logging.getLogger(__package__).warning(note)  # Plain Python shows no progress.
         if self._kind == "cache":
             for table in sorted({table for problem in problems for table in source.tables_in(problem.tests)}):
                 try:
                     source.fetch_table(self._folder, table, progress)
                 except DataError as problem:
                     progress(f"problems that load {table} will be errors. {problem}")
-        self._grader.provide(layers_for(*(problem.tests for problem in problems)), progress)
+        self._grader.provide({layer for problem in problems for layer in layers_for(problem)}, progress)
 
     def prefetch(self, tasks: Sequence[Task], progress: Progress) -> Sequence[str]:
-        self._grader.provide(LAYERS, progress)  # A solution may import any of them.
+        importable = {layer for task in tasks for layer in absent_for(self._problem(task), ()).values()}
+        self._grader.provide(importable, progress)
         missing = {table for task in tasks for table in self._missing_tables(self._problem(task).tests)}
         return [f"{self._folder / table} is missing" for table in sorted(missing)]
 
     def workspace(self, task: Task) -> SandboxSpec:
         # Until the problems are fetched, the library is all that is known.
-        known = self._kind != "cache" or self._folder.exists()
-        problem = self._problems.get(task.id) if known else None
-        return replace(self._common_spec(), layers=in_order(layers_for(problem.tests)) if problem else (BASE,))
+        spec = replace(self._common_spec(), layers=(BASE,))
+        if self._kind != "cache" or self._folder.exists():
+            with suppress(Outage):  # ``prepare`` reports it.
+                problem = self._problem(task)
+                spec = replace(spec, layers=in_order(layers_for(problem)), inputs={**spec.inputs, **problem.inputs})
+        return spec
 
     def check(self, task: Task) -> None:
         self._grader.warm(self._problem(task))
@@ -116,10 +128,13 @@ class Ds1000(Suite):
             "Hand in your code. This ends the episode, and you will not see the outcome.",
             lambda code: Submission(code),
             final=True,
-            code=("string", "Only the code that follows the question's own."),
+            code=(
+                "string",
+                "The whole module." if problem.is_folder else "Only the code that follows the question's own.",
+            ),
         )
         bash = bash_tool(sandbox, "`python` has the question's libraries, at the versions used for grading.")
-        return Brief(problem.prompt, (bash, submit), instructions=_INSTRUCTIONS)
+        return Brief(problem.prompt, (bash, submit), instructions=instructions_for(problem))
 
     def question(self, task: Task) -> str:
         return self._problem(task).prompt
@@ -152,6 +167,24 @@ class Ds1000(Suite):
     def batch(task: Task) -> int:
         return batch_of(task)
 
+    @classmethod
+    def breakdowns_for(cls, results: Sequence[Result]) -> Sequence[str]:
+        """A user's own tags too."""
+        found = {tag for result in results for tag in result.tags}
+        return [*cls.breakdowns, *sorted(found - {*cls.breakdowns, "asta_split"})]
+
+    @classmethod
+    def write_example(cls, folder: Path, name: str | None) -> Path:
+        return example.write_example(folder, name)
+
+    def write_locks(self, *, upgrade: bool) -> Sequence[Path]:
+        problems = self._problems.values() if self.origin() == "custom" else ()
+        files = {file: problem for problem in problems if (file := self._environments.lock_file(problem))}
+        for file, problem in files.items():
+            if upgrade or not file.exists():
+                self._environments.write_lock(file, problem, newest=upgrade)
+        return list(files)
+
     def recorded_answer(self, line: Mapping[str, Any]) -> tuple[str, str] | None:
         return recorded.answer_in(line, self._ids_by_number)
 
@@ -161,12 +194,7 @@ class Ds1000(Suite):
 
     @cached_property
     def _problems(self) -> dict[str, Problem]:
-        files = [self._folder / name for name in source.FILE_NAMES if (self._folder / name).exists()]
-        if len(files) == 1:
-            return read_problems(files[0])
-        if self._folder.exists():
-            raise DataError(f"{self._folder} must hold exactly one of {' and '.join(source.FILE_NAMES)}")
-        return {}
+        return read_all(self._folder)
 
     @cached_property
     def _digest(self) -> str:
@@ -180,7 +208,9 @@ class Ds1000(Suite):
     def _problem(self, task: Task) -> Problem:
         if task.id not in self._problems:
             raise DataError(f"{self._folder} has no problem {task.id}")
-        return self._problems[task.id]
+        problem = self._problems[task.id]
+        environment = self._environments.of(problem) if self.origin() == "custom" else ()
+        return replace(problem, environment=environment) if environment else problem
 
     def _common_spec(self) -> SandboxSpec:
         folders = {name: self._folder / name for name in (source.SEABORN, source.SKLEARN)}

@@ -1,0 +1,198 @@
+"""A user's own coding tasks: ``ds1000/tasks/NAME/`` with a prompt, a solution and plain test functions."""
+
+import ast
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from pytest_dsbench.core.errors import DataError
+from pytest_dsbench.core.records import Task
+from pytest_dsbench.store.data import read_text
+from pytest_dsbench.suites.ds1000.declarations import inputs_in, packages_in, with_tags
+from pytest_dsbench.suites.ds1000.problems import SUITE, Problem, read_problems
+from pytest_dsbench.suites.ds1000.source import FILE_NAMES
+from pytest_dsbench.suites.ds1000.syntax import compile_quietly, parse
+from pytest_dsbench.util.text import suggestion
+
+TASKS = "tasks"
+MAX_FILE_BYTES = 1 << 20
+_NAMES = {
+    "prompt.md": r"prompt\.(md|txt)",
+    "solution.py": r"solution\.py",
+    "test.py": r"test(s|_\w+)?\.py",
+    "task.yaml": r"task\.ya?ml",
+    "input": r"input",
+}
+_KEYS = ("packages", "tags")
+
+
+def read_all(suite_folder: Path) -> dict[str, Problem]:
+    """The problems of the JSON Lines file, and then the task folders."""
+    files = [suite_folder / name for name in FILE_NAMES if (suite_folder / name).exists()]
+    folders = _read_folders(suite_folder)
+    if len(files) > 1 or (suite_folder.exists() and not files and not folders):
+        raise DataError(
+            f"{suite_folder} must hold exactly one of {' and '.join(FILE_NAMES)}, or task folders in {TASKS}/"
+        )
+    lines = read_problems(files[0]) if files else {}
+    if both := sorted(lines.keys() & folders.keys()):
+        raise DataError(f"{folders[both[0]].where} has the name of the problem at {lines[both[0]].where}")
+    return lines | folders
+
+
+def _read_folders(suite_folder: Path) -> dict[str, Problem]:
+    root = suite_folder / TASKS
+    for pattern in ("prompt.*", "*/prompt.*"):
+        if stray := [path for path in sorted(suite_folder.glob(pattern)) if not _is_left_out(path.parent)]:
+            raise DataError(f"{stray[0]} is not read there; a task's folder is {root / 'NAME'}")
+    folders = sorted(path for path in root.glob("*") if path.is_dir() and not _is_left_out(path))
+    return {folder.name: _problem(folder, suite_folder) for folder in folders}
+
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,99}", name, re.ASCII):
+        raise DataError(f"{name!r} cannot be a task's name: use up to 100 letters, digits, dots, - and _")
+
+
+def _is_left_out(folder: Path) -> bool:
+    return folder.name.startswith((".", "_")) or folder.name == "input"
+
+
+def _problem(folder: Path, suite_folder: Path) -> Problem:
+    check_name(folder.name)
+    files = _files(folder)
+    where = files.get("task.yaml", folder)
+    try:
+        declared = _declarations(files["task.yaml"]) if "task.yaml" in files else {}
+        task = with_tags(Task(SUITE, folder.name, group=folder.name), declared.get("tags"))
+        packages = packages_in(declared.get("packages"))
+        where = folder
+        inputs = inputs_in(files["input"], suite_folder) if "input" in files else {}
+    except ValueError as problem:
+        raise DataError(f"{where}: {problem}") from None
+    prompt, reference = _text(files["prompt.md"]), _python(files["solution.py"])
+    return Problem(
+        task, prompt, reference, _tests(files["test.py"]), str(folder), inputs, packages=packages, is_folder=True
+    )
+
+
+def _files(folder: Path) -> dict[str, Path]:
+    """By their usual names."""
+    files, entries = {}, sorted(folder.iterdir())
+    for usual, pattern in _NAMES.items():
+        found = [path for path in entries if re.fullmatch(pattern, path.name, re.IGNORECASE)]
+        if len(found) > 1:
+            raise DataError(f"{folder} has both {found[0].name} and {found[1].name}; keep one")
+        if found:
+            files[usual] = found[0]
+        elif usual not in ("task.yaml", "input"):
+            raise DataError(f"{folder} has no {usual}. `dsbench new ds1000` writes a task with all its files.")
+    for path in entries:
+        if path.name.lower() == "requirements.txt":
+            raise DataError(f"{path} is not read; list them under packages in task.yaml")
+        if path.name.lower() == "inputs":
+            raise DataError(f"{path} is not read; call it input")
+    return files
+
+
+def _text(path: Path, *, may_be_empty: bool = False) -> str:
+    if path.is_file() and path.stat().st_size > MAX_FILE_BYTES:
+        raise DataError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MB; put data into input/")
+    text = read_text(path)
+    if not text.strip() and not may_be_empty:
+        raise DataError(f"{path} is empty")
+    return text.rstrip() + "\n"
+
+
+def _python(path: Path) -> str:
+    source = _text(path)
+    try:
+        compile_quietly(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        line, cause = getattr(error, "lineno", None) or 1, getattr(error, "msg", error)
+        raise DataError(f"{path}:{line}: not valid Python: {cause}") from None
+    return source
+
+
+def _declarations(path: Path) -> Mapping[str, object]:
+    """Values stay text, so that a tag may be ``no`` or ``1.10``."""
+    import yaml
+
+    def mapping(loader: yaml.BaseLoader, node: yaml.MappingNode) -> object:
+        keys = [str(key.value).lower() for key, _ in node.value]
+        if len(set(keys)) < len(keys):
+            raise ValueError(f"{max(keys, key=keys.count)} is given twice")
+        return loader.construct_mapping(node)
+
+    class Loader(yaml.BaseLoader):
+        pass
+
+    Loader.add_constructor("tag:yaml.org,2002:map", mapping)
+    try:
+        document = yaml.load(_text(path, may_be_empty=True).replace("\N{NO-BREAK SPACE}", " "), Loader) or {}
+    except (yaml.YAMLError, RecursionError) as problem:
+        raise ValueError(f"not valid YAML: {' '.join(str(problem).split())}") from None
+    if not isinstance(document, dict):
+        raise ValueError("it must have keys, such as `packages: [polars]` or `tags: {topic: joins}`")
+    declared = {key.strip().lower(): value for key, value in document.items()}
+    for key in declared:
+        if key not in _KEYS:
+            advice = suggestion(key, list(_KEYS)) or f" The keys are {' and '.join(_KEYS)}."
+            raise ValueError(f"there is no key {key}.{advice}")
+    return declared
+
+
+def _tests(path: Path) -> str:
+    """The user's test file in the shape of a benchmark problem's tests."""
+    source = _python(path)
+    tree = parse(source)
+    functions: dict[str, list[str]] = {}
+    for node in ast.walk(tree):
+        if fault := _fault(node, tree):
+            raise DataError(f"{path}:{getattr(node, 'lineno', 1)}: {fault}")
+    for node in tree.body:
+        if isinstance(node, ast.FunctionDef) and node.name.startswith("test"):
+            if node.name in functions:
+                raise DataError(f"{path}:{node.lineno}: {node.name} is defined twice, so the first would never run")
+            required = node.args.args[: len(node.args.args) - len(node.args.defaults)]
+            functions[node.name] = [argument.arg for argument in required]
+    if not functions:
+        raise DataError(f"{path} has no test function, such as def test_total(total):")
+    imports_solution = any("solution" in _imported(node) for node in ast.walk(tree))
+    # Repeated here, they choose the libraries that are loaded ahead, and a missing one is an error.
+    modules = [name for node in tree.body for name in _imported(node) if name not in ("solution", "__future__")]
+    parts = [f"import {name}" for name in modules]
+    parts.append(Path(__file__).with_name("plain_tests.py").read_text())
+    parts += [f"SOURCE = {source!r}", f"TESTS = {functions!r}", f"IMPORTS_SOLUTION = {imports_solution}"]
+    return "\n".join(parts) + "\n"
+
+
+def _fault(node: ast.AST, tree: ast.Module) -> str:
+    """Whatever pytest would run and this would not. Left alone, it would let wrong answers pass."""
+    if isinstance(node, ast.ImportFrom) and (node.level or (node.module == "solution" and node.names[0].name == "*")):
+        return "name what the test imports, as in `from solution import total`"
+    if isinstance(node, ast.ClassDef) and any(getattr(part, "name", "").startswith("test") for part in node.body):
+        return f"the tests in {node.name} would not run; write them as plain functions"
+    if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) or not node.name.startswith("test"):
+        return ""
+    if node not in tree.body:
+        return f"{node.name} would not run; move it to the top level, or rename it"
+    if isinstance(node, ast.AsyncFunctionDef) or node.decorator_list:
+        return f"{node.name} must be a plain function, without async or decorators; loop over its cases"
+    for inner in _own_nodes(node):
+        if isinstance(inner, ast.Yield | ast.YieldFrom) or (isinstance(inner, ast.Return) and inner.value):
+            return f"what {node.name} returns or yields would be ignored; use assert"
+    return ""
+
+
+def _own_nodes(scope: ast.AST) -> Iterator[ast.AST]:
+    for node in ast.iter_child_nodes(scope):
+        if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+            yield node
+            yield from _own_nodes(node)
+
+
+def _imported(node: ast.AST) -> list[str]:
+    if isinstance(node, ast.Import):
+        return [alias.name for alias in node.names]
+    return [node.module] if isinstance(node, ast.ImportFrom) and node.module else []
