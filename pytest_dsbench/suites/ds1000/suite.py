@@ -27,7 +27,7 @@ from pytest_dsbench.suites.ds1000.plots import Plot, known_plots
 from pytest_dsbench.suites.ds1000.problems import INDEX, SUITE, Problem, batch_of, digest, indexed_tasks
 from pytest_dsbench.suites.ds1000.syntax import parse
 
-GRADER_VERSION = 1
+GRADER_VERSION = 2
 """Raise it with any change that can alter a verdict."""
 
 _PACKAGES_UNUSED = (
