@@ -70,8 +70,7 @@ class Worker:
         adopt_orphans()
         hide_memory()
         os.chdir(setup["writable"][0])
-        if setup["sources"]:
-            os.symlink(setup["input"], "input")
+        self._link_inputs()
 
     def run(self, script: bytes, seconds: float) -> Reply:
         return self._shell(script, self._watch(seconds))
@@ -201,6 +200,11 @@ class Worker:
     def _wipe(self) -> None:
         for folder in self._setup["writable"]:
             wipe(folder)
+        self._link_inputs()
+
+    def _link_inputs(self) -> None:
+        if self._setup["sources"]:
+            os.symlink(self._setup["input"], "input")
 
     def _enter_walls(self) -> None:
         drop_privileges()
