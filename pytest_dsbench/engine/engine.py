@@ -16,6 +16,7 @@ from pytest_dsbench.core.episode import Agent, Episode, MeteredModel
 from pytest_dsbench.core.errors import AgentError, EpisodeOver, Outage, SettingsError, Status
 from pytest_dsbench.core.metering import Budget
 from pytest_dsbench.core.records import Attempt, Brief, Progress, Result, Submission, Task, Verdict
+from pytest_dsbench.core.replies import split_reply
 from pytest_dsbench.core.sandbox import Sandbox
 from pytest_dsbench.core.settings import Settings
 from pytest_dsbench.engine.agent_calls import call_agent
@@ -52,6 +53,7 @@ class Engine:
     """Agents and judges are looked for by name in the ``agents/`` of the ``folders``, or of the current one."""
 
     def __init__(self, *folders: Path, **settings: object) -> None:
+        _require_posix()
         keep_environment_secret()
         allow_many_files()
         self.settings = Settings.parse(settings)
@@ -208,6 +210,8 @@ class Engine:
         return None
 
     def grade_submission(self, task: Task, submission: Submission) -> tuple[Verdict, float]:
+        if submission.is_reply and isinstance(submission.content, str) and split_reply(submission.content).is_cut_off:
+            return Verdict(Status.TRUNCATED, "the reply ends inside its reasoning, before any answer"), 0.0
         clock = Clock()
         try:
             with clock.current():
@@ -252,6 +256,13 @@ class Engine:
     def _limit_overrides(self) -> dict[str, Any]:
         names: Sequence[str] = ("turns", "tokens", "seconds", "tool_output")
         return {name: value for name in names if (value := getattr(self.settings, f"max_{name}"))}
+
+
+def _require_posix() -> None:
+    try:
+        import fcntl  # noqa: F401  (Run folders and the cache are locked with it.)
+    except ImportError:
+        raise SettingsError("Benchmarks do not run on Windows itself: use WSL 2 or a Linux container.") from None
 
 
 def reads_inputs(agent: Agent) -> bool:

@@ -58,10 +58,22 @@ def is_in_use(folder: Path) -> bool:
     return False
 
 
+def _require_glibc() -> None:
+    """Else the installer would blame the first package whose wheels are too new."""
+    library, version = platform.libc_ver()
+    if library == "glibc" and tuple(map(int, version.split(".")[:2])) < (2, 28):
+        raise BrokenEnvironment(
+            f"The sandbox's libraries need glibc 2.28 or newer, and this machine has {version}: "
+            "use --dsbench-sandbox=docker.",
+            fatal=True,
+        )
+
+
 def _build(layer: Layer, folder: Path, progress: Progress) -> None:
     with exclusive(folder, progress):
         if _is_whole(folder):
             return
+        _require_glibc()
         damaged = ", as its files have changed" if folder.exists() else " (once)"
         progress(f"building the {layer.name} environment{damaged}")
         with building(folder) as draft:

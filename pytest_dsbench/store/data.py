@@ -1,6 +1,5 @@
 """Chooses the data folder, and reads the line-by-line files in it."""
 
-import codecs
 import gzip
 import json
 import zlib
@@ -13,6 +12,7 @@ from pytest_dsbench.core.errors import DataError
 from pytest_dsbench.core.registry import SUITES
 from pytest_dsbench.core.settings import Settings, cache_dir
 from pytest_dsbench.core.suite import Suite
+from pytest_dsbench.util.text import decode
 
 STARTER = Path(__file__).parents[1] / "data" / "starter"
 SUITE_FOLDERS = ("ds1000", "data_analysis", "data_modeling")
@@ -54,7 +54,7 @@ def answer_paths(settings: Settings) -> list[Path]:
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, or UTF-16 with its mark, gzipped or not, with any line ending."""
+    """In any encoding that ``decode`` takes, gzipped or not, with any line ending."""
     try:
         with path.open("rb") as file:
             zipped = file.peek(2)[:2] == b"\x1f\x8b"
@@ -63,12 +63,8 @@ def read_text(path: Path) -> str:
         raise DataError(f"{path} cannot be read: {getattr(problem, 'strerror', None) or problem}") from None
     if len(data) > MAX_TEXT_BYTES:
         raise DataError(f"{path} is larger than the limit of {MAX_TEXT_BYTES >> 20} MB")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as problem:
-        line = data.count(b"\n", 0, problem.start) + 1
-        raise DataError(f"{path}:{line}: this is not UTF-8 text; save the file as UTF-8") from None
+    if (text := decode(data)) is None:
+        raise DataError(f"{path} is damaged, or is not text; save it as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

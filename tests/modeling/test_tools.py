@@ -127,8 +127,9 @@ def test_answer_takes_only_a_file_from_inside(bench, episode):
     links = f"ln -s {FERRY / 'answers.csv'} labels.csv; ln -s /etc/passwd out.csv"
     episode.call("bash", command=f"{links}; mkfifo pipe.csv; mkdir folder.csv; truncate -s 257M large.csv")
     for path, cause in {
-        "labels.csv": "outside the working folder",
-        str(FERRY / "answers.csv"): "outside the working folder",
+        # A clone in the temporary folder has a path that the sandbox's own, empty one takes.
+        "labels.csv": "outside the working folder|No such file",
+        str(FERRY / "answers.csv"): "outside the working folder|No such file",
         "out.csv": "outside the working folder",
         "pipe.csv": "not a regular file",
         "folder.csv": "is a folder",
@@ -137,7 +138,7 @@ def test_answer_takes_only_a_file_from_inside(bench, episode):
     }.items():
         said = episode.call("answer", path_to_submission=path)
         assert said.startswith("error:")
-        assert cause in said
+        assert any(words in said for words in cause.split("|"))
     assert not episode.finished
     episode.call("create", path="real.csv", content=(FERRY / "answers.csv").read_text())
     episode.call("answer", path_to_submission="real.csv")

@@ -1,6 +1,5 @@
 """Reads a CSV file however it was saved. Every cell stays text until its column's use is known."""
 
-import codecs
 import csv
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -9,6 +8,8 @@ from itertools import islice
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+
+from pytest_dsbench.util.text import decode
 
 DELIMITERS = ",;\t|"
 MAX_TITLE_LINES = 20
@@ -125,17 +126,11 @@ def _as_utf8(data: bytes) -> bytes:
     for signature, kind in _OTHER_FORMATS.items():
         if data.startswith(signature):
             raise Malformed(f"is {kind}, not CSV text")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace").encode()
-    if b"\0" in data[:_HEAD_BYTES]:
-        raise Malformed("holds NUL bytes, so it is not CSV text in UTF-8")
-    data = data.removeprefix(codecs.BOM_UTF8)
-    if not data.isascii():
-        try:
-            data.decode()
-        except UnicodeDecodeError:
-            return data.decode("cp1252", errors="replace").encode()
-    return data
+    if data.isascii() and b"\0" not in data[:_HEAD_BYTES]:  # Most are, and a copy of a large one takes memory.
+        return data
+    if (text := decode(data)) is None:
+        raise Malformed("holds NUL bytes or broken characters, so it is not CSV text")
+    return text.encode()
 
 
 def _lines(data: bytes, start: int) -> Iterator[tuple[str, int]]:

@@ -21,6 +21,7 @@ from pytest_dsbench.core.records import (
     Task,
     Verdict,
 )
+from pytest_dsbench.core.replies import split_reply
 from pytest_dsbench.core.sandbox import Layer, Limits, Sandbox, SandboxSpec
 from pytest_dsbench.core.suite import Context, Suite
 from pytest_dsbench.core.tools import tool
@@ -250,5 +251,6 @@ class Modeling(Suite):
 
 def _table_in(text: str) -> bytes:
     """A reply is the table itself, or has it in its last code fence."""
+    text = split_reply(text).answer
     pieces = re.split(r"^```.*\n?", text, flags=re.MULTILINE)
     return (pieces[1::2] or [text])[-1].encode(errors="replace")

@@ -1,6 +1,5 @@
 """Reads CSV as spreadsheets save it: in any common encoding, with commas, semicolons or tabs."""
 
-import codecs
 import csv
 import io
 import re
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from pytest_dsbench.core.errors import DataError
 from pytest_dsbench.suites.analysis.sheets.grid import Row, Sheet, lay_out, show_text
+from pytest_dsbench.util.text import decode
 
 _END = "\ud800"  # No decoded text holds it.
 
@@ -55,13 +55,8 @@ def _check_quotes(lines: list[str], delimiter: str, width: int) -> None:
 
 
 def _decode(path: Path) -> str:
-    data = path.read_bytes()
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")  # Excel's plain "CSV" on Western systems.
-    if "\0" in text:
+    text = decode(path.read_bytes())
+    if text is None or "\0" in text:
         raise DataError(f"{path} is corrupt or not a CSV file: it holds binary data")
     if not text.strip():
         raise DataError(f"{path} is empty")
