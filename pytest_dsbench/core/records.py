@@ -189,11 +189,6 @@ class Result:
     def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "status": self.status.value}
 
-    @classmethod
-    def from_json(cls, record: Mapping[str, Any]) -> Result:
-        usages = {key: Usage(**record[key]) for key in ("usage", "judge_usage") if record.get(key)}
-        return cls(**{**record, **usages, "status": Status(record["status"])})
-
 
 def item_name(task_id: str, epoch: int) -> str:
     return task_id if epoch == 1 else f"{task_id}@{epoch}"
