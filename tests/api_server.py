@@ -12,12 +12,11 @@ import hashlib
 import json
 import re
 import secrets
-import threading
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
-from model_server import CHECK_PROMPT, KEY, Raw, Reply
+from model_server import CHECK_PROMPT, KEY, Raw, Reply, ScriptedServer, openai_usage
 
 CACHE_WRITES = 10
 """Of each Anthropic reply's input tokens, if the request asks for caching."""
@@ -87,12 +86,6 @@ def _numbered(reply):
     return [(f"call_{secrets.token_hex(6)}", name, raw) for name, raw in reply.tool_calls]
 
 
-def _openai_usage(reply, first, second):
-    read, cached, written, reasoning = reply.usage
-    usage = {f"{first}_tokens": read, f"{second}_tokens": written, "total_tokens": read + written}
-    return usage | {f"{first}_tokens_details": {"cached_tokens": cached}, f"{second}_tokens_details": {"reasoning_tokens": reasoning}}  # fmt: skip
-
-
 class Chat:
     key_headers = ("authorization",)
 
@@ -118,7 +111,7 @@ class Chat:
         choice = {"index": 0, "message": message | ({"tool_calls": calls} if calls else {})}
         choice["finish_reason"] = reply.finish or ("tool_calls" if calls else "stop")
         head = {"id": "chatcmpl-1", "object": "chat.completion", "created": 1, "model": request.model}
-        return {**head, "choices": [choice], "usage": _openai_usage(reply, "prompt", "completion")}
+        return {**head, "choices": [choice], **openai_usage(reply, "prompt", "completion")}
 
     def events(self, whole, request):
         head = {**whole, "object": "chat.completion.chunk", "usage": None}
@@ -176,7 +169,7 @@ class Responses:
         if reply.finish == "length":
             ending = {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
         head = {"id": f"resp_{secrets.token_hex(6)}", "object": "response", "created_at": 1, "model": request.model}
-        return {**head, **ending, "error": None, "output": output, "usage": _openai_usage(reply, "input", "output")}
+        return {**head, **ending, "error": None, "output": output, **openai_usage(reply, "input", "output")}
 
     def events(self, whole, request):
         yield {"type": "response.created", "response": {**whole, "status": "in_progress", "output": [], "usage": None}}
@@ -320,35 +313,12 @@ APIS = {
 }
 
 
-class ApiServer:
+class ApiServer(ScriptedServer):
     def __init__(self, script, on_check=lambda request: "OK"):
-        self.script, self.on_check = script, on_check
-        self.requests, self.checks, self.billed, self.faults = [], [], [], []
-        self.closing = threading.Event()
-        self._http = _Server(("127.0.0.1", 0), _Handler)
-        self._http.owner = self
-        self.port = self._http.server_port
-        self.root = f"http://127.0.0.1:{self.port}"
-        self.env = {
-            "OPENAI_BASE_URL": f"{self.root}/v1",
-            "ANTHROPIC_BASE_URL": self.root,
-            "GOOGLE_GEMINI_BASE_URL": self.root,
-        }
-        self.env |= dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"), KEY)
-
-    def __enter__(self):
-        threading.Thread(target=self._http.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.closing.set()
-        self._http.shutdown()
-        self._http.server_close()
-
-
-class _Server(ThreadingHTTPServer):
-    request_queue_size = 128
-    block_on_close = False
+        super().__init__(_Handler, script, on_check)
+        self.billed, self.faults = [], []
+        self.env |= dict.fromkeys(("ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"), self.root)
+        self.env |= dict.fromkeys(("ANTHROPIC_API_KEY", "GEMINI_API_KEY"), KEY)
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -92,17 +92,18 @@ def refuse(status, message, *, code=None, param=None, headers=None):
     return Raw(status, {"error": error}, headers or {})
 
 
-class ModelServer:
+class ScriptedServer:
     """``requests`` holds those for tasks. The check before a run goes to ``checks``, and ``on_check`` answers it."""
 
-    def __init__(self, script, on_check=lambda request: "OK", models=("test-model",)):
-        self.script, self.on_check, self.models = script, on_check, models
+    def __init__(self, handler, script, on_check):
+        self.script, self.on_check = script, on_check
         self.requests, self.checks = [], []
         self.closing = threading.Event()
         """A script that never answers waits for this."""
-        self._http = _Server(("127.0.0.1", 0), _Handler)
+        self._http = _Server(("127.0.0.1", 0), handler)
         self._http.owner = self
-        self.root = f"http://127.0.0.1:{self._http.server_port}"
+        self.port = self._http.server_port
+        self.root = f"http://127.0.0.1:{self.port}"
         self.url = f"{self.root}/v1"
         self.env = {"OPENAI_BASE_URL": self.url, "OPENAI_API_KEY": KEY}
 
@@ -114,6 +115,12 @@ class ModelServer:
         self.closing.set()
         self._http.shutdown()
         self._http.server_close()
+
+
+class ModelServer(ScriptedServer):
+    def __init__(self, script, on_check=lambda request: "OK", models=("test-model",)):
+        super().__init__(_Handler, script, on_check)
+        self.models = models
 
 
 class _Server(ThreadingHTTPServer):
@@ -173,7 +180,7 @@ def _numbered(reply, request):
     return [(f"call_{len(request.messages)}_{n}", name, raw) for n, (name, raw) in enumerate(reply.tool_calls)]
 
 
-def _usage(reply, first, second):
+def openai_usage(reply, first, second):
     if not reply.usage:
         return {}
     read, cached, written, reasoning = reply.usage
@@ -195,7 +202,7 @@ def _completion(reply, request):
     finish = reply.finish or ("tool_calls" if reply.tool_calls else "stop")
     head = {"id": "chatcmpl-1", "object": "chat.completion", "created": 0, "model": request.body["model"]}
     choice = {"index": 0, "message": message, "finish_reason": finish}
-    return {**head, "choices": [choice], **_usage(reply, "prompt", "completion")}
+    return {**head, "choices": [choice], **openai_usage(reply, "prompt", "completion")}
 
 
 def _response(reply, request):
@@ -211,4 +218,4 @@ def _response(reply, request):
     reason = {"length": "max_output_tokens", "content_filter": "content_filter"}.get(reply.finish)
     head = {"id": "resp_1", "object": "response", "created_at": 0, "model": request.body["model"], "error": None}
     ending = {"status": "incomplete" if reason else "completed", "incomplete_details": reason and {"reason": reason}}
-    return {**head, **ending, "output": output, **_usage(reply, "input", "output")}
+    return {**head, **ending, "output": output, **openai_usage(reply, "input", "output")}

@@ -11,6 +11,7 @@ from pytest_dsbench.agents.config import CommandConfig
 from pytest_dsbench.core.episode import Episode
 from pytest_dsbench.core.errors import AgentError, Status
 from pytest_dsbench.core.records import Submission, Tool
+from pytest_dsbench.core.replies import split_reply
 from pytest_dsbench.core.sandbox import Finished
 from pytest_dsbench.core.settings import AUTO, Settings
 from pytest_dsbench.core.tools import is_path
@@ -24,7 +25,6 @@ from pytest_dsbench.util.machine import cpu_count, memory_mb
 _PROGRAM_MB = 1024
 """What to allow for a coding CLI and the commands that it runs."""
 _PROGRAMS_A_CPU = 8
-_TRUNCATED = ("length", "model_length")
 
 
 class _ProgramThrottle(Throttle):
@@ -87,7 +87,7 @@ class BridgedAgent(CommandAgent):
 
     @staticmethod
     def _submit_reply(episode: Episode, final: Tool, last: Reply | None, lack: str) -> None:
-        if last and last.finish_reason in _TRUNCATED:
+        if last and last.finish_reason == "length":
             episode.fail(Status.TRUNCATED, f"the last reply was truncated, and {lack}")
         if not last or is_path(final) or not last.text.strip():
             episode.fail(Status.NO_ANSWER, lack)
@@ -96,4 +96,6 @@ class BridgedAgent(CommandAgent):
 
 
 def _is_unusable(reply: Reply | None) -> bool:
-    return reply is not None and (reply.finish_reason in _TRUNCATED or not (reply.calls or reply.text.strip()))
+    if reply is None:
+        return False
+    return reply.finish_reason == "length" or not (reply.calls or split_reply(reply.text).answer.strip())

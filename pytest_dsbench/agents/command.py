@@ -89,7 +89,8 @@ class CommandAgent:
     @staticmethod
     def _submit(episode: Episode, final: Tool, answer: str) -> str | None:
         """Says so if the command left no answer at all."""
-        episode.excuse(max(0.0, 0.001 - episode.seconds_left))  # The command ended in time, however little was left.
+        # The command ended in time, however little was left.
+        episode.exclude_time(max(0.0, 0.001 - episode.seconds_left))
         argument = final.parameters["required"][0]
         try:
             if is_path(final):

@@ -33,8 +33,8 @@ class GroupFit:
 class PromptFitter:
     """Sets a conversation's system prompt, prompt, images and tools."""
 
-    def __init__(self, talk: Conversation, config: ModelConfig, episode: Episode, group: GroupFit) -> None:
-        self._talk, self._config, self._episode, self._group = talk, config, episode, group
+    def __init__(self, conversation: Conversation, config: ModelConfig, episode: Episode, group: GroupFit) -> None:
+        self._conversation, self._config, self._episode, self._group = conversation, config, episode, group
         self._template = config.user_prompt.get(episode.task.suite, "{prompt}")
         self._refusals = 0
         self._adopt_brief()
@@ -44,13 +44,13 @@ class PromptFitter:
         """The most input tokens that a request may have, or 0 if the window is unknown."""
         size = self._config.context_window or 0
         # Where data competes with the reply for room, the reply gets less.
-        share = 12 if self._episode.brief.fit and len(self._talk.tools) <= 1 else 4
+        share = 12 if self._episode.brief.fit and len(self._conversation.tools) <= 1 else 4
         return size and size - (self._config.cap or min(size // share, 8192))
 
     @property
     def tokens(self) -> float:
         """Of the conversation without its history."""
-        return self._rate.tokens(self._talk.prompt)
+        return self._rate.tokens(self._conversation.prompt)
 
     @contextmanager
     def first_request(self, count: Count) -> Iterator[None]:
@@ -81,7 +81,7 @@ class PromptFitter:
             return False
         self._refusals += 1
         limit = int(_AFTER_REFUSAL * self._limit)
-        if not self._talk.history:
+        if not self._conversation.history:
             self._remember(limit)
         return self._fall_back() or self._shorten(limit)
 
@@ -92,17 +92,17 @@ class PromptFitter:
 
     @property
     def _rate(self) -> Rate:
-        return self._group.rate or Rate.cautious(self._talk)
+        return self._group.rate or Rate.cautious(self._conversation)
 
     @property
     def _room(self) -> float:
         """An agent that works with tools needs room for their output."""
-        return self.budget * (0.6 if len(self._talk.tools) > 1 else 1)
+        return self.budget * (0.6 if len(self._conversation.tools) > 1 else 1)
 
     @property
     def _can_fall_back(self) -> bool:
         fallback = self._episode.brief.fallback
-        return bool(fallback and self._config.mode in fallback.instructions and not self._talk.history)
+        return bool(fallback and self._config.mode in fallback.instructions and not self._conversation.history)
 
     def _choose(self, count: Count) -> None:
         group, fit = self._group, self._episode.brief.fit
@@ -121,14 +121,14 @@ class PromptFitter:
     def _calibrate(self, fit: Callable[[int], str], count: Count) -> None:
         """What is sampled depends on the rate, so the sample is drawn again if the first one changes that much."""
         group, question = self._group, len(fit(0))
-        frame = count_frame(self._talk, count)
+        frame = count_frame(self._conversation, count)
         group.rate, sampled = self._rate, 0
         for _ in range(2):
             text = fit(self._largest_limit(fit, self._room))
             shared = text[: len(text) - question]
             if not frame or abs(len(shared) - sampled) <= 0.1 * len(shared):
                 return
-            rate = count_rate(self._talk, count, frame, shared, min(_SAMPLE_TOKENS, self._room / 3))
+            rate = count_rate(self._conversation, count, frame, shared, min(_SAMPLE_TOKENS, self._room / 3))
             if rate is None:
                 return
             group.rate, sampled = rate, len(shared)
@@ -172,13 +172,15 @@ class PromptFitter:
         return True
 
     def _adopt_brief(self) -> None:
-        talk, config, brief = self._talk, self._config, self._episode.brief
-        talk.system = config.system_prompt.get(self._episode.task.suite, brief.instructions.get(config.mode, ""))
-        talk.images = brief.images if config.images else ()
-        talk.tools = brief.tools if config.mode == "tools" else ()
+        conversation, config, brief = self._conversation, self._config, self._episode.brief
+        conversation.system = config.system_prompt.get(
+            self._episode.task.suite, brief.instructions.get(config.mode, "")
+        )
+        conversation.images = brief.images if config.images else ()
+        conversation.tools = brief.tools if config.mode == "tools" else ()
         self._state(brief.prompt, len(brief.prompt))
 
     def _state(self, text: str, limit: int) -> None:
         self._text, self._limit = text, limit
-        self._talk.prompt = self._template.replace("{prompt}", text)
-        self._episode.restate(self._talk.system, self._talk.prompt, self._talk.images)
+        self._conversation.prompt = self._template.replace("{prompt}", text)
+        self._episode.restate(self._conversation.system, self._conversation.prompt, self._conversation.images)

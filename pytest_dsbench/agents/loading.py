@@ -14,9 +14,9 @@ from pytest_dsbench.agents.stored import Reference, Replay
 from pytest_dsbench.core.episode import Agent
 from pytest_dsbench.core.errors import Outage, SettingsError
 from pytest_dsbench.core.records import Progress
-from pytest_dsbench.core.settings import AUTO, Settings, cache_dir
+from pytest_dsbench.core.settings import AUTO, Settings
 from pytest_dsbench.core.suite import Judge, Suite
-from pytest_dsbench.store.data import SUITE_FOLDERS, data_folder
+from pytest_dsbench.store.data import answer_paths
 from pytest_dsbench.util.text import suggestion
 
 if TYPE_CHECKING:
@@ -199,15 +199,13 @@ def _require_endpoint(name: str, role: str, hint: str) -> None:
         )
 
 
-def _chat_agent(config: "ModelConfig", label: str, suites: Collection[str], settings: Settings) -> LoadedAgent:
+def _chat_agent(config: "ModelConfig", label: str, suites: Mapping[str, Suite], settings: Settings) -> LoadedAgent:
     from pytest_dsbench.agents.chat import ChatAgent
     from pytest_dsbench.providers.model import Model
 
     model = Model(config, adaptive=settings.concurrency in (None, AUTO))
     agent = ChatAgent(model)
-    left_out = []
-    if config.mode == "direct":
-        left_out = ["analysis"] * (settings.workbooks == "files") + ["modeling"]
+    left_out = [name for name, suite in suites.items() if config.mode == "direct" and suite.needs_tools()]
     notes = [f"{suite} tasks need tools, so `mode: direct` leaves them out" for suite in left_out]
 
     def check() -> None:
@@ -231,8 +229,7 @@ def _command_agent(config: "CommandConfig", path: Path, settings: Settings) -> L
             f"--dsbench-max-cost cannot be kept, because what the command in {path} spends is unknown. "
             "Name its model there, and the bridge will count."
         )
-    roots = (data_folder(settings).root, cache_dir() / "data")
-    private = [root / name for root in roots for name in SUITE_FOLDERS if (root / name).exists()]
+    private = answer_paths(settings)
     agent = BridgedAgent(config, path, private, settings) if config.model else CommandAgent(config, path, private)
     hidden: dict[str, Any] = {"env": True, "mounts": True, "model": {"base_url", "headers"}}
     public = config.model_dump(mode="json", exclude_defaults=True, exclude=hidden)

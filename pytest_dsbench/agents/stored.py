@@ -1,7 +1,7 @@
-"""Agents that hand in stored answers: the gold ones, or recorded ones."""
+"""Agents that submit stored answers: the gold ones, or recorded ones."""
 
 import json
-import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from hashlib import sha256
 from pathlib import Path
@@ -55,11 +55,13 @@ class Replay:
     def _read_answers(self, path: Path, suites: Mapping[str, Suite]) -> None:
         tasks = {task.id.lower(): task for suite in suites.values() for task in suite.tasks()}
         whole = all(suites[name].origin() == "benchmark" for name in {task.suite for task in tasks.values()})
-        numbered = {int(t.id.rpartition("-")[2]): t.id for t in tasks.values() if t.suite == "ds1000"}
+        owners = Counter(task.id.lower() for suite in suites.values() for task in suite.tasks())
         places: dict[str, str] = {}
-        for where, name, answer in _folder(path) if path.is_dir() else _lines(path, numbered):
+        for where, name, answer in _folder(path) if path.is_dir() else _lines(path, suites):
             if places.setdefault(name := name.strip().lower(), where) != where:
                 raise DataError(f"{where}: {name} already has an answer, at {places[name]}")
+            if owners[name] > 1:
+                raise DataError(f"{where}: more than one suite has a task {name}")
             if task := tasks.get(name):
                 self._answers[task.suite, task.id] = answer
             elif whole:  # A user's folder may be a subset, and then surplus answers are no mistake.
@@ -126,12 +128,12 @@ class _RecordedRun:
 
 
 def _record_question(suite: Suite, episode: Episode) -> None:
-    """For the report. A suite has ``question`` if it can give a prompt without any input file."""
-    if question := getattr(suite, "question", None):
-        try:
-            episode.record("prompt", text=question(episode.task), images=[])
-        except DataError as problem:  # A stored answer can often be graded all the same.
-            episode.record("note", text=f"the prompt cannot be shown: {problem}")
+    """For the report."""
+    try:
+        if question := suite.question(episode.task):
+            episode.record("prompt", text=question, images=[])
+    except DataError as problem:  # A stored answer can often be graded all the same.
+        episode.record("note", text=f"the prompt cannot be shown: {problem}")
 
 
 def _folder(path: Path) -> Iterator[Entry]:
@@ -140,37 +142,28 @@ def _folder(path: Path) -> Iterator[Entry]:
             yield str(file), file.stem, file
 
 
-def _lines(path: Path, numbered: Mapping[int, str]) -> Iterator[Entry]:
+def _lines(path: Path, suites: Mapping[str, Suite]) -> Iterator[Entry]:
     for where, raw in json_lines(path):
         record = {key.strip().lower(): value for key, value in raw.items()}
         if "task" in record and "answer" in record:
             yield where, str(record["task"]), Submission(_answer_text(where, record["answer"]), is_reply=True)
-        elif "code" in record:
-            yield (
-                where,
-                _problem_name(where, record, numbered),
-                Submission(_code(where, record["code"]), is_reply=True),
-            )
         else:
-            raise DataError(f'{where}: a line needs "task" and "answer", or DS-1000\'s "code" and "metadata"')
+            task, reply = _in_own_format(where, record, suites)
+            yield where, task, Submission(reply, is_reply=True)
+
+
+def _in_own_format(where: str, record: Mapping[str, Any], suites: Mapping[str, Suite]) -> tuple[str, str]:
+    for suite in suites.values():
+        try:
+            found = suite.recorded_answer(record)
+        except ValueError as problem:
+            raise DataError(f"{where}: {problem}") from None
+        if found:
+            return found
+    raise DataError(f'{where}: a line needs "task" and "answer", or the format of a benchmark\'s published answers')
 
 
 def _answer_text(where: str, answer: object) -> str:
     if answer is None:
         raise DataError(f'{where}: "answer" is null; leave the line out if there is no answer')
     return answer if isinstance(answer, str) else json.dumps(answer)
-
-
-def _code(where: str, code: object) -> str:
-    first = code[0] if isinstance(code, list) and code else code
-    if not isinstance(first, str):
-        raise DataError(f'{where}: "code" must be text, or a list that starts with text')
-    return first
-
-
-def _problem_name(where: str, record: Mapping[str, Any], numbered: Mapping[int, str]) -> str:
-    metadata = record.get("metadata")
-    given = metadata.get("problem_id") if isinstance(metadata, dict) else None
-    if not (found := re.fullmatch(r"(\d{1,9})(\.0*)?", str(given).strip(), re.ASCII)):
-        raise DataError(f"{where}: metadata.problem_id must be a whole number")
-    return numbered.get(int(found[1]), f"with problem_id {found[1]}")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from pytest_dsbench.providers.dialects import Conversation
-from pytest_dsbench.providers.model import CHECK_PROMPT
+from pytest_dsbench.providers.probing import CHECK_PROMPT
 
 Count = Callable[[Conversation], int | None]
 """Asks the server how many input tokens a conversation has."""
@@ -34,23 +34,23 @@ class Rate:
     per_weight: float = CAUTIOUS_RATE
 
     @classmethod
-    def cautious(cls, talk: Conversation) -> "Rate":
-        tools = (tool.name + tool.description + json.dumps(tool.parameters) for tool in talk.tools)
-        text = CAUTIOUS_RATE * sum(map(weight, (talk.system, *tools)))
-        return cls(text + _TEMPLATE_TOKENS + IMAGE_TOKENS * len(talk.images))
+    def cautious(cls, conversation: Conversation) -> "Rate":
+        tools = (tool.name + tool.description + json.dumps(tool.parameters) for tool in conversation.tools)
+        text = CAUTIOUS_RATE * sum(map(weight, (conversation.system, *tools)))
+        return cls(text + _TEMPLATE_TOKENS + IMAGE_TOKENS * len(conversation.images))
 
     def tokens(self, prompt: str) -> float:
         return self.frame + self.per_weight * weight(prompt)
 
 
-def count_frame(talk: Conversation, count: Count) -> int | None:
-    return count(replace(talk, prompt=CHECK_PROMPT, history=[]))
+def count_frame(conversation: Conversation, count: Count) -> int | None:
+    return count(replace(conversation, prompt=CHECK_PROMPT, history=[]))
 
 
-def count_rate(talk: Conversation, count: Count, frame: int, text: str, tokens: float) -> Rate | None:
+def count_rate(conversation: Conversation, count: Count, frame: int, text: str, tokens: float) -> Rate | None:
     """From a sample of about this many tokens. ``None`` if the server's count is missing or cannot be right."""
     sample = _sample(text, tokens / max(weight(text), 1))
-    total = count(replace(talk, prompt=f"{sample}\n{CHECK_PROMPT}", history=[]))
+    total = count(replace(conversation, prompt=f"{sample}\n{CHECK_PROMPT}", history=[]))
     per_weight = ((total or 0) - frame) / weight(f"{sample}\n")
     return Rate(frame, per_weight) if per_weight >= LOWEST_RATE else None
 

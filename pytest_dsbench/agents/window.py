@@ -1,22 +1,27 @@
 """Keeps a conversation within the model's context window."""
 
+import math
+
 from pytest_dsbench.agents.fitting import PromptFitter
-from pytest_dsbench.agents.tokens import CAUTIOUS_RATE, LOWEST_RATE, weight
+from pytest_dsbench.agents.tokens import CAUTIOUS_RATE, IMAGE_TOKENS, LOWEST_RATE, weight
 from pytest_dsbench.core.episode import Episode
 from pytest_dsbench.core.records import Usage
 from pytest_dsbench.providers.dialects import Conversation, Reply, ToolResult
 from pytest_dsbench.util.text import cut_middle
 
-SHED = "[This output was removed to make room.]"
+TRIMMED = "[This output was removed to make room.]"
 _SHORTEST_RESULT = 500
 _MESSAGE_TOKENS = 10
+_SMALLEST_WINDOW = 2048
+_FRUGAL_RATE = 0.5
+"""Tokens to a unit of ``weight``, for a tokenizer that takes three digits at once."""
 
 
 class Window:
     """Edits the conversation's history, and has its prompt shortened. The transcript keeps every tool result."""
 
-    def __init__(self, talk: Conversation, prompt: PromptFitter, episode: Episode) -> None:
-        self._talk, self._prompt, self._episode = talk, prompt, episode
+    def __init__(self, conversation: Conversation, prompt: PromptFitter, episode: Episode) -> None:
+        self._conversation, self._prompt, self._episode = conversation, prompt, episode
         self._counted = 0
         """How many entries of the history the server has counted."""
         self._correction = 1.0
@@ -24,40 +29,48 @@ class Window:
 
     def measure(self, usage: Usage) -> None:
         """Learn from the server's count of the conversation as it stands."""
-        history = self._talk.history
+        history = self._conversation.history
         correction = (usage.input_tokens or 0) / (self._prompt.tokens + sum(map(_tokens, history)))
         if usage.input_tokens and correction >= LOWEST_RATE / CAUTIOUS_RATE:
             self._counted, self._correction = len(history), correction
             if not history:
                 self._prompt.counted(usage.input_tokens)
 
+    def was_cut(self, usage: Usage) -> bool:
+        """Ollama drops what passes its window without a word, and counts the rest: all of that window, or half."""
+        read = usage.input_tokens or 0
+        is_a_window = read > _SMALLEST_WINDOW - 8 and abs(read - 2 ** round(math.log2(read))) <= 8
+        whole = self._prompt.tokens + sum(map(_tokens, self._conversation.history))
+        whole -= IMAGE_TOKENS * len(self._conversation.images)
+        return is_a_window and read < _FRUGAL_RATE / CAUTIOUS_RATE * whole
+
     def make_room(self) -> None:
-        """Shed ahead of a known limit, and well below it, because each edit spoils the server's prompt cache."""
+        """Trim ahead of a known limit, and well below it, because each edit spoils the server's prompt cache."""
         budget = self._prompt.budget
         if not budget or self._size() <= 0.9 * budget:
             return
-        self._shed(0.6 * budget)
+        self._trim(0.6 * budget)
         while (excess := self._size() - budget) > 0:
             if not (self._cut_latest() or self._prompt.give_way(excess / self._correction)):
                 return
 
     def shrink(self) -> bool:
         """After the server has refused the conversation as too long. False if nothing more can go."""
-        return self._shed(0.6 * self._size()) or self._cut_latest() or self._prompt.refused()
+        return self._trim(0.6 * self._size()) or self._cut_latest() or self._prompt.refused()
 
-    def _shed(self, target: float) -> bool:
+    def _trim(self, target: float) -> bool:
         """Remove results that the model has seen, oldest first."""
-        history, size, count = self._talk.history, self._size(), 0
+        history, size, count = self._conversation.history, self._size(), 0
         for index, entry in enumerate(history[: self._latest()]):
-            if size > target and isinstance(entry, ToolResult) and len(entry.text) > len(SHED):
-                history[index] = ToolResult(entry.call_id, SHED)
-                size, count = size - self._correction * (_tokens(entry) - _tokens(SHED)), count + 1
+            if size > target and isinstance(entry, ToolResult) and len(entry.text) > len(TRIMMED):
+                history[index] = ToolResult(entry.call_id, TRIMMED)
+                size, count = size - self._correction * (_tokens(entry) - _tokens(TRIMMED)), count + 1
         if count:
             self._episode.record("note", text=f"{count} old tool results are left out, to fit the context")
         return bool(count)
 
     def _cut_latest(self) -> bool:
-        history, cut = self._talk.history, False
+        history, cut = self._conversation.history, False
         for index in range(self._latest(), len(history)):
             if isinstance(entry := history[index], ToolResult) and len(entry.text) > _SHORTEST_RESULT:
                 history[index], cut = ToolResult(entry.call_id, cut_middle(entry.text, len(entry.text) // 3)), True
@@ -67,11 +80,13 @@ class Window:
 
     def _latest(self) -> int:
         """The place of the last reply."""
-        return max((index for index, entry in enumerate(self._talk.history) if isinstance(entry, Reply)), default=0)
+        return max(
+            (index for index, entry in enumerate(self._conversation.history) if isinstance(entry, Reply)), default=0
+        )
 
     def _size(self) -> float:
         """In tokens. What the server has not yet counted may be a table, so it is taken to be dense."""
-        old, new = self._talk.history[: self._counted], self._talk.history[self._counted :]
+        old, new = self._conversation.history[: self._counted], self._conversation.history[self._counted :]
         return self._correction * (self._prompt.tokens + sum(map(_tokens, old))) + sum(map(_tokens, new))
 
 

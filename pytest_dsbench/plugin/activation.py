@@ -22,12 +22,12 @@ from pytest_dsbench.plugin.ahead import Ahead
 from pytest_dsbench.plugin.collection import Collection, take_benchmark_args
 from pytest_dsbench.plugin.controller import Controller
 from pytest_dsbench.plugin.interrupts import Interrupts
-from pytest_dsbench.plugin.ledger import MAIN, Arrival
 from pytest_dsbench.plugin.plan import FIXTURE_AGENT
 from pytest_dsbench.plugin.remote import Remote
 from pytest_dsbench.plugin.runner import RUNNER, Runner
+from pytest_dsbench.plugin.state import MAIN, WorkerInfo
 from pytest_dsbench.plugin.terminal import Terminal
-from pytest_dsbench.plugin.workers import Arriving, Workers, choose_distribution, spare_workers
+from pytest_dsbench.plugin.workers import Workers, WorkerStart, choose_distribution, spare_workers
 from pytest_dsbench.store.journal import agent_folder
 from pytest_dsbench.util.text import redact
 
@@ -38,12 +38,12 @@ def activate(config: pytest.Config) -> None:
         for marker, meaning in {name: f"tasks of the {name} suite", **suite.markers}.items():
             config.addinivalue_line("markers", f"{marker}: {meaning}")
     if worker := getattr(config, "workerinput", None):
-        ledger: Any = Remote(worker["dsbench"]["ledger"], interrupts.abandon_task)
+        state: Any = Remote(worker["dsbench"]["state"], interrupts.abandon_task)
         try:
-            plugins = _worker_plugins(config, worker["workerid"], worker["dsbench"], ledger, interrupts)
+            plugins = _worker_plugins(config, worker["workerid"], worker["dsbench"], state, interrupts)
         except Outage as problem:
             # If this worker died, xdist would print a traceback and start another.
-            ledger.arrive(worker["workerid"], Arrival(problem=redact(str(problem))))
+            state.add_worker(worker["workerid"], WorkerInfo(problem=redact(str(problem))))
             config.args = []
             return
     else:
@@ -69,7 +69,7 @@ def _controller_plugins(config: pytest.Config, interrupts: Interrupts) -> dict[s
     controller = Controller(config, engine, agent, collection, resumed, interrupts)
     controller.notes += spare_workers(config, agent)
     runner = config.stash[RUNNER] = Runner(
-        engine, agent, collection, controller.ledger, MAIN, interrupts, controller.ahead
+        engine, agent, collection, controller.state, MAIN, interrupts, controller.ahead
     )
     return {
         "ahead": controller.ahead,
@@ -82,23 +82,23 @@ def _controller_plugins(config: pytest.Config, interrupts: Interrupts) -> dict[s
 
 
 def _worker_plugins(
-    config: pytest.Config, name: str, handed: Mapping[str, Any], ledger: Any, interrupts: Interrupts
+    config: pytest.Config, name: str, handed: Mapping[str, Any], state: Any, interrupts: Interrupts
 ) -> dict[str, object]:
     settings = handed["settings"]
     if handed["host"] and os.environ.get("DSBENCH_DATA") and settings["data"] != "starter":
         settings = {**settings, "data": ""}  # This host keeps its copy in another place.
     engine, agent = _load(config, settings)
     collection = Collection(engine, agent, take_benchmark_args(config), handed["items"])
-    engine.budget = ledger
+    engine.budget = state
     engine.pools.divide(handed["neighbours"])
     if not handed["host"]:
-        engine.graders = ledger
+        engine.graders = state
     ahead = None
     if handed["host"] or not ends_itself(agent.play):
-        ahead = Ahead(config, engine, agent.play, ledger, name, interrupts)
-    runner = config.stash[RUNNER] = Runner(engine, agent, collection, ledger, name, interrupts, ahead)
-    arriving = Arriving(runner, collection, handed["host"], handed["suites"])
-    return {"runner": runner, "collection": collection, "arriving": arriving, **({"ahead": ahead} if ahead else {})}
+        ahead = Ahead(config, engine, agent.play, state, name, interrupts)
+    runner = config.stash[RUNNER] = Runner(engine, agent, collection, state, name, interrupts, ahead)
+    start = WorkerStart(runner, collection, handed["host"], handed["suites"])
+    return {"runner": runner, "collection": collection, "worker-start": start, **({"ahead": ahead} if ahead else {})}
 
 
 def _load(config: pytest.Config, settings: Mapping[str, object]) -> tuple[Engine, LoadedAgent]:

@@ -12,9 +12,9 @@ from pytest_dsbench.core.errors import Outage
 from pytest_dsbench.engine.fingerprint import fingerprint
 from pytest_dsbench.plugin.collection import Collection
 from pytest_dsbench.plugin.controller import Controller
-from pytest_dsbench.plugin.ledger import Arrival
 from pytest_dsbench.plugin.remote import Line
 from pytest_dsbench.plugin.runner import Runner
+from pytest_dsbench.plugin.state import WorkerInfo
 from pytest_dsbench.store.folder import differences
 from pytest_dsbench.util.text import redact
 
@@ -54,7 +54,7 @@ class Workers:
     def __init__(self, config: pytest.Config, controller: Controller) -> None:
         self._config = config
         self._controller = controller
-        self._ledger = controller.ledger
+        self._state = controller.state
         self._lines: dict[Any, Line] = {}
         self._hosts: list[str] = []
 
@@ -75,11 +75,11 @@ class Workers:
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         channel = node.gateway.newchannel()
-        self._lines[node] = Line(self._ledger, self._controller.engine, channel)
+        self._lines[node] = Line(self._state, self._controller.engine, channel)
         resumed = self._controller.resumed
         node.workerinput["dsbench"] = {
             "settings": self._controller.engine.settings.to_json(),
-            "ledger": channel,
+            "state": channel,
             "items": resumed and resumed.info.items,
             "suites": list(resumed.info.suites) if resumed else [],
             "host": _name(node.gateway) if _is_remote(node.gateway.spec) else "",
@@ -90,15 +90,15 @@ class Workers:
     def pytest_testnodedown(self, node: Any) -> None:
         worker, entries = node.gateway.id, self._controller.entries
         self._lines[node].close()
-        claimed = [entries[nodeid].key for nodeid, owner in self._ledger.claims.copy().items() if owner == worker]
-        self._ledger.lose(worker, claimed)
+        claimed = [entries[nodeid].key for nodeid, owner in self._state.claims.copy().items() if owner == worker]
+        self._state.lose(worker, claimed)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, node: Any) -> None:
-        arrival = self._ledger.arrivals.get(node.gateway.id, Arrival())
-        if arrival.problem:
-            raise pytest.UsageError(f"On {_name(node.gateway)}: {arrival.problem}")
-        if theirs := arrival.fingerprint:
+        info = self._state.workers.get(node.gateway.id, WorkerInfo())
+        if info.problem:
+            raise pytest.UsageError(f"On {_name(node.gateway)}: {info.problem}")
+        if theirs := info.fingerprint:
             controller, suites = self._controller, {key.partition(".")[0] for key in theirs}
             ours = fingerprint(controller.engine, controller.agent.identity, suites)
             if found := differences(theirs, ours, "there", "here"):
@@ -108,7 +108,7 @@ class Workers:
     def pytest_xdist_make_scheduler(self) -> object:
         from pytest_dsbench.plugin.scheduler import Scheduler
 
-        return Scheduler(self._config, self._controller.entries, self._ledger, self._controller.begin)
+        return Scheduler(self._config, self._controller.entries, self._state, self._controller.begin)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
@@ -118,7 +118,7 @@ class Workers:
             line.close()
 
 
-class Arriving:
+class WorkerStart:
     """A worker's end. It speaks before xdist tells the controller that it has collected."""
 
     def __init__(self, runner: Runner, collection: Collection, host: str, resumed_suites: Sequence[str]) -> None:
@@ -128,23 +128,23 @@ class Arriving:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         runner = self._runner
         try:
-            arrival = self._get_ready(session) if self._host else Arrival(self._collection.plan)
+            info = self._get_ready(session) if self._host else WorkerInfo(self._collection.plan)
         except Outage as problem:
-            arrival = Arrival(problem=redact(str(problem)))
-        runner.ledger.arrive(runner.worker, arrival)
+            info = WorkerInfo(problem=redact(str(problem)))
+        runner.state.add_worker(runner.worker, info)
 
-    def _get_ready(self, session: pytest.Session) -> Arrival:
+    def _get_ready(self, session: pytest.Session) -> WorkerInfo:
         runner, engine = self._runner, self._runner.engine
         tasks = runner.unfinished_tasks(session)
         plan, entries = self._collection.plan, self._collection.entries
         nodeids = plan.shards or [item.nodeid for item in session.items]
         suites = self._resumed_suites or {entries[nodeid].task.suite for nodeid in nodeids if nodeid in entries}
-        sandbox = engine.sandbox_level(task for task in engine.tasks() if task.suite in suites)
+        sandbox = engine.backend_name(task for task in engine.tasks() if task.suite in suites)
         if tasks:
             runner.agent.check()
             engine.check_judge(tasks)
-            engine.prepare(tasks, lambda line: runner.ledger.say(f"{self._host}: {line}"), inputs=plan.needs_inputs)
-        return Arrival(plan, fingerprint(engine, runner.agent.identity, suites), sandbox)
+            engine.prepare(tasks, lambda line: runner.state.say(f"{self._host}: {line}"), inputs=plan.needs_inputs)
+        return WorkerInfo(plan, fingerprint(engine, runner.agent.identity, suites), sandbox)
 
 
 def _is_remote(spec: Any) -> bool:

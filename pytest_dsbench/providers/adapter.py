@@ -1,74 +1,108 @@
-"""Remembers what a server will not take, and shapes later requests to suit."""
+"""Remembers which parts of a request a server refuses, and shapes requests without them."""
 
-import re
 import threading
-from collections.abc import Collection
 from dataclasses import replace
 
+from pytest_dsbench.providers import text_calls
 from pytest_dsbench.providers.config import CAPS, SAMPLING, ModelConfig
-from pytest_dsbench.providers.dialects import Conversation, Dialect, Json, Reply, present
-from pytest_dsbench.providers.refusals import Kind, Refusal
+from pytest_dsbench.providers.dialects import Conversation, Json, Reply, ToolResult
+from pytest_dsbench.providers.endpoint import Endpoint
+from pytest_dsbench.providers.fields import present
+from pytest_dsbench.providers.registry import PROVIDERS
 
-_OPTIONAL = (*CAPS, *SAMPLING, "stop_sequences", "include", "store", "stream", "stream_options", "cache_control")
-"""What may be left out. Without its tools or its reasoning effort, another thing would be measured."""
-_RESPONSES = re.compile("v1/responses|Responses API", re.IGNORECASE)
+Parts = frozenset[str]
+"""Names of parameters, or ``system``, ``tools``, ``images`` and ``CHAT_API``."""
+
+CHAT_API = "chat_completions"
+TEXT_CALL = "text-"
+"""Begins the id of a call that was read from a reply's text, of which the server knows nothing."""
+_OPTIONAL = (
+    *(*CAPS, *SAMPLING, "stop_sequences", "top_k", "min_p", "repetition_penalty"),
+    *("include", "store", "cache_control", "stream", "stream_options"),
+)
+"""Without a reasoning setting, or a field of the user's that we do not know, another thing would be measured."""
+_REMEDIES = {
+    CHAT_API: "the Responses API is used",
+    "system": "the system prompt opens the first message",
+    "tools": "the prompt describes them, and calls are read from the reply's text",
+    "images": "they are left out",
+    "stream": "replies are not streamed",
+    "stream_options": "replies are not streamed",
+}
 
 
 class Adapter:
     def __init__(self, config: ModelConfig) -> None:
-        self.refused: frozenset[str] = frozenset()
+        self.config = config
+        self.refused: Parts = frozenset()
         self.notes: list[str] = []
         """How requests differ from what was configured, as sentences."""
-        self._config = config
+        self.searching = threading.Lock()
+        self.may_switch_api = config.provider in ("openai", "azure") and "api" not in config.model_fields_set
+        self._endpoint = PROVIDERS[config.provider](config)
+        self._responses = PROVIDERS[config.provider](config.model_copy(update={"api": "responses"}))
         self._lock = threading.Lock()
 
-    def parameters(self, dialect: Dialect, cap: int | None, refused: Collection[str]) -> Json:
-        given = present(dialect.parameters(self._config, cap, refused)) | self._config.extra_body
-        return {"model": self._config.model, **{name: value for name, value in given.items() if name not in refused}}
+    def endpoint(self, refused: Parts) -> Endpoint:
+        return self._responses if CHAT_API in refused else self._endpoint
 
-    @staticmethod
-    def conversation(talk: Conversation, refused: Collection[str]) -> Conversation:
-        if "images" in refused:
-            talk = replace(talk, images=())
-        if "system" in refused and talk.system:
-            talk = replace(talk, system="", prompt=f"{talk.system}\n\n{talk.prompt}")
-        return talk
+    def parameters(self, cap: int | None, refused: Parts) -> Json:
+        dialect = self.endpoint(refused).own_route.dialect
+        given = present(dialect.parameters(self.config, cap, refused)) | self.config.extra_body
+        return {"model": self.config.model, **{name: value for name, value in given.items() if name not in refused}}
 
-    def needs_responses(self, refusal: Refusal, body: Json) -> bool:
-        """Whether the server points from Chat Completions to the Responses API, and the user named neither."""
-        config = self._config
-        may_switch = config.provider in ("openai", "azure") and "api" not in config.model_fields_set
-        if not (may_switch and "messages" in body and refusal.status < 500 and _RESPONSES.search(str(refusal))):
-            return False
-        self._note("chat_completions", "refuses Chat Completions, so the Responses API is used")
-        return True
+    def optional_parts(self, conversation: Conversation, cap: int | None, refused: Parts) -> list[str]:
+        """What else could be left out. Of two that do not go together, the first is the one to keep."""
+        names = [*self.parameters(cap, refused), *self.parameters(cap, refused | {CAPS[0]})]
+        required = ["max_tokens"] * (self.config.provider == "anthropic")
+        content = [name for name in ("tools", "system", "images") if getattr(conversation, name)]
+        parts = [*content, *(name for name in names if name in _OPTIONAL and name not in required)]
+        return [name for name in dict.fromkeys(parts) if name not in refused]
 
-    def adapt(
-        self, refusal: Refusal, dialect: Dialect, talk: Conversation, parameters: Json, refused: Collection[str]
-    ) -> bool:
-        """False if leaving something out would not help."""
-        if talk.images and "images" not in refused and refusal.lacks_vision():
-            name, remedy = "images", "they are left out"
-        elif talk.system and "system" not in refused and refusal.lacks(r"\bsystem\b"):
-            name, remedy = "system", "the system prompt opens the first message"
-        elif blamed := refusal.blames([name for name in parameters if name in _OPTIONAL]):
-            name, remedy = blamed, "it is left out"
-        elif "stream" in parameters and refusal.kind in (Kind.REQUEST, Kind.PASSING) and refusal.lacks(r"\bstream"):
-            name, remedy = "stream", "it is left out"
-        else:
-            return False
-        if name in CAPS and (others := self.parameters(dialect, 1, {*self.refused, name}).keys() & CAPS):
-            remedy = f"{others.pop()} is sent"
-        self._note(name, f"refuses {name}, so {remedy}" if name not in CAPS or self._config.cap else "")
-        return True
+    def required_parts(self, refused: Parts) -> list[str]:
+        return [name for name in self.parameters(None, refused) if name not in ("model", *_OPTIONAL)]
 
-    def learn(self, reply: Reply, parameters: Json, *, streamed: bool) -> None:
-        """From what a server ignores without a word."""
-        if streamed and "stream_options" in parameters and reply.usage.input_tokens is None:
-            self._note("stream", "tells no usage in a stream, so replies are not streamed")
+    def missed(self, conversation: Conversation, refused: Parts) -> list[str]:
+        """Those of the refused parts that this conversation would have had."""
+        unused = {name for name in ("tools", "system", "images") if not getattr(conversation, name)}
+        return sorted(refused - unused - set(() if self.config.cap else CAPS))
 
-    def _note(self, name: str, sentence: str) -> None:
+    def remember(self, refused: Parts, why: str = "") -> None:
         with self._lock:
-            if name not in self.refused:
-                self.refused |= {name}
-                self.notes += [f"{self._config.model} {sentence}"] * bool(sentence)
+            new, self.refused = refused - self.refused, self.refused | refused
+            for name in sorted(new):
+                remedy = self._remedy(name)
+                self.notes += [f"{self.config.model} {why or f'refuses {name}'}, so {remedy}"] * bool(remedy)
+
+    def _remedy(self, name: str) -> str:
+        """Empty if the user loses nothing that they asked for."""
+        if name not in CAPS:
+            return _REMEDIES.get(name, "it is left out")
+        sent = [cap for cap in CAPS if cap in self.parameters(1, self.refused)]
+        if not self.config.cap or any(getattr(self.config, cap) for cap in sent):
+            return ""
+        return f"{sent[0]} is sent" if sent else "replies have no limit"
+
+
+def shaped(conversation: Conversation, refused: Parts) -> Conversation:
+    system, prompt, tools = conversation.system, conversation.prompt, conversation.tools
+    if "tools" in refused and tools:
+        system, tools = f"{system}\n\n{text_calls.describe(tools)}".lstrip(), ()
+    if "system" in refused and system:
+        system, prompt = "", f"{system}\n\n{prompt}"
+    images = () if "images" in refused else conversation.images
+    return Conversation(system, prompt, images, tools, _as_the_server_knows_it(conversation.history))
+
+
+def _as_the_server_knows_it(history: list[Reply | ToolResult | str]) -> list[Reply | ToolResult | str]:
+    """The results of calls that were text are a user's message: one, as many chat templates demand."""
+    known: list[Reply | ToolResult | str] = []
+    for entry in history:
+        if isinstance(entry, Reply):
+            known.append(replace(entry, calls=[call for call in entry.calls if not call.id.startswith(TEXT_CALL)]))
+        elif isinstance(entry, ToolResult) and entry.call_id.startswith(TEXT_CALL):
+            earlier = f"{known.pop()}\n" if isinstance(known[-1], str) else ""
+            known.append(f"{earlier}<tool_response>\n{entry.text}\n</tool_response>")
+        else:
+            known.append(entry)
+    return known

@@ -8,33 +8,17 @@ from typing import Any
 
 from pytest_dsbench.core.records import Image, Usage
 from pytest_dsbench.providers.config import ModelConfig
-from pytest_dsbench.providers.dialects import (
-    Conversation,
-    Json,
-    Reply,
-    ToolResult,
-    count,
-    present,
-    read_calls,
-    temperature,
-    text_of,
-)
+from pytest_dsbench.providers.dialects import Conversation, Json, Reply, ToolResult, read_calls
 from pytest_dsbench.providers.endpoint import CONNECT_SECONDS, Access, Endpoint, Route
-from pytest_dsbench.providers.refusals import refusal
+from pytest_dsbench.providers.errors import classify, finish_reason
+from pytest_dsbench.providers.fields import count, present, text_of
 from pytest_dsbench.providers.streams import Chunks
 from pytest_dsbench.util.text import one_line
 
 DEFAULT_MAX_TOKENS = 32_000
 """The API demands a limit, and every model since Claude 3.7 takes this one."""
 _AFTER_THINKING = 8192
-_FINISH = {
-    "end_turn": "stop",
-    "stop_sequence": "stop",
-    "tool_use": "tool_calls",
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "refusal": "content_filter",
-}
+_FINISH = {"end_turn": "stop", "stop_sequence": "stop", "tool_use": "tool_calls"}
 _DELTAS = {
     "text_delta": "text",
     "thinking_delta": "thinking",
@@ -61,7 +45,7 @@ class Messages:
             )
         return {
             "max_tokens": cap or max(DEFAULT_MAX_TOKENS, (config.thinking or 0) + _AFTER_THINKING),
-            "temperature": temperature(config),
+            "temperature": config.sent_temperature,
             "top_p": config.top_p,
             "stop_sequences": config.stop,
             "thinking": thinking,
@@ -71,9 +55,11 @@ class Messages:
             "stream": config.stream or None,
         }
 
-    def body(self, talk: Conversation, parameters: Json) -> Json:
-        messages: list[Json] = [{"role": "user", "content": [*map(_picture, talk.images), _text(talk.prompt)]}]
-        for entry in talk.history:
+    def body(self, conversation: Conversation, parameters: Json) -> Json:
+        messages: list[Json] = [
+            {"role": "user", "content": [*map(_picture, conversation.images), _text(conversation.prompt)]}
+        ]
+        for entry in conversation.history:
             if isinstance(entry, Reply):
                 messages.append({"role": "assistant", "content": list(entry.items)})
                 continue
@@ -81,9 +67,12 @@ class Messages:
                 messages.append({"role": "user", "content": []})
             messages[-1]["content"].append(_text(entry) if isinstance(entry, str) else _result(entry))
         tools = [
-            {"name": tool.name, "description": tool.description, "input_schema": tool.parameters} for tool in talk.tools
+            {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+            for tool in conversation.tools
         ]
-        return parameters | present({"system": talk.system or None, "messages": messages, "tools": tools or None})
+        return parameters | present(
+            {"system": conversation.system or None, "messages": messages, "tools": tools or None}
+        )
 
     def gather(self, events: Sequence[Json]) -> Json | None:
         message: Json = {}
@@ -125,7 +114,9 @@ class Messages:
         )
         writes = written, min(written, count(usage, "cache_creation", "ephemeral_1h_input_tokens") or 0)
         model = text_of(body.get("model"))
-        return Reply(text, reasoning, calls, _FINISH.get(finish, finish), counts, model, blocks, writes)
+        return Reply(
+            text, reasoning, calls, finish_reason(finish) or _FINISH.get(finish, finish), counts, model, blocks, writes
+        )
 
     def results(self, body: Json) -> list[ToolResult]:
         blocks = [b for message in body["messages"] if isinstance(message["content"], list) for b in message["content"]]
@@ -187,7 +178,7 @@ class AnthropicEndpoint(Endpoint):
             with request as response:
                 yield from response.iter_bytes()
         except anthropic.APIStatusError as error:
-            raise refusal(error.status_code, error.body, error.response.headers) from None
+            raise classify(error.status_code, error.body, error.response.headers) from None
 
     def _signed(self, access: Access, route: Route) -> Access:
         headers = {"x-api-key": access.key, "anthropic-version": "2023-06-01", **access.headers}

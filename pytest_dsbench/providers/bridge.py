@@ -18,10 +18,10 @@ from pytest_dsbench.core.errors import ApiError, EpisodeOver, Outage, Status
 from pytest_dsbench.providers.config import CAPS
 from pytest_dsbench.providers.dialects import MALFORMED, Call, Json
 from pytest_dsbench.providers.endpoint import Route
+from pytest_dsbench.providers.errors import Kind
 from pytest_dsbench.providers.exchange import Exchange, Rejected, error_body
 from pytest_dsbench.providers.meter import Meter
 from pytest_dsbench.providers.model import ModelError
-from pytest_dsbench.providers.refusals import Kind
 from pytest_dsbench.providers.screening import objection
 from pytest_dsbench.providers.streams import events, is_stream
 from pytest_dsbench.util.text import cut_middle, one_line, redact_bytes
@@ -69,10 +69,12 @@ class Bridge:
             exchange.refuse(rejection.status, error_body(rejection.status, why))
         except (Outage, EpisodeOver) as ending:
             status, body = 400, error_body(400, "The episode is over.")
-            if isinstance(ending, ModelError) and ending.refusal and not self._episode.finished:
-                status = ending.refusal.status if 400 <= ending.refusal.status < 429 else 400
-                said = ending.refusal.body
-                body = json.dumps(said).encode() if isinstance(said, dict) else error_body(status, str(ending.refusal))
+            if isinstance(ending, ModelError) and not self._episode.finished:
+                error = ending.request_error
+                status = error.status if 400 <= error.status < 429 else 400
+                body = (
+                    json.dumps(error.body).encode() if isinstance(error.body, dict) else error_body(status, str(error))
+                )
             exchange.refuse(status, redact_bytes(body))
         except Exception as bug:
             self._episode.abort(Outage(f"the bridge raised {bug!r}"))

@@ -174,8 +174,14 @@ class ModelConfig(Section):
         return self.max_tokens or self.max_completion_tokens or self.max_output_tokens
 
     @property
+    def sent_temperature(self) -> float | None:
+        if self.temperature is None:
+            return 0 if self.mode == "direct" and not self.thinking else None
+        return None if self.temperature == "default" else self.temperature
+
+    @property
     def identity(self) -> str:
-        # How the server is reached is left out, so that a run can be resumed once that has been mended.
+        # How the server is reached is left out, so that a run can be resumed once that has been fixed.
         access = {"provider", "base_url", "api_key_env", "api_version", "headers", "request_timeout", "retries"}
         return f"{self.model}@{self.digest(without=access | {'prices', 'priced_as', 'stream', 'stall_timeout'})}"
 

@@ -2,12 +2,13 @@
 
 import json
 import secrets
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from pytest_dsbench.core.records import Image, Tool, Usage
 from pytest_dsbench.providers.config import ModelConfig
+from pytest_dsbench.providers.fields import text_of
 
 Json = dict[str, Any]
 
@@ -75,7 +76,7 @@ class Dialect(Protocol):
     def parameters(self, config: ModelConfig, cap: int | None, refused: Collection[str]) -> Json:
         """A request's settings, each under the name by which the server would refuse it. ``None`` is not sent."""
 
-    def body(self, talk: Conversation, parameters: Json) -> Json: ...
+    def body(self, conversation: Conversation, parameters: Json) -> Json: ...
 
     def gather(self, events: Sequence[Json]) -> Json | None:
         """The reply that a stream spells out, as it would have come without streaming. ``None`` if it broke off."""
@@ -92,23 +93,6 @@ class Dialect(Protocol):
 MALFORMED = (LookupError, TypeError, AttributeError, ValueError, RecursionError)
 
 
-def temperature(config: ModelConfig) -> float | None:
-    if config.temperature is None:
-        return 0 if config.mode == "direct" and not config.thinking else None
-    return None if config.temperature == "default" else config.temperature
-
-
-def present(values: Json) -> Json:
-    return {name: value for name, value in values.items() if value is not None}
-
-
-def text_of(content: object, *kinds: str) -> str:
-    """Of a string, or of the parts of these kinds in a list."""
-    if isinstance(content, list):
-        return "".join(part.get("text") or part.get("refusal") or "" for part in content if part["type"] in kinds)
-    return content if isinstance(content, str) else ""
-
-
 def read_calls(given: Sequence[tuple[object, object, object]]) -> Iterator[Call]:
     """From the id, name and arguments of each, of which the first may be missing or repeated."""
     seen = {""}
@@ -116,9 +100,3 @@ def read_calls(given: Sequence[tuple[object, object, object]]) -> Iterator[Call]
         call_id = secrets.token_hex(5)[:9] if text_of(raw_id) in seen else text_of(raw_id)
         seen.add(call_id)
         yield Call(call_id, text_of(name), arguments if isinstance(arguments, str) else json.dumps(arguments))
-
-
-def count(usage: object, *path: str) -> int | None:
-    for key in path:
-        usage = usage.get(key) if isinstance(usage, Mapping) else None
-    return usage if type(usage) is int and usage >= 0 else None

@@ -15,7 +15,7 @@ from urllib.parse import parse_qsl, urlsplit
 from pytest_dsbench.core.errors import SettingsError
 from pytest_dsbench.providers.config import ModelConfig, expanded
 from pytest_dsbench.providers.dialects import Dialect, Json
-from pytest_dsbench.providers.refusals import refusal
+from pytest_dsbench.providers.errors import classify
 from pytest_dsbench.providers.streams import Chunks, receive
 from pytest_dsbench.util.text import keep_secret
 
@@ -85,7 +85,7 @@ class Endpoint(ABC):
 
     @abstractmethod
     def _request(self, client: Any, body: Json, seconds: float) -> Chunks:
-        """One request through the SDK. An HTTP error is raised as a ``Refusal``."""
+        """One request through the SDK. An HTTP error is raised as a ``RequestError``."""
 
     @abstractmethod
     def _signed(self, access: Access, route: Route) -> Access:
@@ -126,7 +126,7 @@ class Endpoint(ABC):
             return self._client
 
     def post(self, body: Json, seconds: float) -> bytes:
-        """The server's answer, or a ``Refusal``."""
+        """The server's answer, or a ``RequestError``."""
         request = partial(self._request, self.load(), _encodable(body), seconds)
         return receive(request, seconds, self._config.stall_timeout)
 
@@ -150,7 +150,7 @@ class Endpoint(ABC):
                 allow_redirects=False,
             ) as response:
                 if response.status_code != 200:
-                    raise refusal(response.status_code, _json_or_text(response.text), response.headers)
+                    raise classify(response.status_code, _json_or_text(response.text), response.headers)
                 yield from iter(partial(response.raw.read1, 1 << 16, decode_content=True), b"")
 
         return receive(request, seconds, self._config.stall_timeout)

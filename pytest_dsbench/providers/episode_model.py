@@ -9,9 +9,9 @@ from pytest_dsbench.core.episode import Episode
 from pytest_dsbench.core.errors import AgentError, Status
 from pytest_dsbench.providers.bridge import Bridge
 from pytest_dsbench.providers.dialects import Conversation
+from pytest_dsbench.providers.errors import Kind
 from pytest_dsbench.providers.meter import Meter
 from pytest_dsbench.providers.model import Model, ModelError
-from pytest_dsbench.providers.refusals import Kind
 from pytest_dsbench.util.threads import spawn
 
 
@@ -45,14 +45,14 @@ class EpisodeModel:
             return next(iter(self._bridge.variables(self._listener.getsockname()[1]).values()))
 
     def ask(self, prompt: str, *, system: str = "") -> str:
-        episode, talk = self._episode, Conversation(system, prompt)
+        episode, conversation = self._episode, Conversation(system, prompt)
         with episode.clock.paused():
             self._model.endpoint.load()
         if system:
             episode.record("system", text=system)
         episode.record("user", text=prompt)
         try:
-            return self._meter.turn(self._model.highest_cost(talk), partial(self._model.ask, talk)).text
+            return self._meter.turn(self._model.highest_cost(conversation), partial(self._model.ask, conversation)).text
         except ModelError as error:
             if error.kind is Kind.CONTEXT:
                 episode.fail(Status.CONTEXT_LIMIT, f"the input is too long for {error}")

@@ -10,31 +10,16 @@ from urllib.parse import quote, unquote
 
 from pytest_dsbench.core.records import Usage
 from pytest_dsbench.providers.config import ModelConfig
-from pytest_dsbench.providers.dialects import (
-    Conversation,
-    Json,
-    Reply,
-    ToolResult,
-    count,
-    present,
-    read_calls,
-    temperature,
-    text_of,
-)
+from pytest_dsbench.providers.dialects import Conversation, Json, Reply, ToolResult, read_calls
 from pytest_dsbench.providers.endpoint import Access, Endpoint, Route
-from pytest_dsbench.providers.refusals import refusal
+from pytest_dsbench.providers.errors import classify, finish_reason
+from pytest_dsbench.providers.fields import count, present, text_of
 from pytest_dsbench.providers.streams import Chunks
 
 _GENERATION = (
     *("max_output_tokens", "temperature", "top_p", "stop_sequences", "seed"),
     *("frequency_penalty", "presence_penalty", "thinking_config"),
 )
-_FINISH = {
-    "STOP": "stop",
-    "MAX_TOKENS": "length",
-    **dict.fromkeys(("MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS"), "malformed_call"),
-    **dict.fromkeys(("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII"), "content_filter"),
-}
 _PATH = re.compile(r"/v1(?:beta|alpha)?/models/(.+):(generateContent|streamGenerateContent)")
 
 
@@ -52,15 +37,17 @@ class GenerateContent:
             budget = -1 if config.thinking is True else int(config.thinking)
             thinking = {"thinkingBudget": budget, "includeThoughts": bool(budget)}
         chosen = {name: getattr(config, name) for name in ("top_p", "seed", "frequency_penalty", "presence_penalty")}
-        chosen |= {"max_output_tokens": cap, "temperature": temperature(config), "stop_sequences": config.stop}
+        chosen |= {"max_output_tokens": cap, "temperature": config.sent_temperature, "stop_sequences": config.stop}
         return chosen | {"thinking_config": thinking or None}
 
-    def body(self, talk: Conversation, parameters: Json) -> Json:
-        pictures = [{"mimeType": image.media_type, "data": b64encode(image.data).decode()} for image in talk.images]
-        opening = [*({"inlineData": picture} for picture in pictures), {"text": talk.prompt}]
+    def body(self, conversation: Conversation, parameters: Json) -> Json:
+        pictures = [
+            {"mimeType": image.media_type, "data": b64encode(image.data).decode()} for image in conversation.images
+        ]
+        opening = [*({"inlineData": picture} for picture in pictures), {"text": conversation.prompt}]
         contents: list[Json] = [{"role": "user", "parts": opening}]
         asked: dict[str, Json] = {}
-        for entry in talk.history:
+        for entry in conversation.history:
             if isinstance(entry, Reply):
                 contents.append({"role": "model", "parts": list(entry.items)})
                 asked = {call.id: given for call, given in zip(entry.calls, _calls(entry.items), strict=True)}
@@ -71,12 +58,12 @@ class GenerateContent:
             contents[-1]["parts"].append(part)
         declared = [
             {"name": tool.name, "description": tool.description, "parametersJsonSchema": tool.parameters}
-            for tool in talk.tools
+            for tool in conversation.tools
         ]
         generation = {_camel(name): value for name, value in parameters.items() if name in _GENERATION}
         body = {name: value for name, value in parameters.items() if name not in (*_GENERATION, "model")}
         body |= {"contents": contents, "generationConfig": generation | body.get("generationConfig", {})}
-        body["systemInstruction"] = {"parts": [{"text": talk.system}]} if talk.system else None
+        body["systemInstruction"] = {"parts": [{"text": conversation.system}]} if conversation.system else None
         return present({**body, "tools": [{"functionDeclarations": declared}] if declared else None})
 
     def gather(self, events: Sequence[Json]) -> Json | None:
@@ -103,7 +90,7 @@ class GenerateContent:
         text = "".join(part.get("text") or "" for part in parts if not part.get("thought"))
         reasoning = "".join(part.get("text") or "" for part in parts if part.get("thought"))
         calls = list(read_calls([(call.get("id"), call["name"], call.get("args") or {}) for call in _calls(parts)]))
-        finish = _FINISH.get(candidate["finishReason"], "error")
+        finish = "stop" if candidate["finishReason"] == "STOP" else finish_reason(candidate["finishReason"]) or "error"
         finish = "tool_calls" if calls and finish == "stop" else finish
         return Reply(text, reasoning, calls, finish, usage, model, parts or [{"text": "(no reply)"}])
 
@@ -161,7 +148,7 @@ class GoogleEndpoint(Endpoint):
             else:
                 yield _as_sent(client.models.generate_content(**arguments))
         except errors.APIError as error:
-            raise refusal(error.code or 502, error.details, getattr(error.response, "headers", {})) from None
+            raise classify(error.code or 502, error.details, getattr(error.response, "headers", {})) from None
 
     def _signed(self, access: Access, route: Route) -> Access:
         query = {**access.query, **({"alt": "sse"} if route.streams else {})}

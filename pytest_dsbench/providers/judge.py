@@ -5,8 +5,8 @@ from pytest_dsbench.core.records import Completion
 from pytest_dsbench.core.replies import split_reply
 from pytest_dsbench.providers.config import ModelConfig
 from pytest_dsbench.providers.dialects import Conversation
+from pytest_dsbench.providers.errors import Kind
 from pytest_dsbench.providers.model import Model, ModelError
-from pytest_dsbench.providers.refusals import Kind
 
 
 class ModelJudge:
@@ -22,10 +22,10 @@ class ModelJudge:
 
     def check(self) -> None:
         try:
-            self._model.check(needs_cost=self._needs_cost)
+            self._model.check(Conversation("Rules.", ""), needs_cost=self._needs_cost)
         except Outage as problem:
             # A busy server says nothing against the settings, and no verdict is needed yet.
-            if not (isinstance(problem, ModelError) and problem.kind in (Kind.PASSING, Kind.RATE)):
+            if not (isinstance(problem, ModelError) and problem.kind in (Kind.TRANSIENT, Kind.RATE)):
                 raise JudgeError(f"The judge cannot be used: {problem}", fatal=True) from None
 
     def highest_cost(self, system: str, user: str) -> float:
@@ -37,7 +37,7 @@ class ModelJudge:
         except Outage as problem:
             raise JudgeError(f"the judge failed: {problem}", fatal=problem.fatal) from None
         text = split_reply(reply.text).answer.strip()
-        if reply.finish_reason in ("length", "model_length"):
+        if reply.finish_reason == "length":
             raise JudgeError("the judge's reply was truncated; raise max_tokens in its agent file")
         if not text:
             raise JudgeError("the judge's reply is empty")

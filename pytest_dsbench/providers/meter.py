@@ -8,7 +8,8 @@ from pytest_dsbench.core.episode import Episode
 from pytest_dsbench.core.errors import Outage
 from pytest_dsbench.core.records import Usage
 from pytest_dsbench.providers.dialects import Json, Reply
-from pytest_dsbench.providers.model import Model, ModelError, Observer
+from pytest_dsbench.providers.model import Model, ModelError
+from pytest_dsbench.providers.retries import Observer
 
 LATE_SECONDS = 10
 """A request may take this much longer than a whole episode before it counts as unanswered."""
@@ -20,6 +21,7 @@ class Meter(Observer):
     def __init__(self, model: Model, episode: Episode) -> None:
         self.model, self.episode = model, episode
         self.last_reply: Reply | None = None
+        self._sent: Json = {}
 
     def turn(self, highest_cost: float, ask: Callable[[Observer, float], Reply]) -> Reply:
         """One reply. Only a request that the server calls wrong or too long leaves the episode going."""
@@ -39,6 +41,8 @@ class Meter(Observer):
                 episode.abort(outage)
             raise
         self.last_reply = reply
+        if "refused" in self._sent:
+            episode.details["server_refuses"] = ", ".join(self._sent["refused"])
         episode.record(
             "model",
             text=reply.text,
@@ -53,9 +57,12 @@ class Meter(Observer):
 
     def sending(self, parameters: Json) -> None:
         self.episode.check_going()
+        if parameters and parameters != self._sent:
+            self._sent = parameters
+            self.episode.record("request", parameters=parameters)
 
     def lost(self, seconds: float, why: str) -> None:
-        self.episode.excuse(seconds)
+        self.episode.exclude_time(seconds)
         self.episode.record("note", text=why)
 
     def pause(self, seconds: float) -> None:

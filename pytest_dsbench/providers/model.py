@@ -1,78 +1,54 @@
 """Gets one reply from a model: waits out what passes, adapts to what the server refuses, and prices the result."""
 
-import random
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 
 from pytest_dsbench.core.errors import ApiError, SettingsError
-from pytest_dsbench.core.records import Tool, Usage
-from pytest_dsbench.providers.adapter import Adapter
+from pytest_dsbench.core.records import Usage
+from pytest_dsbench.core.replies import split_reply
+from pytest_dsbench.providers import text_calls
+from pytest_dsbench.providers.adapter import TEXT_CALL, Adapter, Parts, shaped
 from pytest_dsbench.providers.config import ModelConfig
-from pytest_dsbench.providers.dialects import Conversation, Json, Reply
-from pytest_dsbench.providers.endpoint import Route
+from pytest_dsbench.providers.dialects import Conversation, Json, Reply, read_calls
+from pytest_dsbench.providers.endpoint import Endpoint, Route
+from pytest_dsbench.providers.errors import Kind, RequestError
 from pytest_dsbench.providers.prices import Tariff
-from pytest_dsbench.providers.refusals import Kind, Refusal
-from pytest_dsbench.providers.registry import PROVIDERS
+from pytest_dsbench.providers.probing import ABOUT_A_PART, Trial, probe_like, send_adapting
+from pytest_dsbench.providers.retries import RETRIED, UNUSABLE, Observer, Retries
 from pytest_dsbench.providers.streams import decode, is_stream
 from pytest_dsbench.providers.throttle import Throttle
-from pytest_dsbench.util.clock import exclude
 from pytest_dsbench.util.text import suggestion
 
-CHECK_PROMPT = "Reply with the word OK."
 CHECK_TOKENS = 16
 GIVE_UP_AFTER = 3
 """Requests in a row that used up their retries. If the check then fails too, the run stops."""
 _PROBE_SECONDS = 60
-_LONGEST_BACKOFF = 30
+_PROBE_RETRIES = 2
 _DENSEST_TEXT = 1.25
 """Characters a token, as in tables of numbers."""
 _LONG_REPLY_TOKENS = 8192
-_UNUSABLE = {Kind.OUTPUT: "length", Kind.CALL: "malformed_call"}
-"""Refusals that are the model's own doing, with the finish reason that other servers would give."""
-_PASSING = (Kind.PASSING, Kind.UNREACHABLE, Kind.SILENT, Kind.RATE)
+_FATAL = (Kind.KEY, Kind.QUOTA, Kind.MODEL, Kind.NOT_FOUND)
 _ADVICE = {
     Kind.KEY: "Check the key in {key}.",
     Kind.QUOTA: "The account's quota is used up.",
-    Kind.MODEL: "Check the model's name and the address{ending}.",
+    **dict.fromkeys((Kind.MODEL, Kind.NOT_FOUND), "Check the model's name and the address{ending}."),
+    Kind.OVERSIZED: "A smaller context_window or max_tokens in an agent file makes requests smaller.",
     Kind.UNREACHABLE: "Check the address, and that the server is running.",
     Kind.SILENT: "If it is only slow, lower --dsbench-concurrency or raise request_timeout and --dsbench-max-seconds.",
 }
 
 
 class ModelError(ApiError):
-    def __init__(
-        self, message: str, *, kind: Kind = Kind.REQUEST, fatal: bool = False, refusal: Refusal | None = None
-    ) -> None:
+    def __init__(self, message: str, error: RequestError, *, fatal: bool = False) -> None:
         super().__init__(message, fatal=fatal)
-        self.kind, self.refusal = kind, refusal
+        self.kind, self.request_error = error.kind, error
 
     @property
     def is_about_request(self) -> bool:
         """Whether the server works, and another request might get a reply."""
-        return self.kind in (Kind.REQUEST, Kind.CONTEXT, *_UNUSABLE)
-
-
-class _Adapted(Exception):
-    """The next try will differ in what the server refused."""
-
-
-class Observer:
-    """Hears what happens on the way to a reply. This one ignores it."""
-
-    def sending(self, parameters: Json) -> None:
-        """Comes before each try, and may raise to prevent it."""
-
-    def lost(self, seconds: float, why: str) -> None:
-        """This time went on something other than the model's work."""
-
-    def pause(self, seconds: float) -> None:
-        time.sleep(seconds)
-
-    def spent(self, usage: Usage) -> None:
-        """A reply that was of no use has to be paid for."""
+        return self.kind not in (*_FATAL, *RETRIED)
 
 
 class Model:
@@ -81,21 +57,24 @@ class Model:
     def __init__(self, config: ModelConfig, *, adaptive: bool = True, uses_sdk: bool = True) -> None:
         """Unless ``adaptive``, the caller decides how many requests are under way. A bridge needs no SDK."""
         self.throttle = Throttle(adaptive=adaptive)
-        self.endpoint = PROVIDERS[config.provider](config)
+        self._adapter = Adapter(config)
+        self.adaptations = self._adapter.notes
         self.tariff = Tariff(config, self.endpoint.name)
         self.identity = config.identity
         self._given, self._uses_sdk = config, uses_sdk
-        self._adapter = Adapter(config)
-        self.adaptations = self._adapter.notes
         self._given_up = 0
+
+    @property
+    def endpoint(self) -> Endpoint:
+        return self._adapter.endpoint(self._adapter.refused)
 
     @cached_property
     def config(self) -> ModelConfig:
         """With the table's context window, unless the user gave one."""
         return self._given.model_copy(update={"context_window": self.tariff.context_window})
 
-    def check(self, tools: Sequence[Tool] = (), *, needs_cost: bool) -> None:
-        """One short request, with the parameters of the real ones."""
+    def check(self, like: Conversation | None = None, *, needs_cost: bool) -> None:
+        """One short request with the real ones' parameters, and with the kinds of parts that ``like`` has."""
         unkept = f"--dsbench-max-cost cannot be kept, because {self.config.model}"
         if needs_cost and not self.tariff.is_known:
             example = "`prices: {input: 2.5, output: 10}`"
@@ -103,20 +82,19 @@ class Model:
                 f"{unkept} has no prices. Put {example}, in dollars a million tokens, in an agent file."
             )
         try:
-            reply = self._probe(tools, min(self.config.retries, 2), None)
-        except ModelError as error:
+            reply = self._probe(like or Conversation("", ""), _PROBE_RETRIES, None)
+        except RequestError as error:
             advice = ""
-            if error.kind is Kind.MODEL and (names := self.endpoint.models()) and self.config.model not in names:
+            names = self.endpoint.models() if error.kind in (Kind.MODEL, Kind.NOT_FOUND) else []
+            if names and self.config.model not in names:
                 advice = suggestion(self.config.model, names) or f" The server has {', '.join(names[:5])}."
-            elif tools and "tool" in str(error).lower():
-                advice = " For a server without tool calls, write `mode: direct` in an agent file."
-            raise ModelError(f"{error}{advice}", kind=error.kind, fatal=True) from None
-        if needs_cost and reply.usage.cost is None and reply.finish_reason != "length":
+            raise ModelError(f"{self._explained(error)}{advice}", error, fatal=True) from None
+        if needs_cost and reply.usage.cost is None and reply.finish_reason not in UNUSABLE.values():
             raise SettingsError(f"{unkept} at {self.endpoint.name} does not report its token usage.")
 
     def ask(
         self,
-        talk: Conversation,
+        conversation: Conversation,
         observer: Observer | None = None,
         seconds: float | None = None,
         *,
@@ -127,8 +105,12 @@ class Model:
         Only a ``typical`` request's time tells the throttle whether the server queues.
         """
         throttle = self.throttle if typical else Throttle(adaptive=False)
+        request = self._trial(
+            conversation, self.config.cap, observer or Observer(), throttle, self.config.retries, seconds
+        )
         with self._watching(seconds):
-            return self._ask(talk, observer or Observer(), throttle, self.config.cap, self.config.retries, seconds)
+            probe = self._short(conversation, self.config.cap, _PROBE_RETRIES, seconds)
+            return send_adapting(self._adapter, request, probe)
 
     def relay(self, route: Route, headers: Mapping[str, str], body: Json, observer: Observer, seconds: float) -> Reply:
         """``ask`` for a request that another program wrote. It is sent as it is."""
@@ -140,15 +122,15 @@ class Model:
 
         with self._watching(seconds):
             try:
-                return self._retry(send, observer, self.throttle, self.config.retries, seconds)
-            except ModelError as error:
+                return Retries(observer, self.throttle, self.config.retries, self._timeout(seconds)).run(send)
+            except RequestError as error:
                 # One program's odd request must not stop the run.
-                error.fatal = error.fatal and self._is_down(min(seconds, _PROBE_SECONDS))
-                raise
+                fatal = error.kind in _FATAL and self._is_down(seconds)
+                raise ModelError(self._explained(error), error, fatal=fatal) from None
 
-    def highest_cost(self, talk: Conversation) -> float:
-        said = [entry if isinstance(entry, str) else entry.text for entry in talk.history]
-        return self.cost_of(sum(map(len, [talk.system, talk.prompt, *said])), self.config.cap)
+    def highest_cost(self, conversation: Conversation) -> float:
+        said = [entry if isinstance(entry, str) else entry.text for entry in conversation.history]
+        return self.cost_of(sum(map(len, [conversation.system, conversation.prompt, *said])), self.config.cap)
 
     def cost_of(self, characters: int, cap: int | None) -> float:
         """What the reply to so long a request could cost. Without a cap on its length, a long one is assumed."""
@@ -156,143 +138,103 @@ class Model:
 
     @contextmanager
     def _watching(self, seconds: float | None) -> Iterator[None]:
-        """Makes an error fatal once the server seems to be down for good."""
+        """Explains an error, and makes it fatal once the server seems to be down for good."""
         try:
-            yield
+            try:
+                yield
+            except RequestError as error:
+                raise ModelError(self._explained(error), error, fatal=error.kind in _FATAL) from None
         except ModelError as error:
-            self._given_up += error.kind in _PASSING
-            if self._given_up >= GIVE_UP_AFTER and self._is_down(min(seconds or _PROBE_SECONDS, _PROBE_SECONDS)):
+            self._given_up += error.kind in RETRIED
+            if self._given_up >= GIVE_UP_AFTER and self._is_down(seconds):
                 message = f"{error} {GIVE_UP_AFTER} requests in a row have failed."
-                raise ModelError(message, kind=error.kind, fatal=True) from None
+                raise ModelError(message, error.request_error, fatal=True) from None
             raise
         self._given_up = 0
 
-    def _is_down(self, seconds: float) -> bool:
+    def _is_down(self, seconds: float | None) -> bool:
         """False if the trouble lies with some tasks, which must not keep a run from its others."""
         try:
-            self._probe((), 0, seconds)
-        except ModelError:
+            self._probe(Conversation("", ""), 0, min(seconds or _PROBE_SECONDS, _PROBE_SECONDS))
+        except RequestError:
             return True
         self._given_up = 0
         return False
 
-    def _probe(self, tools: Sequence[Tool], retries: int, seconds: float | None) -> Reply:
-        talk = Conversation("", CHECK_PROMPT, tools=tools)
-        apart = Throttle(adaptive=False)  # So short a reply says nothing of the time that others take.
+    def _probe(self, like: Conversation, retries: int, seconds: float | None) -> Reply:
+        probe = self._short(like, self.config.cap or CHECK_TOKENS, retries, seconds)
         try:
-            return self._ask(talk, Observer(), apart, self.config.cap or CHECK_TOKENS, retries, seconds)
-        except ModelError as error:
-            if self.config.cap or error.kind is not Kind.REQUEST or "tokens" not in str(error):
+            return send_adapting(self._adapter, probe, probe)
+        except RequestError as error:
+            if like.images and error.kind in (Kind.TRANSIENT, Kind.UNREACHABLE, Kind.CONTEXT):
+                # It may have failed over the image, which proves nothing, and most tasks have none.
+                return self._probe(replace(like, images=()), retries, seconds)
+            if self.config.cap or error.kind not in ABOUT_A_PART:
                 raise
         # The small cap was ours, and a reasoning budget may need a larger one.
-        return self._ask(talk, Observer(), apart, None, retries, seconds)
+        probe = self._short(like, None, retries, seconds)
+        return send_adapting(self._adapter, probe, probe)
 
-    def _ask(
+    def _short(self, like: Conversation, cap: int | None, retries: int, seconds: float | None) -> Trial:
+        apart = Throttle(adaptive=False)  # So short a reply says nothing of the time that others take.
+        return self._trial(probe_like(like), cap, Observer(), apart, min(retries, self.config.retries), seconds)
+
+    def _trial(
         self,
-        talk: Conversation,
-        observer: Observer,
-        throttle: Throttle,
+        conversation: Conversation,
         cap: int | None,
-        retries: int,
-        seconds: float | None,
-    ) -> Reply:
-        try:
-            return self._retry(partial(self._try, talk, cap, observer), observer, throttle, retries, seconds)
-        except ModelError as error:
-            if error.kind not in _UNUSABLE:
-                raise
-            return Reply(finish_reason=_UNUSABLE[error.kind])
-
-    def _retry(
-        self,
-        send: Callable[[float], Reply],
         observer: Observer,
         throttle: Throttle,
         retries: int,
         seconds: float | None,
-    ) -> Reply:
-        seconds = min(self.config.request_timeout, seconds or self.config.request_timeout)
-        retries_left, failures, replies = float(retries), 0, throttle.replies
-        while True:
-            with throttle.place():
-                try:
-                    with throttle.request() as request:
-                        reply = send(seconds * request.turns)
-                except _Adapted as adapted:
-                    observer.lost(time.monotonic() - request.sent, f"{adapted}; adapting the request")
-                    continue
-                except Refusal as error:
-                    refusal, lost = error, time.monotonic() - request.sent
-                else:
-                    exclude(throttle.replied(request, reply.usage.output_tokens or 0))
-                    return reply
-                if refusal.kind in _UNUSABLE:
-                    raise self._error(refusal, tries=1)
-                price = _price_of_retry(refusal, retries)
-                if refusal.kind is Kind.SILENT:
-                    throttle.timed_out(request)
-                elif refusal.is_overload and (throttle.refused(request) or throttle.replies > replies):
-                    price = 0  # The server is answering our other requests, so this one's turn will come.
-                if price is None or retries_left < price:
-                    observer.lost(lost, str(refusal))
-                    raise self._error(refusal, tries=failures + 1)
-                pause = _pause(refusal, failures)
-                retries_left, failures, replies = retries_left - price, failures + 1, throttle.replies
-                observer.lost(lost + pause, f"{refusal}; trying again in {pause:.1f} seconds")
-                observer.pause(pause)
+    ) -> Trial:
+        def send(refused: Parts) -> Reply:
+            once = partial(self._send, conversation, cap, refused, observer)
+            try:
+                return Retries(observer, throttle, retries, self._timeout(seconds)).run(once)
+            except RequestError as error:
+                if error.kind not in UNUSABLE:
+                    raise
+                return Reply(finish_reason=UNUSABLE[error.kind])
 
-    def _try(self, talk: Conversation, cap: int | None, observer: Observer, seconds: float) -> Reply:
-        endpoint, refused = self.endpoint, self._adapter.refused
-        route = endpoint.own_route
-        parameters = self._adapter.parameters(route.dialect, cap, refused)
-        observer.sending({**parameters, **({"refused": sorted(refused)} if refused else {})})
-        body = route.dialect.body(self._adapter.conversation(talk, refused), parameters)
-        try:
-            data = endpoint.post(body, seconds) if self._uses_sdk else endpoint.forward(route, {}, body, seconds)
-            reply = self._read(data, route, observer)
-        except Refusal as refusal:
-            if self._adapter.needs_responses(refusal, body):
-                self.endpoint = PROVIDERS[self.config.provider](self.config.model_copy(update={"api": "responses"}))
-            elif not self._adapter.adapt(refusal, route.dialect, talk, parameters, refused):
-                raise
-            raise _Adapted(refusal) from None
-        self._adapter.learn(reply, parameters, streamed=is_stream(data))
-        if not {"stop", "stop_sequences"} & parameters.keys() and not reply.calls:
+        return Trial(conversation, cap, send)
+
+    def _timeout(self, seconds: float | None) -> float:
+        return min(self.config.request_timeout, seconds or self.config.request_timeout)
+
+    def _send(
+        self, conversation: Conversation, cap: int | None, refused: Parts, observer: Observer, seconds: float
+    ) -> Reply:
+        adapter = self._adapter
+        endpoint, parameters = adapter.endpoint(refused), adapter.parameters(cap, refused)
+        route, missed = endpoint.own_route, adapter.missed(conversation, refused)
+        observer.sending({**parameters, **({"refused": missed} if missed else {})})
+        body = route.dialect.body(shaped(conversation, refused), parameters)
+        data = endpoint.post(body, seconds) if self._uses_sdk else endpoint.forward(route, {}, body, seconds)
+        reply = self._read(data, route, observer)
+        if is_stream(data) and "stream_options" in parameters and reply.usage.input_tokens is None:
+            adapter.remember(frozenset({"stream"}), "tells no usage in a stream")
+        if reply.calls:
+            return reply
+        if not {"stop", "stop_sequences"} & parameters.keys():
             for stop in self.config.stop or ():
                 if stop in reply.text:
                     reply = replace(reply, text=reply.text.partition(stop)[0], finish_reason="stop")
-        return reply
+        spelled = text_calls.read(split_reply(reply.text).answer, conversation.tools) if conversation.tools else []
+        calls = read_calls([("", name, arguments) for name, arguments in spelled])
+        return replace(reply, calls=[replace(call, id=TEXT_CALL + call.id) for call in calls])
 
     def _read(self, data: bytes, route: Route, observer: Observer) -> Reply:
         reply = decode(data, route.dialect)
         reply = replace(reply, usage=self.tariff.priced(reply.usage, reply.cache_writes))
-        if reply.finish_reason in ("error", "abort", "insufficient_system_resource", "content_filter"):
+        if reply.finish_reason in ("error", "content_filter"):
             observer.spent(reply.usage)
-            kind = Kind.REQUEST if reply.finish_reason == "content_filter" else Kind.PASSING
-            raise Refusal(kind, f"the server broke the reply off, with the reason {reply.finish_reason}")
+            kind = Kind.FILTER if reply.finish_reason == "content_filter" else Kind.TRANSIENT
+            raise RequestError(kind, f"the server broke the reply off, with the reason {reply.finish_reason}")
         return reply
 
-    def _error(self, refusal: Refusal, *, tries: int) -> ModelError:
-        parts = [f"{self.config.model} at {self.endpoint.name}: {str(refusal).rstrip('.')}"]
-        parts.append(f" ({tries} tries)." if tries > 1 else ".")
-        with suppress(KeyError):
-            ending = ", which usually ends in /v1" * (self.config.provider == "openai")
-            parts.append(" " + _ADVICE[refusal.kind].format(key=self.endpoint.key_variable, ending=ending))
-        fatal = refusal.kind in (Kind.KEY, Kind.QUOTA, Kind.MODEL)
-        return ModelError("".join(parts), kind=refusal.kind, fatal=fatal, refusal=refusal)
-
-
-def _price_of_retry(refusal: Refusal, retries: int) -> float | None:
-    """How many of the allowed retries another try uses up, or ``None`` if it would meet the same end."""
-    if refusal.kind is Kind.RATE:  # The normal state of a run with many requests.
-        return 0.5 if refusal.wait is None else 0.25
-    if refusal.kind is Kind.SILENT:  # Slow, and perhaps billed, so only once.
-        return max(retries, 1) * 0.6
-    return 1 if refusal.kind in _PASSING else None
-
-
-def _pause(refusal: Refusal, failures: int) -> float:
-    # Spread out, so that requests that were refused together do not come back together.
-    if refusal.wait is not None:
-        return refusal.wait + random.uniform(0, min(0.25 * (failures + 1), 2))
-    return min(2.0 ** min(failures, 10), _LONGEST_BACKOFF) * random.uniform(0.5, 1)
+    def _explained(self, error: RequestError) -> str:
+        tries = f" ({error.tries} tries)" * (error.tries > 1)
+        ending = ", which usually ends in /v1" * (self.config.provider == "openai")
+        advice = error.advice or _ADVICE.get(error.kind, "").format(key=self.endpoint.key_variable, ending=ending)
+        return f"{self.config.model} at {self.endpoint.name}: {str(error).rstrip('.')}{tries}. {advice}".rstrip()

@@ -1,7 +1,6 @@
 """OpenAI's Chat Completions and Responses APIs, which Azure and most other servers speak too."""
 
 import os
-import re
 from base64 import b64encode
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -11,19 +10,10 @@ from urllib.parse import quote
 
 from pytest_dsbench.core.records import Image, Tool, Usage
 from pytest_dsbench.providers.config import CAPS, SAMPLING, ModelConfig
-from pytest_dsbench.providers.dialects import (
-    Conversation,
-    Json,
-    Reply,
-    ToolResult,
-    count,
-    present,
-    read_calls,
-    temperature,
-    text_of,
-)
+from pytest_dsbench.providers.dialects import Conversation, Json, Reply, ToolResult, read_calls
 from pytest_dsbench.providers.endpoint import CONNECT_SECONDS, Access, Endpoint, Route
-from pytest_dsbench.providers.refusals import refusal
+from pytest_dsbench.providers.errors import classify, finish_reason
+from pytest_dsbench.providers.fields import count, present, text_of
 from pytest_dsbench.providers.streams import Chunks
 from pytest_dsbench.util.text import one_line
 
@@ -34,7 +24,6 @@ _SHARED_FIELDS = (
 )
 _REASONING = ("reasoning_content", "reasoning", "reasoning_details")
 _IN_PIECES = ("content", "refusal", "reasoning_content", "reasoning", "arguments", "text", "summary")
-_FILTERED = re.compile("content_filter|recitation|safety|prohibited_content|blocklist", re.IGNORECASE)
 
 
 class ChatCompletions:
@@ -45,41 +34,44 @@ class ChatCompletions:
     )
 
     def parameters(self, config: ModelConfig, cap: int | None, refused: Collection[str]) -> Json:
-        names = [CAPS[1], CAPS[0]] if config.max_completion_tokens else [CAPS[0], CAPS[1]]
         chosen = _sampling(config) | {"reasoning_effort": config.reasoning_effort}
-        chosen[next((name for name in names if name not in refused), names[0])] = cap
+        # Ollama ignores the newer name without a word, so the older one goes with it until it is refused.
+        chosen |= {CAPS[1]: cap if config.max_completion_tokens or CAPS[0] in refused else None, CAPS[0]: cap}
         if config.stream and not {"stream", "stream_options"} & {*refused}:  # Without the second, there is no usage.
             chosen |= {"stream": True, "stream_options": {"include_usage": True}}
         return chosen
 
-    def body(self, talk: Conversation, parameters: Json) -> Json:
-        pictures = [{"type": "image_url", "image_url": {"url": _data_url(image)}} for image in talk.images]
-        messages = _opening(talk, "text", pictures)
-        for entry in talk.history:
+    def body(self, conversation: Conversation, parameters: Json) -> Json:
+        pictures = [{"type": "image_url", "image_url": {"url": _data_url(image)}} for image in conversation.images]
+        messages = _opening(conversation, "text", pictures)
+        for entry in conversation.history:
             if isinstance(entry, ToolResult):
                 messages.append({"role": "tool", "tool_call_id": entry.call_id, "content": entry.text})
             else:
                 messages += entry.items if isinstance(entry, Reply) else [{"role": "user", "content": entry}]
-        tools = [{"type": "function", "function": _declaration(tool)} for tool in talk.tools]
+        tools = [{"type": "function", "function": _declaration(tool)} for tool in conversation.tools]
         return {**parameters, "messages": messages, **({"tools": tools} if tools else {})}
 
     def gather(self, events: Sequence[Json]) -> Json | None:
         whole: Json = {}
         message: Json = {}
-        finish = None
+        ending: Json = {}
         for event in events:
             whole |= {name: event[name] for name in ("model", "usage") if event.get(name)}
             for choice in event.get("choices") or ():
                 if not choice.get("index"):
-                    _extend(message, choice.get("delta") or {})
-                    finish = choice.get("finish_reason") or finish
-        return {**whole, "choices": [{"message": message, "finish_reason": finish}]} if finish else None
+                    delta = choice.get("delta") or {}
+                    # Mistral's content is now text, and now a list of parts.
+                    _extend(message, delta | {"content": text_of(delta.get("content"), "text")})
+                    ending |= {name: value for name, value in choice.items() if "finish_reason" in name and value}
+        return {**whole, "choices": [{"message": message, **ending}]} if ending else None
 
     def read(self, body: Json) -> Reply:
         choice = body["choices"][0]
         finish = text_of(choice.get("finish_reason"))
-        filtered = bool(_FILTERED.match(finish))
-        message = choice.get("message") or {} if filtered else choice["message"]
+        # OpenRouter has its provider's word too.
+        known = finish_reason(text_of(choice.get("native_finish_reason"))) or finish_reason(finish)
+        message = choice.get("message") or {} if known else choice["message"]
         text = text_of(message.get("content"), "text") or text_of(message.get("refusal"))
         given = message.get("tool_calls") or []
         calls = list(read_calls([_call(entry.get("id"), entry["function"]) for entry in given]))
@@ -94,8 +86,7 @@ class ChatCompletions:
             ]
         reasoning = text_of(message.get("reasoning_content") or message.get("reasoning"), "text")
         usage = _usage(body.get("usage"), "prompt", "completion")
-        finish = "content_filter" if filtered else finish
-        return Reply(text, reasoning, calls, finish, usage, text_of(body.get("model")), [item])
+        return Reply(text, reasoning, calls, known or finish, usage, text_of(body.get("model")), [item])
 
     def results(self, body: Json) -> list[ToolResult]:
         given = [message for message in body["messages"] if message.get("role") == "tool"]
@@ -117,15 +108,17 @@ class Responses:
         chosen = _sampling(config) | {"reasoning": reasoning or None, "stop": None, "store": False}
         return chosen | {"include": ["reasoning.encrypted_content"], CAPS[2]: cap, "stream": config.stream or None}
 
-    def body(self, talk: Conversation, parameters: Json) -> Json:
-        pictures = [{"type": "input_image", "image_url": _data_url(image), "detail": "auto"} for image in talk.images]
-        items = _opening(talk, "input_text", pictures)
-        for entry in talk.history:
+    def body(self, conversation: Conversation, parameters: Json) -> Json:
+        pictures = [
+            {"type": "input_image", "image_url": _data_url(image), "detail": "auto"} for image in conversation.images
+        ]
+        items = _opening(conversation, "input_text", pictures)
+        for entry in conversation.history:
             if isinstance(entry, ToolResult):
                 items.append({"type": "function_call_output", "call_id": entry.call_id, "output": entry.text})
             else:
                 items += entry.items if isinstance(entry, Reply) else [{"role": "user", "content": entry}]
-        tools = [{"type": "function", **_declaration(tool), "strict": False} for tool in talk.tools]
+        tools = [{"type": "function", **_declaration(tool), "strict": False} for tool in conversation.tools]
         return {**parameters, "input": items, **({"tools": tools} if tools else {})}
 
     def gather(self, events: Sequence[Json]) -> Json | None:
@@ -219,7 +212,7 @@ class OpenAIEndpoint(Endpoint):
             with request as response:
                 yield from response.iter_bytes()
         except openai.APIStatusError as error:
-            raise refusal(error.status_code, error.body, error.response.headers) from None
+            raise classify(error.status_code, error.body, error.response.headers) from None
 
     def _signed(self, access: Access, route: Route) -> Access:
         headers = {"authorization": f"Bearer {access.key}", **access.headers}
@@ -252,7 +245,7 @@ class AzureEndpoint(OpenAIEndpoint):
 
 
 def _sampling(config: ModelConfig) -> Json:
-    return {name: getattr(config, name) for name in SAMPLING} | {"temperature": temperature(config)}
+    return {name: getattr(config, name) for name in SAMPLING} | {"temperature": config.sent_temperature}
 
 
 def _extend(whole: Json, delta: Json) -> None:
@@ -279,9 +272,9 @@ def _continues(entry: Json, part: Json) -> bool:
     return part.get("index") == entry.get("index") and not differs
 
 
-def _opening(talk: Conversation, text_type: str, pictures: list[Json]) -> list[Json]:
-    content = [{"type": text_type, "text": talk.prompt}, *pictures] if pictures else talk.prompt
-    system: list[Json] = [{"role": "system", "content": talk.system}] if talk.system else []
+def _opening(conversation: Conversation, text_type: str, pictures: list[Json]) -> list[Json]:
+    content = [{"type": text_type, "text": conversation.prompt}, *pictures] if pictures else conversation.prompt
+    system: list[Json] = [{"role": "system", "content": conversation.system}] if conversation.system else []
     return [*system, {"role": "user", "content": content}]
 
 

@@ -9,7 +9,7 @@ from concurrent.futures import wait
 from contextlib import closing
 
 from pytest_dsbench.providers.dialects import MALFORMED, Dialect, Json, Reply
-from pytest_dsbench.providers.refusals import Kind, Refusal, refusal
+from pytest_dsbench.providers.errors import Kind, RequestError, classify
 from pytest_dsbench.util.text import one_line
 from pytest_dsbench.util.threads import spawn
 
@@ -24,7 +24,7 @@ def receive(request: Callable[[], Chunks], seconds: float, stall_seconds: float)
     """The whole body. Before its first event, a server may be silent for all of ``seconds``."""
     data, abandoned = bytearray(), threading.Event()
     deadline, stalled = time.monotonic() + seconds, float("inf")
-    silent = Refusal(Kind.SILENT, f"no reply within {seconds:g} seconds")
+    silent = RequestError(Kind.SILENT, f"no reply within {seconds:g} seconds")
 
     def read() -> None:
         nonlocal stalled
@@ -36,7 +36,7 @@ def receive(request: Callable[[], Chunks], seconds: float, stall_seconds: float)
                 if abandoned.is_set():
                     return
                 if len(data) > MAX_REPLY_BYTES:
-                    raise Refusal(Kind.REQUEST, f"the reply is larger than {MAX_REPLY_BYTES >> 20} MB")
+                    raise RequestError(Kind.REQUEST, f"the reply is larger than {MAX_REPLY_BYTES >> 20} MB")
 
     # HTTP libraries have one timeout for every read, and a gateway's blanks would reset it.
     reading = spawn(read)
@@ -45,17 +45,17 @@ def receive(request: Callable[[], Chunks], seconds: float, stall_seconds: float)
             if time.monotonic() >= deadline:
                 raise silent
             if time.monotonic() >= stalled:
-                raise Refusal(Kind.SILENT, f"the reply stalled for {stall_seconds:g} seconds")
+                raise RequestError(Kind.SILENT, f"the reply stalled for {stall_seconds:g} seconds")
     finally:
         abandoned.set()
     if (error := reading.exception()) is None:
         return bytes(data)
-    if isinstance(error, Refusal):
+    if isinstance(error, RequestError):
         raise error
     cause = error.__cause__ or error  # Each SDK has an HTTP library of its own.
     if "Timeout" in type(cause).__name__ and "Connect" not in type(cause).__name__:
         raise silent
-    raise Refusal(Kind.UNREACHABLE, f"the connection failed: {one_line(str(cause) or repr(cause))}")
+    raise RequestError(Kind.UNREACHABLE, f"the connection failed: {one_line(str(cause) or repr(cause))}")
 
 
 def is_stream(data: bytes | bytearray) -> bool:
@@ -70,15 +70,15 @@ def events(data: bytes) -> Iterator[tuple[bytes, Json | None]]:
 
 
 def decode(data: bytes, dialect: Dialect) -> Reply:
-    """Raises a ``Refusal`` unless ``data`` is one whole reply."""
+    """Raises a ``RequestError`` unless ``data`` is one whole reply."""
     try:
         body = dialect.gather([event for _, event in events(data) if event]) if is_stream(data) else _object(data)
         if body is None:
-            raise Refusal(Kind.PASSING, "the reply broke off before its end")
+            raise RequestError(Kind.TRANSIENT, "the reply broke off before its end")
         return dialect.read(body)
     except MALFORMED:
         said = one_line(data[:2000].decode(errors="replace"), 100)
-        raise Refusal(Kind.PASSING, f"the answer is not a completion: {said}") from None
+        raise RequestError(Kind.TRANSIENT, f"the answer is not a completion: {said}") from None
 
 
 def _object(data: bytes) -> Json:
@@ -88,11 +88,11 @@ def _object(data: bytes) -> Json:
     except (ValueError, RecursionError):
         body = None
     if not isinstance(body, dict):
-        raise Refusal(Kind.PASSING, f"the answer is not a JSON object: {one_line(text, 100) or 'it is empty'}")
+        raise RequestError(Kind.TRANSIENT, f"the answer is not a JSON object: {one_line(text, 100) or 'it is empty'}")
     choices = body.get("choices")
     for part in (body, body.get("response"), *(choices[:1] if isinstance(choices, list) else ())):
         if isinstance(part, dict) and part.get("error"):
-            raise refusal(200, {"error": part["error"]}, {})
+            raise classify(200, {"error": part["error"]}, {})
     if body.get("type") == "error":
-        raise refusal(200, {"error": body}, {})
+        raise classify(200, {"error": body}, {})
     return body

@@ -34,11 +34,15 @@ SCRIPTS = {
     "filtered": [say(None, finish="content_filter")],
     "context": [TOO_LONG],
     "context_only": [refuse(400, "You passed 9000 tokens. However, the model's context length is only 8192 tokens.")],
-    "sheds": [*[call("bash", command="seq 500")] * 2, TOO_LONG, SUBMIT],
+    "trims": [*[call("bash", command="seq 500")] * 2, TOO_LONG, SUBMIT],
     "no_usage": [calls(("submit", {"code": RIGHT}), usage=None)],
     "plain_code": [say(f"Here it is:\n```python\n{RIGHT}```")],
     "plain_talk": [say("Let me think about this first."), SUBMIT],
     "spelled_call": [say('<tool_call>{"name": "bash", "arguments": {"command": "ls"}}</tool_call>'), SUBMIT],
+    "spelled_submit": [say(f"[TOOL_CALLS]submit[ARGS]{json.dumps({'code': RIGHT})}")],
+    "broken_spelling": [say('<tool_call>{"name": "submit", "arguments": {"code": "result = (')],
+    "drafts": [say(f"[THINK]```python\n{WRONG}\n```[/THINK]```python\n{RIGHT}```")],
+    "cut_thought": [say(f"<thinking>```python\n{RIGHT}```")],
     "mute": [say("")],
     "endless": [ECHO],
     "wordy": [calls(("bash", {"command": "echo hi"}), usage=(9000, 0, 2000, 0))],
@@ -98,6 +102,10 @@ def cases(tmp_path_factory):
         ("plain_code", "passed", 1),
         ("plain_talk", "passed", 2),
         ("spelled_call", "passed", 2),
+        ("spelled_submit", "passed", 1),
+        ("broken_spelling", "no_answer", 3),
+        ("drafts", "passed", 1),
+        ("cut_thought", "truncated", 1),
         ("mute", "no_answer", 3),
         ("endless", "turn_limit", 4),
         ("wordy", "token_limit", 2),
@@ -145,12 +153,12 @@ def test_the_transcript_survives_an_outage(cases):
     assert cases.result("lasting_500")["usage"]["input_tokens"] == 100
 
 
-def test_old_output_is_shed_but_stays_in_the_transcript(cases):
-    refused, retried = cases.requests("sheds")[-2:]
+def test_old_output_is_trimmed_but_stays_in_the_transcript(cases):
+    refused, retried = cases.requests("trims")[-2:]
     assert "removed" in retried.results[0]
     assert retried.results[1] == refused.results[1]
-    assert cases.events("sheds", "tool_result")[0]["text"].endswith("500\n")
-    assert cases.status("sheds") == "passed"
+    assert cases.events("trims", "tool_result")[0]["text"].endswith("500\n")
+    assert cases.status("trims") == "passed"
 
 
 def test_long_output_is_cut_in_the_middle(cases):

@@ -14,9 +14,9 @@ from pytest_dsbench.core.records import Brief, EpisodeLimits, Image, Submission,
 from pytest_dsbench.core.tools import tool
 from pytest_dsbench.providers.config import ModelConfig
 from pytest_dsbench.providers.dialects import Call, Conversation
+from pytest_dsbench.providers.errors import Kind, classify
 from pytest_dsbench.providers.judge import ModelJudge
 from pytest_dsbench.providers.model import Model
-from pytest_dsbench.providers.refusals import Kind, refusal
 from support import ROOT
 
 ANSWER = tool("answer", "Hand in.", lambda answer: Submission(answer), final=True, answer=("string", "It."))
@@ -105,15 +105,23 @@ def test_refused_images_and_system_prompts_are_adapted_on_record(server):
     assert attempt.transcript[-2]["parameters"]["refused"] == ["images", "system"]
 
 
-@pytest.mark.parametrize("message", ["max_tokens is too large: 9000.", "Unsupported parameter: 'reasoning_effort'."])
-def test_what_would_change_the_measurement_is_never_dropped(server, message):
-    server.on_check = lambda request: refuse(400, message)
-    with pytest.raises(ApiError, match=message):
-        Model(config(server, max_tokens=9000, reasoning_effort="high")).check(needs_cost=False)
-    assert len(server.checks) == 1
+@pytest.mark.parametrize(
+    ("field", "message", "explained"),
+    [
+        ("max_tokens", "max_tokens is too large: 9000.", "too large"),
+        ("reasoning_effort", "Wobbly request.", "answers without reasoning_effort: fix"),
+        ("grammar", "Wobbly request.", "answers without grammar: fix"),
+    ],
+)
+def test_what_would_change_the_measurement_is_never_dropped(server, field, message, explained):
+    server.on_check = lambda request: refuse(400, message) if field in request.body else "OK"
+    model = Model(config(server, api="chat", max_tokens=9000, reasoning_effort="high", extra_body={"grammar": "x"}))
+    with pytest.raises(ApiError, match=explained):
+        model.check(needs_cost=False)
+    assert not model.adaptations
 
 
-def test_a_long_episode_sheds_before_it_reaches_the_window(server):
+def test_a_long_episode_is_trimmed_before_it_reaches_the_window(server):
     def script(request):
         tokens = len(str(request.messages)) // 4
         assert tokens < 4000
@@ -167,7 +175,7 @@ def test_the_model_examples_answer(server, name):
     assert play(example, Brief("Q?", [ANSWER], instructions=BOTH))[0] == "42"
 
 
-def test_the_check_names_what_to_mend(server):
+def test_the_check_names_what_to_fix(server):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         url = f"http://me:hunter2@127.0.0.1:{closed.getsockname()[1]}/v1"
@@ -177,9 +185,6 @@ def test_the_check_names_what_to_mend(server):
         Model(config(server, base_url="localhost:8000")).check(needs_cost=False)
     with pytest.raises(SettingsError, match="UNSET_KEY, which is not set"):
         Model(config(server, api_key_env="UNSET_KEY")).check(needs_cost=False)
-    server.on_check = lambda request: refuse(400, '"auto" tool choice requires --enable-auto-tool-choice')
-    with pytest.raises(ApiError, match="mode: direct"):
-        ChatAgent(Model(config(server))).check(needs_cost=False)
     server.on_check = lambda request: say("OK", usage=None)
     with pytest.raises(SettingsError, match="does not report its token usage"):
         Model(config(server, prices={"input": 1, "output": 1})).check(needs_cost=True)
@@ -229,7 +234,7 @@ def test_the_other_name_of_the_cap_is_tried(server):
     server.script = lambda request: unknown if "max_completion_tokens" in request.body else "42"
     model = Model(config(server, max_completion_tokens=77))
     assert [model.ask(Conversation("", "Q?")).text for _ in range(2)] == ["42", "42"]
-    assert [request.body.get("max_tokens") for request in server.requests] == [None, 77, 77]
+    assert [request.body.get("max_tokens") for request in server.requests] == [77, 77, 77]
 
 
 def test_the_judge_gives_a_whole_reply_with_its_cost(server):
@@ -259,21 +264,21 @@ def test_a_judge_with_a_wrong_key_is_found_by_the_check(server):
     [
         (400, "prompt is too long: 210000 tokens > 200000 maximum", Kind.CONTEXT),
         (400, "'max_tokens' is too large: 900. This model's maximum context length is 1024 tokens", Kind.CONTEXT),
-        (500, "Context size has been exceeded.", Kind.PASSING),
+        (500, "Context size has been exceeded.", Kind.TRANSIENT),
         (429, "You exceeded your current quota. Please retry in 12.5s.", Kind.RATE),
-        (429, "Request too large for m on tokens per min: Limit 30000, Requested 50000.", Kind.REQUEST),
+        (429, "Request too large for m on tokens per min: Limit 30000, Requested 50000.", Kind.OVERSIZED),
         (400, "Your credit balance is too low.", Kind.QUOTA),
-        (500, "failed to allocate memory for context size 8192", Kind.PASSING),
+        (500, "failed to allocate memory for context size 8192", Kind.TRANSIENT),
         (429, "Resource has been exhausted (e.g. check quota).", Kind.RATE),
         (402, "Payment required", Kind.QUOTA),
         (400, "API key not valid. Please pass a valid API key.", Kind.KEY),
         (400, "x/y is not a valid model ID", Kind.MODEL),
-        (403, "Your input was flagged by moderation.", Kind.REQUEST),
+        (403, "Your input was flagged by moderation.", Kind.FILTER),
     ],
 )
 def test_errors_are_told_apart_by_their_words(status, message, kind):
     for body in (message, {"message": message}, [{"error": {"message": message}}], {"detail": message}):
-        assert refusal(status, body, {}).kind is kind
+        assert classify(status, body, {}).kind is kind
 
 
 def test_mangled_arguments_always_go_back_as_json():

@@ -17,8 +17,8 @@ from pytest_dsbench.core.records import Brief, EpisodeLimits, Image, Submission,
 from pytest_dsbench.core.tools import tool
 from pytest_dsbench.providers.config import ModelConfig
 from pytest_dsbench.providers.dialects import Conversation
+from pytest_dsbench.providers.errors import Kind, RequestError
 from pytest_dsbench.providers.model import Model
-from pytest_dsbench.providers.refusals import Kind, Refusal, refusal
 from pytest_dsbench.providers.streams import decode
 
 KINDS = {
@@ -131,8 +131,8 @@ TOO_LONG = {"code": "context_length_exceeded", "message": "Your input exceeds th
     [
         ("chat", refuse(429, "Rate limit reached.", headers={"retry-after-ms": "250"}), Kind.RATE, 0.25),
         ("chat", refuse(429, "You exceeded your current quota.", code="insufficient_quota"), Kind.QUOTA, None),
-        ("chat", in_stream({"error": {"message": "Engine died.", "code": 500}}), Kind.PASSING, None),
-        ("chat", say("x", finish="content_filter: RECITATION"), Kind.REQUEST, None),
+        ("chat", in_stream({"error": {"message": "Engine died.", "code": 500}}), Kind.TRANSIENT, None),
+        ("chat", say("x", finish="content_filter: RECITATION"), Kind.FILTER, None),
         ("responses", in_stream({"type": "response.failed", "response": {"error": TOO_LONG}}), Kind.CONTEXT, None),
         (
             "responses",
@@ -143,22 +143,22 @@ TOO_LONG = {"code": "context_length_exceeded", "message": "Your input exceeds th
         ("anthropic", anthropic_error(429, "rate_limit_error", "Too many.", {"retry-after": "7"}), Kind.RATE, 7),
         ("anthropic", anthropic_error(429, "rate_limit_error", "Paused.", details=SPENT), Kind.QUOTA, None),
         ("anthropic", anthropic_error(400, "x", "You have reached your specified API usage limits."), Kind.QUOTA, None),
-        ("anthropic", anthropic_error(529, "overloaded_error", "Overloaded"), Kind.PASSING, None),
+        ("anthropic", anthropic_error(529, "overloaded_error", "Overloaded"), Kind.TRANSIENT, None),
         ("anthropic", anthropic_error(401, "authentication_error", "invalid x-api-key"), Kind.KEY, None),
-        ("anthropic", in_stream(anthropic_error(200, "overloaded_error", "Overloaded").body), Kind.PASSING, None),
-        ("anthropic", say("", finish="content_filter"), Kind.REQUEST, None),
+        ("anthropic", in_stream(anthropic_error(200, "overloaded_error", "Overloaded").body), Kind.TRANSIENT, None),
+        ("anthropic", say("", finish="content_filter"), Kind.FILTER, None),
         ("google", gemini_quota(), Kind.RATE, None),
         ("google", gemini_quota({"retryDelay": "34s"}), Kind.RATE, 34),
         ("google", gemini_quota({"violations": [{"quotaId": "RequestsPerDay"}]}, {"retryDelay": "3s"}), Kind.QUOTA, 3),
-        ("google", in_stream({"error": {"code": 503, "message": "The model is overloaded."}}), Kind.PASSING, None),
-        ("google", say("x", finish="content_filter"), Kind.REQUEST, None),
+        ("google", in_stream({"error": {"code": 503, "message": "The model is overloaded."}}), Kind.TRANSIENT, None),
+        ("google", say("x", finish="content_filter"), Kind.FILTER, None),
     ],
 )
 def test_each_providers_errors_are_told_apart(server, kind, fault, expected, wait):
     server.script = lambda request: fault
     with pytest.raises(ApiError) as failed:
         model_of(kind).ask(Conversation("", "Q?"))
-    assert (failed.value.kind, failed.value.refusal.wait) == (expected, wait)
+    assert (failed.value.kind, failed.value.request_error.wait) == (expected, wait)
     assert failed.value.fatal == (expected in (Kind.QUOTA, Kind.KEY))
 
 
@@ -189,10 +189,7 @@ def test_requests_adapt_to_the_server(server, fault, when, note):
     assert (len(server.requests), note in model.adaptations[0]) == (3, True)
 
 
-def test_other_servers_words_and_counts():
-    assert refusal(400, "Input length 30111 exceeds the maximum allowed input length of 9000", {}).kind is Kind.CONTEXT
-    assert refusal(404, "No endpoints found that support image input", {}).lacks_vision()
-    assert refusal(400, "unknown variant `image_url`", {}).lacks_vision()
+def test_thinking_that_only_the_total_shows_is_output():
     body = {
         "choices": [{"message": {}}],
         "usage": {"prompt_tokens": 20, "completion_tokens": 424, "total_tokens": 1016},
@@ -210,7 +207,7 @@ def test_a_stream_cut_anywhere_is_the_whole_reply_or_a_refusal(kind, api):
     for size in (len(data), *chance.sample(range(len(data)), 200)):
         try:
             reply = decode(data[:size], dialect)
-        except Refusal:
+        except RequestError:
             continue
         assert (reply.text, [made.parsed() for made in reply.calls]) == ("Some text.", [{"my_text": "é"}])
         replies += 1

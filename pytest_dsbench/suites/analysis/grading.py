@@ -6,7 +6,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from pytest_dsbench.core.errors import DataError, Status
-from pytest_dsbench.core.records import Figure, Result, Scalar, Verdict
+from pytest_dsbench.core.records import Metric, Result, Scalar, Verdict
 from pytest_dsbench.core.replies import split_reply
 from pytest_dsbench.core.suite import Judge
 from pytest_dsbench.suites.analysis import judge as judging
@@ -62,36 +62,36 @@ def _grade(question: Question, answer: str, judge: Judge | None) -> Verdict:
     return Verdict(_STATUSES[outcome], message, float(right), details, log, reply.usage)
 
 
-def figures(results: Sequence[Result]) -> Iterator[Figure]:
+def figures(results: Sequence[Result]) -> Iterator[Metric]:
     rewards = defaultdict(list)
     for result in results:
         rewards[result.group].append(result.reward or 0.0)
     if rewards:
         mean = fmean(map(fmean, rewards.values()))
         text = f"{mean:.2%} (the mean of {len(rewards)} challenge{'s' * (len(rewards) > 1)})"
-        yield Figure("challenge_score", "accuracy by challenge", mean, text)
+        yield Metric("challenge_score", "accuracy by challenge", mean, text)
     if undecided := [result for result in results if result.status is Status.UNDECIDED]:
         text = f"{len(undecided)}, scored 0; a judge can grade them: --dsbench-judge=MODEL"
-        yield Figure("undecided", "answers that the rules could not decide", len(undecided), text)
+        yield Metric("undecided", "answers that the rules could not decide", len(undecided), text)
     if judged := [result for result in results if "judge" in result.details]:
         decided = [result for result in judged if result.details["rules"] != "undecided"]
         differing = [result for result in decided if result.details["rules"] != result.details["judge"]]
         cases = [f"{r.name} (judge {r.details['judge']}, rules {r.details['rules']})" for r in differing]
         text = f"{len(differing)} of the {len(decided)} answers that both decided{_listed(cases)}"
-        yield Figure("judge_disagreements", "judge and rules disagree", len(differing), text)
+        yield Metric("judge_disagreements", "judge and rules disagree", len(differing), text)
         if alone := len(judged) - len(decided):
-            yield Figure("judge_only", "answers that only the judge could decide", alone, str(alone))
+            yield Metric("judge_only", "answers that only the judge could decide", alone, str(alone))
     if broken := sorted({result.task for result in results if "known_broken" in result.tags}):
-        yield Figure(
+        yield Metric(
             "known_broken", "known broken questions, kept in the total", len(broken), f"{len(broken)}{_listed(broken)}"
         )
         if sound := [result.reward or 0.0 for result in results if "known_broken" not in result.tags]:
             text = f"{fmean(sound):.2%} ({sum(sound):.0f} of {len(sound)})"
-            yield Figure("score_without_broken", "accuracy without the known broken questions", fmean(sound), text)
+            yield Metric("score_without_broken", "accuracy without the known broken questions", fmean(sound), text)
     yield from _prompt_figures(results)
 
 
-def _prompt_figures(results: Sequence[Result]) -> Iterator[Figure]:
+def _prompt_figures(results: Sequence[Result]) -> Iterator[Metric]:
     """What the agent did not get to see."""
     if shortened := [result for result in results if "prompt_shortened" in result.details]:
         shares = defaultdict(list)
@@ -100,19 +100,19 @@ def _prompt_figures(results: Sequence[Result]) -> Iterator[Figure]:
             shares[result.group].append(lost / rows if rows else 0.0)
         cases = [f"{name} {fmean(own):.0%}" if any(own) else f"{name} (introduction)" for name, own in shares.items()]
         text = f"{len(shortened)} of {len(results)}; rows left out{_listed(sorted(cases))}; {REMEDY}"
-        yield Figure("shortened_prompts", "prompts that lost data", len(shortened), text)
+        yield Metric("shortened_prompts", "prompts that lost data", len(shortened), text)
         mean = fmean(share for own in shares.values() for share in own)
-        yield Figure("rows_lost", "mean share of rows that those prompts lost", mean, f"{mean:.0%}")
+        yield Metric("rows_lost", "mean share of rows that those prompts lost", mean, f"{mean:.0%}")
     if as_files := [result for result in results if result.details.get("workbooks") == "files"]:
         text = f"{len(as_files)} of {len(results)}{_listed(sorted({result.group for result in as_files}))}"
-        yield Figure("as_files", "questions whose data was given as files", len(as_files), text)
+        yield Metric("as_files", "questions whose data was given as files", len(as_files), text)
     for key, label in (
         ("workbook_parts_missing", "questions whose workbooks lack parts"),
         ("pictures_left_out", "questions without some of their workbooks' pictures"),
     ):
         if affected := [result for result in results if key in result.details]:
             cases = sorted({f"{result.group} ({result.details[key]})" for result in affected})
-            yield Figure(key, label, len(affected), f"{len(affected)}{_listed(cases)}")
+            yield Metric(key, label, len(affected), f"{len(affected)}{_listed(cases)}")
 
 
 def _listed(names: Sequence[str]) -> str:
