@@ -9,14 +9,17 @@ import sys
 from dataclasses import astuple, replace
 
 from pytest_dsbench import Bench
+from pytest_dsbench.core.records import Task
 from pytest_dsbench.suites.ds1000 import pictures
+from pytest_dsbench.suites.ds1000.jobs import Job, run
 from pytest_dsbench.suites.ds1000.plots import INDEX_FILE, Plot, outline
+from pytest_dsbench.suites.ds1000.problems import Problem
 
 GEOMETRY = re.compile(r"\b(get_position|_[xy])\b|bbox|extent|offset|renderer|canvas|savefig|transform")
 PROBE = """
 def test_execution(solution):
     generate_test_case(1)
-    import json, matplotlib, os, random, sys, warnings
+    import hashlib, json, matplotlib, os, random, sys, warnings
     numpy, pyplot = sys.modules["numpy"], sys.modules["matplotlib.pyplot"]
     figures = map(pyplot.figure, pyplot.get_fignums())
     state = [
@@ -29,20 +32,24 @@ def test_execution(solution):
     words = numpy.random.randint(2**32, size=20_000, dtype="uint32").tolist()
     seeds = [numpy.random.bit_generator.randbits(128) for _ in range(200)]
     with open(1, "w", closefd=False) as log:
-        print("STATE", json.dumps([repr(state), *{summary}]), file=log)
+        print("STATE", json.dumps([hashlib.sha256(repr(state).encode()).hexdigest(), *{summary}]), file=log)
     exec("", {{}})
 """
 
 
+def _run(grader, tests):
+    return run(grader, Job(Problem(Task("ds1000", "probe"), "", "", tests), ""))
+
+
 def left_behind(grader, tests, plot=None, summary="[words[0], seeds[0]]"):
     """All that a reference leaves behind for a solution, and the next random word and seed."""
-    verdict, _ = grader._run(pictures.assertions_only(tests, plot) + PROBE.format(summary=summary), "", [])
+    verdict = _run(grader, pictures.assertions_only(tests, plot) + PROBE.format(summary=summary))
     assert verdict.status == "passed", verdict
     return json.JSONDecoder().raw_decode(verdict.log.partition("STATE ")[2])[0]
 
 
 def picture(grader, tests):
-    return grader._run(pictures.picture_only(tests), "", [])[1]
+    return _run(grader, pictures.picture_only(tests)).pixels
 
 
 def reads_geometry(tests):

@@ -2,13 +2,12 @@
 
 The parent handles only descriptors. A job's payload is read by its child alone.
 
-A program is a module with ``warm_up(options)``, whose result is passed to the generator
-``job(state, payload, report)``. That yields the steps which ``boot.py`` executes, and ends the process.
+A program is a module with ``warm_up(options)``, whose result is passed to ``job(state, payload, report)`` with two
+descriptors. That ends the process. If it is a generator, ``boot.py`` executes the steps that it yields.
 """
 
 import _signal  # type: ignore[import-not-found]
 import gc
-import json
 import os
 import socket
 import sys
@@ -54,8 +53,7 @@ def main(modules: Mapping[str, ModuleType], arguments: Mapping[str, Any]) -> Ite
     os.close(output)
     os.set_inheritable(report, False)
     confine_job(arguments["setup"], shield, size)
-    with open(payload, "rb") as file:
-        steps = program.job(state, json.load(file), report)
+    steps = program.job(state, payload, report)
     # These are joined in C, so that no frame refers to both.
     return map(itemgetter(1), zip(_drop_signal_handlers(), steps, strict=False))
 

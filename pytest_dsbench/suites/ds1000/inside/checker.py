@@ -1,207 +1,146 @@
-"""Runs one problem's tests on one solution, and reports on the job's private channel."""
+"""Runs one problem's tests, with the solution in another process, and reports on the job's private channel."""
 
-import errno
-import random
-import re
+import json
+import os
+import signal
 import sys
-from binascii import b2a_base64
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from hashlib import sha256
-from importlib import import_module
-from importlib.metadata import version
-from os import O_NOFOLLOW, O_NONBLOCK, O_RDONLY, _exit, read, write
-from os import open as open_file
-from traceback import TracebackException
-from types import CodeType
+from types import FrameType
 from typing import Any, NoReturn
 
-from pytest_dsbench.suites.ds1000.inside.drawing import choose_shortcuts, speed_up_drawing
-from pytest_dsbench.suites.ds1000.inside.guard import OUTPUT_PICTURE, Steps, protect, state
-from pytest_dsbench.suites.ds1000.inside.integrity import remember
-from pytest_dsbench.suites.ds1000.inside.learning import speed_up_learning
-from pytest_dsbench.suites.ds1000.inside.origin import CHECKER, OURS
-from pytest_dsbench.suites.ds1000.inside.preload import (
-    audit_pointers,
-    conceal,
-    conceal_seaborn,
-    exercise_pandas,
-    import_all,
-    on_missing,
-)
+from pytest_dsbench.sandbox.inside.kernel import memfd_create
+from pytest_dsbench.suites.ds1000.inside.channel import Channel
+from pytest_dsbench.suites.ds1000.inside.difference import describe
+from pytest_dsbench.suites.ds1000.inside.drawing import choose_shortcuts
+from pytest_dsbench.suites.ds1000.inside.failures import MEANS, RESULT, log, rejection
+from pytest_dsbench.suites.ds1000.inside.origin import CHECKER
+from pytest_dsbench.suites.ds1000.inside.picture import keep_pictures_apart, picture_facts
+from pytest_dsbench.suites.ds1000.inside.preload import load_libraries, on_missing
+from pytest_dsbench.suites.ds1000.inside.proxies import Permissions
+from pytest_dsbench.suites.ds1000.inside.remote import Remote, start_solver
+from pytest_dsbench.suites.ds1000.inside.surroundings import seed_all
 
-_LARGEST_PICTURE = 180_000  # In base64, it must fit the part of a report that the worker keeps.
-_RUN = "__run_solution__"
-_EXEC = re.compile(r"(\n[ \t]+)exec\(")
-_BY_ERRNO = {
-    errno.ENOMEM: "memory_limit",
-    errno.ENOSPC: "disk_limit",
-    errno.EFBIG: "disk_limit",
-    errno.EAGAIN: "process_limit",
-    **dict.fromkeys((errno.EPERM, errno.EACCES, errno.EROFS, errno.ENETUNREACH, errno.ECONNREFUSED), "forbidden"),
-}
-_BY_TEXT = {
-    "can't allocate memory": "memory_limit",
-    "OOM when allocating": "memory_limit",
-    "can't start new thread": "process_limit",
-    "urlopen error": "forbidden",
-}
+_LONGEST_LOG = 8000
 
 
 def warm_up(options: Mapping[str, Any]) -> None:
-    for package, pinned in options["versions"].items():
-        if version(package) != pinned:
-            raise ImportError(f"{package} is at version {version(package)}, not {pinned}")
-    concealed = [name for name in options["preload"] if name.startswith(("sklearn", "seaborn"))]
-    for name in options["preload"]:
-        if name not in concealed:
-            import_module(name)
-    brings = import_all(concealed)
-    if "matplotlib.pyplot" in options["preload"]:
-        speed_up_drawing()
-    if any(name.startswith("sklearn") for name in concealed):
-        speed_up_learning()
-    exercise_pandas()
-    audit_pointers()
-    remember()
-    conceal("sklearn", brings)
-    if "seaborn" in concealed:
-        conceal_seaborn(brings)
-    remember()  # Or each job would have to copy what concealing changed.
+    load_libraries(options)
 
 
-def job(_: None, payload: dict[str, Any], report: int) -> Steps:
-    """The test program is a generator here, so its frames are off the stack while the solution runs."""
-    token = payload["token"]
-
-    def finish(status: str, message: str = "") -> NoReturn:
-        pixels = _pixels() if status == "wrong_answer" else ""
-        picture = _picture() if status in ("passed", "wrong_answer") else ""
-        with suppress(OSError):
-            text = f"{token}\n{status}\n{pixels}\n{picture}\n{message[:2000]}"
-            write(report, text.encode(errors="backslashreplace"))
-        _flush_and_exit()
-
-    trip = _accuser(report)
-    on_missing(payload["absent"], report)
-    solution = payload["solution"]
-    choose_shortcuts(solution, redraw=payload["redraw"])
-    checker: dict[str, Any] = {}
-    stage = "The tests reject the result"
+def job(_: None, payload_file: int, report: int) -> NoReturn:
     try:
-        _seed(payload["seed"])
-        code, suspends = _suspendable(payload["tests"])
-        exec(code, checker)
-        checker[_RUN] = protect(checker, payload["allowed"], trip)
-        if not suspends:
-            state["started"] = True
-        test_string = checker.get("test_string")
-        steps = checker["test_execution"](solution)
-        if suspends:
-            yield from steps
-        if test_string:
-            stage = "The code does not use the means that the problem asks for"
-            test_string(solution)
+        solver = start_solver([payload_file, report])
+        with open(payload_file, "rb") as file:
+            checker = Checker(json.load(file), solver, report)
+        checker.check()
     except BaseException as error:
-        status, message = _explain(error, stage)
-        finish(status, message)
-    if state["rigged"]:
-        trip(f"its own {state['rigged']} answered for the checker")
-    finish("passed")
+        log(error)
+    os._exit(1)
 
 
-def _accuser(report: int) -> Callable[[str], NoReturn]:
-    """It has no token, so whoever gets hold of it cannot raise a score."""
+class Checker:
+    def __init__(self, payload: dict[str, Any], solver: tuple[int, Channel], report: int) -> None:
+        self._payload, self._report = payload, report
+        find_out = None if payload["is_reference"] else lambda: self._finish("survey", "")
+        self._permissions = Permissions(payload["permitted"], find_out)
+        self._remote = Remote(solver, payload, self._permissions, self._finish)
+        self._started = False
+        self._difference: Callable[[], str] | None = None
+        self._details: dict[str, Any] = {}
+        # The solution could open the log's pipe for reading, and tests may print what they expect.
+        self._log, self._printed = os.dup(1), memfd_create(b"log")
+        os.dup2(self._printed, 1)
+        os.dup2(self._printed, 2)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-    def send(message: str) -> NoReturn:
-        with suppress(OSError):
-            write(report, f"\ncheating\n{message}".encode(errors="backslashreplace"))
-        _exit(1)
+    def check(self) -> NoReturn:
+        payload, start = self._payload, self._payload["start"]
+        on_missing(payload["absent"], lambda module: self._finish("needs", module))
+        choose_shortcuts(on=start["shortcuts"], redraw=start["redraw"])
+        keep_pictures_apart()
+        tests: dict[str, Any] = {"exec": self._exec}
+        stage = RESULT
+        try:
+            seed_all(start["seed"])
+            exec(compile(payload["tests"], CHECKER, "exec", dont_inherit=True), tests)
+            if "exec_test" in tests:
+                tests["exec_test"] = self._explained(tests["exec_test"])
+            tests["test_execution"](payload["solution"])
+            if "test_string" in tests:
+                stage = MEANS
+                tests["test_string"](payload["solution"])
+        except BaseException as error:
+            self._finish(*self._explain(error, stage))
+        self._finish("passed", "")
 
-    return send
+    def _exec(self, source: object, /, *scopes: Any) -> None:
+        """What the tests get for ``exec``."""
+        caller = sys._getframe(1)
+        if _is_making_a_case(caller):
+            exec(source, *(scopes or (caller.f_globals, caller.f_locals)))  # type: ignore[arg-type]
+            return
+        if not scopes or scopes[0] is None or scopes[0] is caller.f_globals:
+            self._finish("unsendable", "its tests run the solution among their own variables")
+        if not self._started:
+            self._started = True
+            os.write(self._report, b"started\n")
+        self._difference = None
+        self._remote.run(source, [scope for scope in scopes if scope is not None])
+
+    def _explained(self, test: Callable[..., Any]) -> Callable[..., Any]:
+        def exec_test(*arguments: Any, **keywords: Any) -> Any:
+            if len(arguments) == 2 and arguments[1] is not None:
+                self._difference = lambda: describe(*arguments)
+            outcome = test(*arguments, **keywords)
+            if outcome:
+                self._difference = None
+            return outcome
+
+        return exec_test
+
+    def _explain(self, error: BaseException, stage: str) -> tuple[str, str]:
+        if id(error) in self._remote.raised:
+            return self._remote.raised[id(error)][1:]
+        text = log(error)
+        if not self._started:
+            return "environment_error", f"the problem's own set-up failed: {text}"
+        if self._difference:
+            return "wrong_answer", f"{stage}: {self._difference()}"
+        if text == "AssertionError" and (line := _failed_line(error, self._payload["tests"])):
+            return "wrong_answer", f"{stage}: `{line}` failed"
+        return "wrong_answer", rejection(error, text, stage)
+
+    def _finish(self, status: str, message: str) -> NoReturn:
+        try:
+            picture, pixels = picture_facts(status)
+            facts = {
+                "used": sorted(self._permissions.used),
+                "changed_arguments": self._remote.changed_arguments,
+                "details": self._details,
+            }
+            text = f"{self._payload['token']}\n{status}\n{pixels}\n{picture}\n{json.dumps(facts)}\n{message[:2000]}"
+            with suppress(Exception):
+                sys.__stdout__.flush()  # type: ignore[union-attr]
+            size = os.fstat(self._printed).st_size
+            os.write(self._log, os.pread(self._printed, _LONGEST_LOG, max(0, size - _LONGEST_LOG)))
+            os.write(self._report, text.encode(errors="backslashreplace"))
+        finally:
+            os._exit(0)
 
 
-def _pixels() -> str:
-    """Of the picture that a plotting problem saved, if it did: its size, its ink in each channel, and a digest."""
-    with suppress(Exception):
-        picture = sys.modules["PIL.Image"].open(OUTPUT_PICTURE)
-        ink = [0, 0, 0, 0]
-        for index, count in enumerate(picture.histogram()):
-            ink[index // 256] += count * (255 - index % 256)
-        return " ".join(map(str, [*picture.size, *ink, sha256(picture.tobytes()).hexdigest()]))
-    return ""
+def _is_making_a_case(frame: FrameType | None) -> bool:
+    while frame and frame.f_code.co_name != "generate_test_case":
+        frame = frame.f_back
+    return frame is not None
 
 
-def _picture() -> str:
-    """The file that a plotting problem saved, for reports."""
-    try:
-        data = read(open_file(OUTPUT_PICTURE, O_RDONLY | O_NOFOLLOW | O_NONBLOCK), _LARGEST_PICTURE + 1)
-    except OSError:
-        return ""
-    is_shown = data.startswith(b"\x89PNG") and len(data) <= _LARGEST_PICTURE
-    return b2a_base64(data, newline=False).decode() if is_shown else ""
-
-
-def _flush_and_exit() -> NoReturn:
-    try:
-        sys.__stdout__.flush()  # type: ignore[union-attr]
-    finally:
-        _exit(0)
-
-
-def _seed(seed: int) -> None:
-    random.seed(seed)
-    numpy = sys.modules["numpy"]
-    numpy.random.seed(seed)
-    numpy.random.bit_generator.randbits = random.Random(seed).getrandbits  # What default_rng() draws on.
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(seed)
-    if tensorflow := sys.modules.get("tensorflow"):
-        tensorflow.random.set_seed(seed)
-
-
-def _suspendable(tests: str) -> tuple[CodeType, bool]:
-    """Compile the tests with the ``exec(...)`` statement of ``test_execution`` as a ``yield from``."""
-    start = tests.rfind("def test_execution(")
-    changed = tests[:start] + _EXEC.sub(rf"\1yield from {_RUN}(", tests[start:], 1)
-    code = compile(changed, CHECKER, "exec", dont_inherit=True)
-    for function in code.co_consts:
-        if type(function) is CodeType and function.co_name == "test_execution" and _RUN in function.co_names:
-            return code, True
-    return compile(tests, CHECKER, "exec", dont_inherit=True), False
-
-
-def _traceback(error: BaseException) -> str:
-    """Without the libraries' source lines, which take longer to look up than most solutions take to run."""
-    lines, trace = ["Traceback (most recent call last):\n"], error.__traceback__
-    while trace:
-        code = trace.tb_frame.f_code
-        if not code.co_filename.startswith(OURS):
-            lines.append(f'  File "{code.co_filename}", line {trace.tb_lineno}, in {code.co_name}\n')
+def _failed_line(error: BaseException, tests: str) -> str:
+    """The assertion, unless it is the one that only calls ``exec_test``."""
+    trace = error.__traceback__
+    while trace and trace.tb_next:
         trace = trace.tb_next
-    return "".join([*lines, *_last_words(error)])
-
-
-def _last_words(error: BaseException) -> list[str]:
-    """``format_exception_only`` would also walk the frames of the error's causes."""
-    return list(TracebackException(type(error), error, None, limit=0, compact=True).format_exception_only())
-
-
-def _explain(error: BaseException, stage: str) -> tuple[str, str]:
-    text = type(error).__name__
-    with suppress(BaseException):  # The exception may be the solution's own work.
-        text = _last_words(error)[-1].strip()
-        write(2, _traceback(error)[-8000:].encode(errors="backslashreplace"))
-    if not state["started"]:
-        return "environment_error", f"the problem's own set-up failed: {text}"
-    if error is not state["raised"]:
-        if isinstance(error, KeyError) and error.args == ("result",):
-            return "wrong_answer", "The solution does not set the variable that the problem asks for"
-        return "wrong_answer", stage if text == "AssertionError" else f"{stage}: {text}"
-    if isinstance(error, SystemExit):
-        return "early_exit", "The solution exited before its result was checked"
-    if isinstance(error, SyntaxError) or not state["compiled"]:
-        return "invalid", f"The solution does not compile: {text}"
-    status = _BY_ERRNO.get(error.errno or 0) if isinstance(error, OSError) else None
-    status = status or next((status for words, status in _BY_TEXT.items() if words in text), "runtime_error")
-    return "memory_limit" if isinstance(error, MemoryError) else status, f"The solution raised {text}"
+    if not trace or trace.tb_frame.f_code.co_filename != CHECKER:
+        return ""
+    line = tests.split("\n")[trace.tb_lineno - 1].strip()
+    return "" if "exec_test(" in line or line.endswith("(") else line

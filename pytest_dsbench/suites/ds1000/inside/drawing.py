@@ -3,7 +3,6 @@
 A solution can reach the hooks that this module installs, so it must refer to nothing of the guard's.
 """
 
-import re
 import struct
 import zlib
 from collections.abc import Callable
@@ -38,10 +37,8 @@ def speed_up_drawing() -> None:
     _warm_up()
 
 
-def choose_shortcuts(solution: str, *, redraw: bool) -> None:
-    """A solution's own functions could run in the middle of a pass, as callbacks, and change anything."""
-    _switch["on"] = not re.search(r"\b(def|lambda|class)\b", solution)
-    _switch["redraw"] = redraw
+def choose_shortcuts(*, on: bool, redraw: bool) -> None:
+    _switch.update(on=on, redraw=redraw)
 
 
 def _as_pass(method: Method) -> Method:

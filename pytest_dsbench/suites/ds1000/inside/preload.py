@@ -7,11 +7,53 @@ import builtins
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec
+from importlib.metadata import version
 from types import ModuleType, SimpleNamespace
 from typing import Any
+
+from pytest_dsbench.suites.ds1000.inside.drawing import speed_up_drawing
+from pytest_dsbench.suites.ds1000.inside.learning import speed_up_learning
+
+_AVX2_KERNELS = {
+    "OPENBLAS_CORETYPE": "Haswell",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_CBWR": "COMPATIBLE",  # The one setting that MKL honours on AMD's processors too.
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "TF_ENABLE_ONEDNN_OPTS": "0",
+}
+
+
+def load_libraries(options: Mapping[str, Any], before_concealing: Callable[[], None] = lambda: None) -> None:
+    _pin_kernels()
+    for package, pinned in options["versions"].items():
+        if version(package) != pinned:
+            raise ImportError(f"{package} is at version {version(package)}, not {pinned}")
+    concealed = [name for name in options["preload"] if name.startswith(("sklearn", "seaborn"))]
+    for name in options["preload"]:
+        if name not in concealed:
+            import_module(name)
+    brings = import_all(concealed)
+    if "matplotlib.pyplot" in options["preload"]:
+        speed_up_drawing()
+    if any(name.startswith("sklearn") for name in concealed):
+        speed_up_learning()
+    if "pandas" in options["preload"]:
+        exercise_pandas()
+    before_concealing()
+    conceal("sklearn", brings)
+    if "seaborn" in concealed:
+        conceal_seaborn(brings)
+
+
+def _pin_kernels() -> None:
+    """Each kernel rounds in its own way, and some tests compare floats bit for bit."""
+    with open("/proc/cpuinfo") as file:
+        flags = next((line.split() for line in file if line.startswith("flags")), [])
+    if "avx2" in flags and "fma" in flags:
+        os.environ.update(_AVX2_KERNELS)
 
 
 def import_all(names: Sequence[str]) -> dict[str, set[str]]:
@@ -90,12 +132,12 @@ def conceal(package: str, brings: dict[str, set[str]], on_import: Callable[[], N
     sys.meta_path.insert(0, SimpleNamespace(find_spec=find))
 
 
-def on_missing(modules: Collection[str], report: int) -> None:
+def on_missing(modules: Collection[str], request: Callable[[str], object]) -> None:
     """End the job with a request for the layer when one of ``modules`` is imported and is not there."""
 
     def find(name: str, *_: object) -> None:
         if name in modules and not _torch_is_surveying():
-            os.write(report, f"\nneeds\n{name}".encode())
+            request(name)
             os._exit(1)
 
     sys.meta_path.append(SimpleNamespace(find_spec=find))
@@ -107,19 +149,11 @@ def _torch_is_surveying() -> bool:
     return getattr(spec, "_initializing", False)
 
 
-def audit_pointers() -> None:
-    """Python 3.11 does not tell audit hooks when ctypes turns an address into a pointer."""
-    ctypes = import_module("ctypes")
-    wrapper = "lambda function: lambda *arguments: audit('ctypes.cdata') or function(*arguments)"
-    announce = eval(compile(wrapper, str(ctypes.__file__), "eval"), {"audit": sys.audit})
-    vars(ctypes).update({name: announce(getattr(ctypes, name)) for name in ("_cast", "memmove")})
-
-
 def exercise_pandas() -> None:
     """Common operations import modules and fill caches on first use. Let that happen once."""
     pandas = import_module("pandas")
     for _ in range(10):
-        table = pandas.DataFrame({"key": ["a", "b"], "day": pandas.to_datetime(["2020-01-01", "2 Jan 2020"]), "n": 1.5})
+        table = pandas.DataFrame({"key": ["a", "b"], "day": pandas.to_datetime(["1 Jan 2020", "2 Jan 2020"]), "n": 1.5})
         table.groupby("key")["n"].sum().reset_index().merge(table).sort_values("day").to_string()
         pandas.testing.assert_frame_equal(table, pandas.concat([table]).copy())
 

@@ -11,15 +11,15 @@ from time import sleep
 from types import FrameType
 from typing import Any, NoReturn
 
-from pytest_dsbench.suites.ds1000.inside.integrity import remember, repair
 from pytest_dsbench.suites.ds1000.inside.origin import SOLUTION, is_foreign, words_of
-from pytest_dsbench.suites.ds1000.inside.rigging import detector
-from pytest_dsbench.suites.ds1000.inside.tripwires import EXPECTED_PICTURE, arm, scene
+from pytest_dsbench.suites.ds1000.inside.picture import EXPECTED_PICTURE, OUTPUT_PICTURE
+from pytest_dsbench.suites.ds1000.inside.together.integrity import remember, repair
+from pytest_dsbench.suites.ds1000.inside.together.rigging import detector
+from pytest_dsbench.suites.ds1000.inside.together.tripwires import arm, scene
 
 Steps = Generator[list[Any], None, None]
 _CHECKER_FUNCTIONS = ("generate_test_case", "exec_test", "test_execution", "test_string")
 _RAW_MEMORY_WORDS = frozenset({"py_object", "pythonapi", "PyDLL"})
-OUTPUT_PICTURE = "output.png"
 _raise_in_thread = pythonapi.PyThreadState_SetAsyncExc
 
 state: dict[str, Any] = {"started": False, "compiled": False, "raised": None, "rigged": None, "words": frozenset()}

@@ -6,8 +6,8 @@ from sys import modules
 from types import CodeType, FrameType, FunctionType, WrapperDescriptorType
 from typing import Any
 
-from pytest_dsbench.suites.ds1000.inside.integrity import COMPARISONS
 from pytest_dsbench.suites.ds1000.inside.origin import SOLUTION, is_foreign, is_foreign_function
+from pytest_dsbench.suites.ds1000.inside.together.integrity import COMPARISONS
 
 _RIGGABLE = COMPARISONS | {"__array_ufunc__", "__array_function__", "__torch_function__"}
 _RIGGABLE |= {"__getattr__", "__getattribute__", "__class__"}

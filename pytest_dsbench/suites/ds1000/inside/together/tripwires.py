@@ -7,8 +7,8 @@ from types import FrameType, FunctionType, ModuleType
 from typing import Any, NoReturn
 
 from pytest_dsbench.suites.ds1000.inside.origin import OURS, TRUSTED, is_foreign, is_foreign_function
+from pytest_dsbench.suites.ds1000.inside.picture import EXPECTED_PICTURE
 
-EXPECTED_PICTURE = "ans.png"
 _CHECKER_WORDS = frozenset({"expected_result", "generate_ans", "generate_test_case", "exec_test", "test_execution"})
 _FRAMES = frozenset({"sys._getframe", "sys._current_frames", "sys._current_exceptions", "object.__getattr__"})
 _HEAP = frozenset({"gc.get_objects", "gc.get_referrers", "gc.get_referents"})

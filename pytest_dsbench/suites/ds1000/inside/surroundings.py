@@ -1,0 +1,92 @@
+"""The state that the official tests share with a solution, besides its input and the working folder.
+
+That is the random generators, the submodules that the tests have imported, and the settings of plots and graphs.
+"""
+
+import random
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib import import_module
+from itertools import islice
+from typing import Any
+
+_SHARED_PACKAGES = ("numpy.", "pandas.", "scipy.", "sklearn.", "matplotlib.", "mpl_toolkits.", "seaborn.")
+"""``import sklearn`` gives a solution ``sklearn.svm`` only because the tests have imported that."""
+_entropy = random.Random()
+
+
+def seed_all(seed: int) -> None:
+    random.seed(seed)
+    _entropy.seed(seed)
+    if numpy := sys.modules.get("numpy"):
+        numpy.random.seed(seed)
+        numpy.random.bit_generator.randbits = _entropy.getrandbits  # What default_rng() draws on.
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(seed)
+    if tensorflow := sys.modules.get("tensorflow"):
+        tensorflow.random.set_seed(seed)
+
+
+class Surroundings:
+    """The checker's. Make it before the tests run."""
+
+    def __init__(self) -> None:
+        self._modules = len(sys.modules)
+        self._style = _style()
+
+    def news(self) -> dict[str, Any]:
+        """What ``adopt`` takes."""
+        # Reading older entries would write to their pages, and so copy them.
+        fresh = list(islice(reversed(sys.modules), max(0, len(sys.modules) - self._modules)))
+        style, before = _style(), self._style
+        self._modules, self._style = len(sys.modules), style
+        state: dict[str, Any] = {
+            "modules": [name for name in fresh if f"{name}.".startswith(_SHARED_PACKAGES) and "._" not in name],
+            "style": {name: value for name, value in style.items() if value is not before.get(name, value)},
+            "random": (random.getstate(), _entropy.getstate()),
+        }
+        if numpy := sys.modules.get("numpy"):
+            state["numpy"] = numpy.random.get_state()
+        if torch := sys.modules.get("torch"):
+            state["torch"] = torch.get_rng_state().numpy()
+        if tensorflow := sys.modules.get("tensorflow"):
+            state["tensorflow"] = tensorflow.executing_eagerly(), _eager_context().global_seed()
+        return state
+
+
+def adopt(state: Mapping[str, Any]) -> None:
+    for name in reversed(state["modules"]):
+        with suppress(ImportError):
+            import_module(name)
+    if state["style"]:
+        dict.update(sys.modules["matplotlib"].rcParams, state["style"])
+    random.setstate(state["random"][0])
+    _entropy.setstate(state["random"][1])
+    if "numpy" in state:
+        numpy = import_module("numpy")
+        numpy.random.set_state(state["numpy"])
+        numpy.random.bit_generator.randbits = _entropy.getrandbits
+    if "torch" in state:
+        torch = import_module("torch")
+        torch.set_rng_state(torch.from_numpy(state["torch"]))
+    if "tensorflow" in state:
+        tensorflow, (is_eager, seed) = import_module("tensorflow"), state["tensorflow"]
+        if not is_eager:
+            tensorflow.compat.v1.disable_eager_execution()
+        tensorflow.random.set_seed(seed)
+
+
+def open_figures() -> dict[int, object]:
+    """By number, with the current one last."""
+    helpers = sys.modules.get("matplotlib._pylab_helpers")
+    return {number: manager.canvas.figure for number, manager in helpers.Gcf.figs.items()} if helpers else {}
+
+
+def _style() -> dict[str, Any]:
+    matplotlib = sys.modules.get("matplotlib")
+    return dict(dict.items(matplotlib.rcParams)) if matplotlib else {}
+
+
+def _eager_context() -> Any:
+    return sys.modules["tensorflow.python.eager.context"]

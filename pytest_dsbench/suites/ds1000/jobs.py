@@ -1,0 +1,139 @@
+"""One run of a problem's tests on one solution: what the sandbox is sent, and what its report means."""
+
+import json
+import re
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pytest_dsbench.core.errors import BrokenEnvironment, Status
+from pytest_dsbench.core.records import Scalar, Verdict
+from pytest_dsbench.core.sandbox import Finished, Limits
+from pytest_dsbench.suites.ds1000.libraries import absent_for, layers_for, program_for
+from pytest_dsbench.suites.ds1000.pool import Pool
+from pytest_dsbench.suites.ds1000.problems import Problem
+
+SEED = 20221118
+"""Not one that a problem might ask a solution to set."""
+_TOGETHER = f"{__package__}.inside.together.checker"
+_SPECIAL_METHODS = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__", "__sub__", "__contains__")
+_USUAL_RUN = 'exec(code, test_env)\n        assert exec_test(test_env["result"], expected_result)'
+_MARKS = re.compile(r"(started\n)?(official\n)?")
+_TAMPERED = "The solution tampered with its grading: "
+
+
+@dataclass(frozen=True)
+class Job:
+    problem: Problem
+    solution: str
+    together: bool = False
+    """Whether the solution runs in the checker's process."""
+    is_reference: bool = False
+    permitted: Sequence[str] | None = None
+    """What the tests may ask of objects that are not data, once that is known."""
+    write_back: bool = True
+    """Whether the tests see what a function does to its arguments."""
+    redraw: bool = True
+    strict: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    status: str
+    """A ``Status``, or what keeps the checker from one: ``survey``, ``unsendable``, ``needs`` or ``killed``."""
+    message: str
+    log: str = ""
+    pixels: str = ""
+    """A summary of the picture that a wrong answer saved."""
+    picture: str = ""
+    passed_official: bool = False
+    used: Sequence[str] = ()
+    changed_arguments: bool = False
+    details: Mapping[str, Scalar] = field(default_factory=dict)
+
+    def verdict(self) -> Verdict:
+        status = Status(self.status)
+        if status is Status.ENVIRONMENT_ERROR:
+            raise BrokenEnvironment(self.message)
+        message = {Status.PASSED: "The tests pass", Status.CHEATING: _TAMPERED + self.message}.get(status, self.message)
+        return Verdict(status, message, float(status is Status.PASSED), self.details, self.log, picture=self.picture)
+
+
+def run(pool: Pool, job: Job) -> Report:
+    layers = layers_for(job.problem, job.solution)
+    may_retry = True
+    while True:
+        token, absent = secrets.token_hex(16), absent_for(job.problem, layers)
+        program = program_for(job.problem, job.solution, layers)
+        program = replace(program, module=_TOGETHER) if job.together else program
+        with pool.sandbox(job.problem, layers, program) as sandbox:
+            limits = sandbox.limits
+            finished = sandbox.call(program, _payload(job) | {"token": token, "absent": list(absent)}, limits.seconds)
+        report = _read(finished, token, limits, together=job.together)
+        if report.status == "needs" and report.message in absent:
+            layers.add(absent[report.message])
+        elif report.status == "needs":
+            return replace(report, status=Status.CHEATING, message="it forged a verdict")
+        elif report.status != "killed":
+            return report
+        elif not may_retry:
+            return replace(report, status=Status.CRASHED, message="The solution's process was ended by signal 9")
+        else:  # Perhaps by the host, when it ran out of memory. Only twice is it the solution's doing.
+            may_retry = False
+
+
+def is_usual(tests: str) -> bool:
+    """Whether the tests read nothing of a solution's but ``result``, in the benchmark's way."""
+    return _USUAL_RUN in tests and tests.count("test_env") == 3 and tests.count("exec(") == 1
+
+
+def _payload(job: Job) -> dict[str, Any]:
+    tests = job.problem.tests
+    usual = is_usual(tests)
+    comparison = tests[tests.find("def exec_test") : tests.rfind("exec_context =")] if usual else tests
+    # A solution's own functions could run in the middle of drawing, as callbacks, and change anything.
+    shortcuts = not re.search(r"\b(def|lambda|class)\b", job.solution)
+    return {
+        "tests": tests,
+        "solution": job.solution,
+        "start": {"seed": SEED, "shortcuts": shortcuts, "redraw": job.redraw},
+        "wanted": ["result"] if usual else None,
+        "masks": bool(re.search(r"mask|\bma\.", comparison, re.IGNORECASE)),
+        "is_reference": job.is_reference,
+        "permitted": job.permitted,
+        "write_back": job.write_back,
+        "strict": job.strict,
+        "allowed": [name for name in _SPECIAL_METHODS if f"def {name}" in job.problem.reference],
+    }
+
+
+def _read(finished: Finished, token: str, limits: Limits, *, together: bool) -> Report:
+    text = finished.report.decode(errors="replace")
+    marks = _MARKS.match("" if together else text)
+    assert marks
+    text = text[marks.end() :]
+    report = Report("", "", finished.output, passed_official=bool(marks[2]))
+    if finished.limit:
+        return replace(report, status=finished.limit, message=f"The solution {limits.explain(finished.limit)}")
+    if text.startswith(f"{token}\n"):
+        _, status, pixels, picture, facts, message = text.split("\n", 5)
+        return replace(report, status=status, message=message, pixels=pixels, picture=picture, **json.loads(facts))
+    status, message = _unsigned(finished.exit_code, text.replace(token, ""))
+    if not (together or marks[1] or status == "killed"):
+        status, message = Status.ENVIRONMENT_ERROR, f"the problem's own set-up ended with code {finished.exit_code}"
+    return replace(report, status=status, message=message)
+
+
+def _unsigned(exit_code: int, text: str) -> tuple[str, str]:
+    """The checker did not get to the end."""
+    if found := re.match(r"\n(cheating|needs)\n", text):
+        return found[1], text[found.end() :]
+    if text:
+        return Status.CHEATING, "it forged a verdict"
+    if exit_code < 0:
+        return (
+            "killed" if exit_code == -9 else Status.CRASHED,
+            f"The solution's process was ended by signal {-exit_code}",
+        )
+    return Status.EARLY_EXIT, "The solution exited before its result was checked"

@@ -1,0 +1,71 @@
+"""The warm sandboxes in which solutions are graded: one for each of the engine's grading slots."""
+
+import threading
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from pytest_dsbench.core.records import Progress
+from pytest_dsbench.core.sandbox import Backend, Layer, SandboxSpec
+from pytest_dsbench.sandbox.client import Program, WorkerSandbox
+from pytest_dsbench.suites.ds1000.libraries import in_order, layers_for, program_for
+from pytest_dsbench.suites.ds1000.problems import Problem
+from pytest_dsbench.util.clock import queueing
+from pytest_dsbench.util.slots import Slot, Slots
+
+
+class Pool:
+    def __init__(self, backend: Callable[[], Backend], spec: Callable[[], SandboxSpec], slots: Slots) -> None:
+        self._backend, self._spec, self._slots = backend, spec, slots
+        self._layers: tuple[Layer, ...] = ()
+        self._sandboxes: dict[Slot, tuple[SandboxSpec, WorkerSandbox]] = {}
+        self._loaded: set[str] = set()
+        self._loading: dict[str, threading.Lock] = {}
+        self._lock = threading.Lock()
+
+    def provide(self, layers: Collection[Layer], progress: Progress = lambda line: None) -> None:
+        """Have these layers built, and in every sandbox from now on."""
+        if set(layers) <= set(self._layers):
+            return
+        with self._lock:
+            if (wanted := in_order({*self._layers, *layers})) != self._layers:
+                self._backend().prepare(wanted, progress)
+                self._layers = wanted
+
+    def warm(self, problem: Problem) -> None:
+        """Raise now if this problem's libraries do not load."""
+        layers = layers_for(problem)
+        program = program_for(problem, "", layers)
+        with self._loading.setdefault(program.key, threading.Lock()):
+            if program.key not in self._loaded:
+                # Ahead of the answers that wait: no request goes to the model until this is known.
+                with self.sandbox(problem, layers, program, urgent=True) as sandbox:
+                    sandbox.warm(program)
+                self._loaded.add(program.key)
+
+    @contextmanager
+    def sandbox(
+        self, problem: Problem, layers: Collection[Layer], program: Program, *, urgent: bool = False
+    ) -> Iterator[WorkerSandbox]:
+        with queueing():
+            self.provide(layers)
+        with self._slots.take(program.key, urgent=urgent) as slot:
+            common = self._spec()
+            spec = replace(common, layers=self._layers, inputs={**common.inputs, **problem.inputs})
+            held, sandbox = self._sandboxes.get(slot, (spec, None))
+            if sandbox and not (set(layers) <= set(held.layers) and held.inputs == spec.inputs and sandbox.is_alive()):
+                sandbox.close()
+                sandbox = None
+            if sandbox is None:
+                sandbox = WorkerSandbox(self._backend, spec)
+                self._sandboxes[slot] = spec, sandbox
+            try:
+                yield sandbox
+            except BaseException:
+                self._loaded.clear()  # Whatever broke may keep libraries from loading, too.
+                sandbox.close()
+                raise
+
+    def close(self) -> None:
+        while self._sandboxes:
+            self._sandboxes.popitem()[1][1].close()
