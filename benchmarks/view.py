@@ -9,6 +9,7 @@ the processes that the server forks to read the runs have ended by then, and sha
 """
 
 import argparse
+import json
 import random
 import re
 import shutil
@@ -65,12 +66,11 @@ def write_runs(root: Path, count: int) -> int:
         skill, started = rng.uniform(0.2, 0.7), f"2026-{number % 12 + 1:02d}-{number % 28 + 1:02d}T12:00:00+00:00"
         results = [made_up_result(task, skill, rng) for own in suites.values() for task in own]
         (folder := root / f"r{number}").mkdir()
-        journal = Journal(
-            Run(folder, RunInfo(f"model-{number % 10}", started, "0", {}, {}, selections), results), print
-        )
+        journal = Journal(Run(folder, RunInfo(f"model-{number % 10}", started, "0", {}, {}, selections), []), print)
         transcript = [{"kind": "prompt", "text": "Sum each branch's days. " * 100}]
         journal.add_attempt(("ds1000", "pandas-000"), Attempt(Submission("result = df"), None, transcript))
         journal.close()
+        (folder / "results.jsonl").write_text("".join(json.dumps(result, default=vars) + "\n" for result in results))
         # As a paid run leaves it: a line for each reply.
         (folder / "spend.jsonl").write_text("".join(f'{{"cost": {result.usage.cost}}}\n' for result in results))
     return len(results)

@@ -3,21 +3,42 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import count
+from operator import attrgetter
 from statistics import fmean
-from typing import Any
+from sys import intern
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pytest_dsbench.core.errors import Status
 from pytest_dsbench.core.records import Result
 from pytest_dsbench.core.registry import SUITES
-from pytest_dsbench.reports.comparison import paired_test, two_sided, verdict
-from pytest_dsbench.reports.scores import Counts, caveats
+from pytest_dsbench.reports.comparison import FEWEST_TO_TELL, two_sided, verdict
+from pytest_dsbench.reports.scores import caveats
+from pytest_dsbench.reports.statistics import Interval, score_interval, sign_flip_test
 from pytest_dsbench.store.folder import Run
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 Json = dict[str, Any]
 
 
+class Tries(NamedTuple):
+    """Columns, with a row for each result."""
+
+    tasks: Sequence[str]
+    groups: Sequence[str]
+    epochs: Sequence[int]
+    statuses: Sequence[Status]
+    rewards: Sequence[float | None]
+    messages: Sequence[str]
+
+
 @dataclass(frozen=True)
 class Entry:
-    """One run's part in one suite. It keeps no results, so that hundreds fit in memory."""
+    """One run's part in one suite. It keeps little of each result, so that hundreds fit in memory."""
 
     run: str
     """The name under which its reader knows the run."""
@@ -29,12 +50,40 @@ class Entry:
     grader: str
     caveats: Sequence[str]
     is_complete: bool
-    total: Counts
-    rewards: Mapping[str, float]
-    """The mean of each task that has a grade."""
-    groups: Mapping[str, str]
+    tries: Tries
+    score: float | None
     cost: float | None
     seconds: float
+
+    # These wait until a page needs them: the first one shows a single suite.
+
+    @cached_property
+    def interval(self) -> Interval | None:
+        graded = self._graded(self.tries.groups)
+        return score_interval(graded) if graded else None
+
+    @cached_property
+    def rewards(self) -> Mapping[str, float]:
+        """The mean of each task that has a grade."""
+        graded = self._graded(self.tries.tasks)
+        if len(once := dict(graded)) == len(graded):
+            return once
+        epochs = defaultdict(list)
+        for task, reward in graded:
+            epochs[task].append(reward)
+        return {task: sum(rewards) / len(rewards) for task, rewards in epochs.items()}
+
+    @cached_property
+    def groups(self) -> Mapping[str, str]:
+        return dict(zip(self.tries.tasks, self.tries.groups, strict=True))
+
+    @cached_property
+    def group_numbers(self) -> "NDArray[np.intp]":
+        """In the order of ``rewards``."""
+        return _numbered(map(self.groups.__getitem__, self.rewards))
+
+    def _graded(self, labels: Sequence[str]) -> list[tuple[str, float]]:
+        return [(label, reward) for label, reward in zip(labels, self.tries.rewards, strict=True) if reward is not None]
 
 
 def entries_of(run: Run, name: str) -> list[Entry]:
@@ -58,16 +107,16 @@ def leaderboard(entries: Sequence[Entry]) -> Json:
     Only scores that mean the same get a rank: those of complete runs on the same tasks with the same grader. The
     other runs follow, with ``marks`` that say why. Every test is on the tasks that its two runs have both graded.
     """
-    order = sorted(entries, key=lambda entry: (entry.total.score is None, -(entry.total.score or 0), entry.run))
+    order = sorted(entries, key=lambda entry: (entry.score is None, -(entry.score or 0), entry.run))
     standard = _standard(entries)
     ranked = [entry for entry in order if standard and entry.is_complete and _is_like(entry, standard)]
-    names, scores = {entry.run for entry in ranked}, [entry.total.score or 0 for entry in ranked]
+    names, scores = {entry.run for entry in ranked}, [entry.score or 0 for entry in ranked]
     others = [entry for entry in order if entry.run not in names]
     leader, first = (ranked or others)[0], entries[0]
     rows = []
     for part in (ranked, others):
         for entry, following in zip(part, [*part[1:], None], strict=False):
-            ahead = sum(score > (entry.total.score or 0) + 1e-12 for score in scores)
+            ahead = sum(score > (entry.score or 0) + 1e-12 for score in scores)
             rows.append(
                 {
                     **_figures(entry),
@@ -83,12 +132,17 @@ def leaderboard(entries: Sequence[Entry]) -> Json:
 
 
 def _entry(run: Run, name: str, suite: str, results: Sequence[Result]) -> Entry:
-    info, selection, total = run.info, run.info.suites[suite], Counts.of(results)
-    tries = defaultdict(list)
-    for result in results:
-        if result.reward is not None:
-            tries[result.task].append(result.reward)
-    ungraded = len(selection.items) - total.passed - total.failed
+    info, selection = run.info, run.info.suites[suite]
+    tries = Tries(
+        [intern(result.task) for result in results],  # All runs then share the names.
+        [intern(result.group or result.task) for result in results],
+        [result.epoch for result in results],
+        [result.status for result in results],
+        [result.reward for result in results],
+        [result.message for result in results],
+    )
+    rewards = [reward for reward in tries.rewards if reward is not None]
+    ungraded = len(selection.items) - len(rewards)
     costs = [result.usage.cost for result in results if result.usage]
     return Entry(
         run=name,
@@ -100,11 +154,10 @@ def _entry(run: Run, name: str, suite: str, results: Sequence[Result]) -> Entry:
         grader=info.fingerprint.get(f"{suite}.grader", ""),
         caveats=caveats(selection, ungraded),
         is_complete=not ungraded,
-        total=total,
-        rewards={task: sum(rewards) / len(rewards) for task, rewards in tries.items()},
-        groups={result.task: result.group or result.task for result in results},
+        tries=tries,
+        score=fmean(rewards) if rewards else None,
         cost=sum(filter(None, costs)) if costs and None not in costs else None,
-        seconds=sum(result.agent_seconds for result in results),
+        seconds=sum(map(attrgetter("agent_seconds"), results)),
     )
 
 
@@ -131,25 +184,41 @@ def _marks(entry: Entry, standard: Entry | None) -> list[str]:
 
 
 def _figures(entry: Entry) -> Json:
-    total = entry.total
     return {
         "run": entry.run,
         "agent": entry.agent,
         "started": entry.started,
-        "score": total.score,
-        "interval": total.interval,
-        "results": total.passed + total.failed + total.errors,
+        "score": entry.score,
+        "interval": entry.interval,
+        "results": len(entry.tries.tasks),
         "cost": entry.cost,
         "seconds": entry.seconds,
     }
 
 
 def _test(entry: Entry, other: Entry) -> Json | None:
-    shared = [task for task in entry.rewards if task in other.rewards]
+    import numpy as np
+
+    ours, theirs = entry.rewards, other.rewards
+    if (shared := list(ours)) != list(theirs):
+        shared = [task for task in ours if task in theirs]
+        ours, theirs = ({task: rewards[task] for task in shared} for rewards in (ours, theirs))
     if not shared:
         return None
-    before, after = ([rewards[task] for task in shared] for rewards in (other.rewards, entry.rewards))
-    p_value = two_sided(*paired_test([entry.groups[task] for task in shared], before, after))
-    difference = fmean(after) - fmean(before)
+    before, after = (np.fromiter(rewards.values(), float) for rewards in (theirs, ours))
+    groups = entry.group_numbers if ours is entry.rewards else _numbered(entry.groups[task] for task in shared)
+    changes = after - before
+    if groups.max() + 1 >= FEWEST_TO_TELL:  # As in ``paired_test``, which takes too long for hundreds of pairs.
+        changes = np.bincount(groups, changes)
+    p_value = two_sided(*sign_flip_test(list(enumerate(changes[changes != 0].tolist()))))
+    difference = fmean(ours.values()) - fmean(theirs.values())
     found = verdict(difference, p_value)
     return {"run": other.run, "tasks": len(shared), "difference": difference, "p": p_value, "verdict": found}
+
+
+def _numbered(names: Iterable[str]) -> "NDArray[np.intp]":
+    """Equal names get equal numbers, from 0 up."""
+    import numpy as np
+
+    numbers: dict[str, int] = defaultdict(count().__next__)
+    return np.fromiter(map(numbers.__getitem__, names), np.intp)

@@ -3,14 +3,18 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from contextlib import suppress
+from dataclasses import MISSING, Field, asdict, dataclass, field, fields
 from functools import cache
+from itertools import filterfalse
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, get_type_hints
+
+import msgspec
 
 from pytest_dsbench.core.errors import DataError, Status
 from pytest_dsbench.core.records import Attempt, Result, Submission, Usage, Verdict
-from pytest_dsbench.store.data import read_text
+from pytest_dsbench.store.data import MAX_TEXT_BYTES, read_text
 from pytest_dsbench.util.files import write_whole
 from pytest_dsbench.util.text import redact
 
@@ -19,6 +23,8 @@ SUBMISSION_FILES = {str: "submission.txt", bytes: "submission.csv"}
 PICTURE_FILE = "picture.png"
 _ONE_FOLDER = re.compile(r"(?!\.\.?$)[^/\\\0]+")
 _MALFORMED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
+_ERRORS = frozenset(status for status in Status if status.outcome == "error")
+_Record = TypeVar("_Record")
 
 Key = tuple[str, str]
 """A suite, and the name of an item in it."""
@@ -41,7 +47,7 @@ class Selection:
 
     @property
     def tasks(self) -> set[str]:
-        return {split_item(item)[0] for item in self.items}
+        return {split_item(item)[0] if "@" in item else item for item in self.items}
 
     @property
     def epochs(self) -> int:
@@ -104,8 +110,7 @@ class Run:
         return total_usage(result.judge_usage for result in self.results)
 
 
-@dataclass(frozen=True)
-class _Spend:
+class _Spend(msgspec.Struct, gc=False):
     cost: float
 
 
@@ -133,25 +138,29 @@ def differences(ours: Mapping[str, str], theirs: Mapping[str, str], here: str, t
     ]
 
 
-def read_run(folder: Path) -> Run:
+def read_run(folder: Path, *, skim: bool = False) -> Run:
+    """``skim`` checks as much in half the time, but gives results that have only ``Result``'s fields and name."""
     info = _read_info(folder)
-    latest: dict[Key, Result | None] = dict.fromkeys(info.items)
-    errors = {status for status in Status if status.outcome == "error"}
-    parse_result, parse_spend = _adapter(Result).validator.validate_json, _adapter(_Spend).validator.validate_json
+    latest: dict[str, dict[str, Result | None]] = {name: dict.fromkeys(s.items) for name, s in info.suites.items()}
 
-    def add_result(line: str) -> None:
-        result = parse_result(line)
-        if (result.reward is None) != (result.status in errors) or not 0 <= (result.reward or 0) <= 1:
-            raise ValueError(f"the reward {result.reward} does not go with the status {result.status}")
-        key = result.suite, result.name
-        if key not in latest:
-            raise ValueError(f"run.json does not list {result.name}")
-        latest[key] = result
+    def add(results: Iterable[Result]) -> None:
+        for result in results:
+            reward, status = result.reward, result.status
+            if (reward is None) != (status in _ERRORS) or not 0 <= (reward or 0) <= 1:
+                raise ValueError(f"the reward {reward} does not go with the status {status}")
+            name = result.task if result.epoch == 1 else result.name
+            if name not in latest.get(result.suite, ()):
+                raise ValueError(f"run.json does not list {name}")
+            latest[result.suite][name] = result
 
-    _read_lines(folder / "results.jsonl", add_result, "this is not a result of this run")
-    costs: list[float] = []
-    _read_lines(folder / "spend.jsonl", lambda line: costs.append(parse_spend(line).cost), "this line has no cost")
-    return Run(folder, info, [result for result in latest.values() if result], sum(costs, 0.0))
+    spends: list[_Spend] = []
+    kind = _skimmed_result() if skim else Result
+    _read_lines(
+        folder / "results.jsonl", kind, add, "this is not a result of this run"
+    )
+    _read_lines(folder / "spend.jsonl", _Spend, spends.extend, "this line has no cost")
+    results = [result for own in latest.values() for result in own.values() if result]
+    return Run(folder, info, results, sum([spend.cost for spend in spends], 0.0))
 
 
 def task_folder(folder: Path, key: Key) -> Path:
@@ -180,7 +189,7 @@ def read_attempt(folder: Path, key: Key) -> Attempt | None:
         else:
             ending = record["verdict"]
             verdict = Verdict(Status(ending["status"]), ending["message"], ending["reward"], ending["details"])
-        usage = _adapter(Usage).validate_python(record["usage"]) if record["usage"] else None
+        usage = _checked(record["usage"], Usage) if record["usage"] else None
         turns, seconds, details = record["turns"], record["seconds"], dict(record.get("details", {}))
         return Attempt(submission, verdict, record["transcript"], usage, turns, seconds, details)
     except (OSError, *_MALFORMED):
@@ -197,49 +206,59 @@ def _read_info(folder: Path) -> RunInfo:
         record = json.loads(read_text(path))
         if record["format"] > FORMAT:
             raise NewerFormat(f"{path} has format {record['format']}, which needs a newer pytest-dsbench.")
-        info: RunInfo = _adapter(RunInfo).validate_python(record)
+        info = _checked(record, RunInfo)
         for name, part in info.suites.items():
-            if odd := [item for item in (name, *part.items, *(part.planned or ())) if not _ONE_FOLDER.fullmatch(item)]:
-                raise ValueError(f"{odd[0]!r} cannot name a task")
+            for odd in filterfalse(_ONE_FOLDER.fullmatch, (name, *part.items, *(part.planned or ()))):
+                raise ValueError(f"{odd!r} cannot name a task")
     except _MALFORMED as problem:
         raise DataError(f"{path} is damaged: {_cause(problem)}") from None
     return info
 
 
 @cache
-def _adapter(kind: type) -> Any:
-    """It checks types, and ignores the fields that a later release adds."""
-    from pydantic import TypeAdapter
+def _skimmed_result() -> Any:
+    def twin(kind: Any, members: dict[str, Any], **types: Any) -> Any:
+        hints = get_type_hints(kind) | types
+        described = [(f.name, hints[f.name], _default(f)) for f in fields(kind)]
+        return msgspec.defstruct(kind.__name__, described, namespace=members, gc=False)
 
-    return TypeAdapter(kind)
+    usage = twin(Usage, {}) | None
+    return twin(Result, {"name": Result.name}, usage=usage, judge_usage=usage)
+
+
+def _default(of: Field[Any]) -> Any:
+    if of.default_factory is not MISSING:
+        return msgspec.field(default_factory=of.default_factory)
+    return msgspec.field() if of.default is MISSING else of.default
+
+
+def _checked(record: object, kind: type[_Record]) -> _Record:
+    """It checks types, and ignores the fields that a later release adds."""
+    return msgspec.convert(record, kind, strict=False)
 
 
 def _cause(problem: Exception) -> str:
-    from pydantic import ValidationError
-
-    if isinstance(problem, ValidationError):
-        first = problem.errors()[0]
-        return ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
-    return f"it has no field {problem}" if isinstance(problem, KeyError) else str(problem)
+    return f"it has no field {problem}" if isinstance(problem, KeyError) else str(problem).replace("`$.", "`")
 
 
-def _read_lines(path: Path, take: Callable[[str], None], complaint: str) -> None:
+def _read_lines(path: Path, kind: type[_Record], take: Callable[[list[_Record]], None], complaint: str) -> None:
     """A killed run can leave half a line, but only as the last one."""
-    lines = read_text(path).rstrip().split("\n") if path.exists() else []
+    if not path.exists():
+        return
+    with suppress(OSError, ValueError, RecursionError):
+        if path.stat().st_size <= MAX_TEXT_BYTES:
+            take(msgspec.json.Decoder(kind, strict=False).decode_lines(path.read_bytes()))
+            return
+    # Line by line, to name the place, and for what strict JSON lacks: other encodings, NaN, half a surrogate pair.
+    lines = read_text(path).rstrip().split("\n")
     for number, line in enumerate(lines, 1):
         try:
-            if line.strip():
-                take(line)
-        except ValueError as problem:
-            if _is_json(line):
-                raise DataError(f"{path}:{number}: {complaint}: {_cause(problem)}") from None
-            if number < len(lines):
+            record = json.loads(line)
+        except (ValueError, RecursionError):
+            if line.strip() and number < len(lines):
                 raise DataError(f"{path}:{number}: this line is damaged. Delete it, and resume the run.") from None
-
-
-def _is_json(line: str) -> bool:
-    try:
-        json.loads(line)
-    except (ValueError, RecursionError):
-        return False
-    return True
+            continue
+        try:
+            take([_checked(record, kind)])
+        except ValueError as problem:
+            raise DataError(f"{path}:{number}: {complaint}: {_cause(problem)}") from None

@@ -1,9 +1,14 @@
 """What ``dsbench view`` serves and exports, without a browser."""
 
 import json
+import math
 import os
+import random
 import shutil
+import signal
 import socket
+import subprocess
+import sys
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
@@ -11,9 +16,11 @@ import pytest
 from view.kit import passing, result, viewing, write_answers, write_run
 
 from pytest_dsbench.cli import main
+from pytest_dsbench.reports.comparison import compare
 from pytest_dsbench.reports.viewer.catalog import Catalog
 from pytest_dsbench.reports.viewer.documents import Documents
 from pytest_dsbench.reports.viewer.site import MOST_RUNS_ALL_COMPARED
+from pytest_dsbench.store.folder import read_run
 from support import ROOT
 
 SECRET = "kept-outside-the-folder"
@@ -80,13 +87,13 @@ def test_nothing_outside_the_folder_is_served_or_exported(project):
 @pytest.mark.parametrize(
     ("name", "old", "new", "cause"),
     [
-        ("run.json", '"agent": "bad"', '"agent": 7', "bad/run.json is damaged: agent: Input should be a valid string"),
-        ("run.json", '"available": 4', '"available": null', "suites.ds1000.available"),
+        ("run.json", '"agent": "bad"', '"agent": 7', "bad/run.json is damaged: Expected `str`, got `int` - at `agent`"),
+        ("run.json", '"available": 4', '"available": null', "got `null` - at `suites[...].available`"),
         ("run.json", '"format": 1', '"format": "x"', "bad/run.json is damaged"),
         ("run.json", '"format": 1', '"form": 1', "it has no field 'format'"),
         ("results.jsonl", '"agent_seconds": 0.0', '"agent_seconds": "long"', "results.jsonl:1: this is not a result"),
         ("results.jsonl", '"tags": {"library": "Numpy"}', '"tags": []', "results.jsonl:2: this is not a result"),
-        ("results.jsonl", '"passed"', '"excellent"', "status: Input should be"),
+        ("results.jsonl", '"passed"', '"excellent"', "value 'excellent' - at `status`"),
     ],
 )
 def test_a_damaged_run_is_listed_with_its_cause_until_it_is_fixed(tmp_path, name, old, new, cause):
@@ -190,3 +197,62 @@ def test_the_command_names_what_is_wrong(tmp_path, capsys):
             assert main(["view", *map(str, arguments)]) == 2
             assert message in capsys.readouterr().err
     assert (tmp_path / "site/index.html").read_text() == "mine"
+
+
+@pytest.mark.parametrize("groups", [3, 5, 30])
+def test_the_leaderboards_tests_are_those_of_a_comparison(tmp_path, groups):
+    rng, runs = random.Random(groups), {}
+    for name in "abcdef":
+        statuses = ["passed", "wrong_answer", *["api_error"] * (name > "c")]
+        tries = [(number, epoch) for number in range(40) for epoch in (1, 2)[: 1 + (name in "cf")]]
+        results = [result(n, rng.choice(statuses), epoch=epoch, group=f"g{n % groups}") for n, epoch in tries]
+        runs[name] = write_run(tmp_path / name, results)
+    tests = [(name, row[key]) for name, row in board_of(tmp_path).items() for key in ("next", "leader") if row[key]]
+    assert len(tests) == 9
+    for name, test in tests:
+        (whole,) = compare(runs[test["run"]], runs[name], "ds1000")
+        assert (test["tasks"], test["p"], test["difference"]) == (
+            len(whole.pairs),
+            whole.p_value,
+            whole.after - whole.before,
+        )
+
+
+@pytest.mark.parametrize("skim", [False, True])
+def test_what_only_pythons_json_can_write_is_read(tmp_path, skim):
+    details = {"score": math.inf, "text": "1", "whole": 1.0, "flag": True}
+    write_run(tmp_path / "run", [result(0), result(1, message="half a pair: \ud83d", details=details)])
+    found = read_run(tmp_path / "run", skim=skim).results[1]
+    assert (found.name, found.message, repr(found.details)) == ("t001", "half a pair: \ud83d", repr(details))
+
+
+FORKED_SCAN = """
+import os, signal, sys
+from pathlib import Path
+from pytest_dsbench.reports.viewer import catalog
+
+parent, read = os.getpid(), catalog.read_run
+
+def read_or_die(folder, **options):
+    if sys.argv[2] == ("parent" if os.getpid() == parent else "child"):
+        os.kill(os.getpid(), signal.SIGKILL)
+    return read(folder, **options)
+
+catalog.read_run, os.sched_getaffinity = read_or_die, lambda pid: {0, 1, 2}
+found = catalog.Catalog(Path(sys.argv[1]))
+found.scan()
+print(*(listing.results for listing in found.listings.values()))
+"""
+
+
+@pytest.mark.parametrize("killed", ["nobody", "child", "parent"])
+def test_reading_on_several_cores_ends_whichever_process_is_killed(tmp_path, killed):
+    counts = range(200, 214)
+    for count in counts:
+        write_run(tmp_path / f"r{count}", [result(n, message=f"{n:0100}") for n in range(count)])  # It fills a pipe.
+    # The output ends only when every process has.
+    ended = subprocess.run(
+        [sys.executable, "-c", FORKED_SCAN, tmp_path, killed], capture_output=True, text=True, timeout=60
+    )
+    expected = (-signal.SIGKILL, []) if killed == "parent" else (0, list(map(str, counts)))
+    assert (ended.returncode, ended.stdout.split()) == expected

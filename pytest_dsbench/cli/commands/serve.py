@@ -8,7 +8,6 @@ from importlib.util import find_spec
 
 from pytest_dsbench.cli.commands import add_settings, say, settings_in
 from pytest_dsbench.core.errors import SettingsError
-from pytest_dsbench.engine.engine import Engine
 
 _LONGEST_IDLE = 900
 """The SDK ends a session after this many silent seconds, whatever we ask."""
@@ -41,6 +40,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     if not find_spec("openreward"):
         raise SettingsError("Serving needs the serve extra. In a checkout: pip install '.[serve]'")
+    from pytest_dsbench.engine.engine import Engine
     from pytest_dsbench.server.app import Options, serve
 
     options = Options(**{option.name: getattr(arguments, option.name) for option in fields(Options)})

@@ -1,6 +1,7 @@
 """Browse every run under a folder: a leaderboard, comparisons, transcripts, and runs as they go."""
 
 import errno
+import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -31,6 +32,7 @@ def run(arguments: Namespace) -> int:
     if arguments.export:
         _export(folder, arguments.export.expanduser())
         return 0
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's threads would only spin beside sums this small.
     with _listen(folder, arguments.port) as viewer:
         say(f"The runs under {folder.resolve()} are at {viewer.url} (Ctrl-C to stop)")
         viewer.serve_forever()

@@ -2,17 +2,16 @@
 
 import gc
 import os
+import pickle
 import sys
 import threading
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from hashlib import sha256
-from multiprocessing import get_context
 from pathlib import Path
 
-from pytest_dsbench.core.errors import DataError, Status
+from pytest_dsbench.core.errors import DataError
 from pytest_dsbench.reports.leaderboard import Entry, entries_of
 from pytest_dsbench.store.finding import find_runs, is_being_written, lies_in
 from pytest_dsbench.store.folder import NewerFormat, Run, read_run
@@ -23,9 +22,6 @@ _LONGEST_ID = 100
 _RUNS_KEPT_WHOLE = 4
 _RUNS_WORTH_FORKING = 12
 _MOST_PROCESSES = 4
-
-Outcome = tuple[str, int, Status, float | None, str]
-"""The task, epoch, status, reward and message of one try."""
 
 
 @dataclass(frozen=True)
@@ -46,8 +42,6 @@ class Listing:
     items: int = 0
     results: int = 0
     entries: Sequence[Entry] = ()
-    outcomes: Mapping[str, Sequence[Outcome]] = field(default_factory=dict)
-    """By suite."""
 
 
 class Catalog:
@@ -67,7 +61,7 @@ class Catalog:
             known = {(listing.path, listing.stamp): listing for listing in self._listings.values()}
             found = [(folder.relative_to(self.root).as_posix(), _stamp(folder)) for folder in find_runs(self.root)]
             changed = [key for key in found if key not in known]
-            known |= dict(zip(changed, _list_all(self.root, changed), strict=True))
+            known |= {(listing.path, listing.stamp): listing for listing in _list_all(self.root, changed)}
             self._listings = {known[key].id: self._with_state(known[key]) for key in found}
 
     def run(self, name: str) -> Run:
@@ -82,33 +76,57 @@ class Catalog:
 
 
 def _list_all(root: Path, runs: Sequence[tuple[str, str]]) -> list[Listing]:
-    """Many are read on several cores, if this process has no other thread and so can be forked."""
-    work = partial(_listing, root)
+    """Many are read on several cores, if this process has no other thread and so can be forked.
+
+    A pool's workers would wait for ever once this process is killed. These get their share at birth, and only write.
+    """
+
+    def read(share: Sequence[tuple[str, str]]) -> list[Listing]:
+        return [_listing(root, *run) for run in share]
+
     if len(runs) < _RUNS_WORTH_FORKING or sys.platform != "linux" or threading.active_count() > 1:
-        return list(map(work, runs))
-    first = work(runs[0])  # It loads the libraries, for all processes.
+        return read(runs)
     processes = min(_MOST_PROCESSES, len(os.sched_getaffinity(0)))
-    gc.disable()  # Nothing here has cycles, and searching millions of new objects for them doubles the time.
+    shares = [runs[start::processes] for start in range(processes)]
+    gc.disable()  # Nothing here has cycles, and searching all the new objects for them takes long.
     try:
-        with ProcessPoolExecutor(processes, get_context("fork")) as pool:
-            return [first, *pool.map(work, runs[1:])]
+        forks = [_fork(partial(read, share)) for share in shares[1:]]
+        return [*read(shares[0]), *(listing for collect in forks for listing in collect())]
     finally:
         gc.freeze()
         gc.enable()
 
 
-def _listing(root: Path, path_and_stamp: tuple[str, str]) -> Listing:
-    path, stamp = path_and_stamp
+def _fork(work: Callable[[], list[Listing]]) -> Callable[[], list[Listing]]:
+    """Start ``work`` in a child. The returned function waits for it, and does the work itself if the child has died."""
+    reader, writer = os.pipe()
+    if not (child := os.fork()):
+        try:
+            os.close(reader)
+            with open(writer, "wb") as pipe:
+                pickle.dump(work(), pipe)
+            os._exit(0)
+        finally:
+            os._exit(1)
+    os.close(writer)
+
+    def collect() -> list[Listing]:
+        with open(reader, "rb") as pipe:
+            data = pipe.read()
+        listings: list[Listing] = work() if os.waitpid(child, 0)[1] else pickle.loads(data)
+        return listings
+
+    return collect
+
+
+def _listing(root: Path, path: str, stamp: str) -> Listing:
     name = _id_of(path)
     try:
-        run = _read_run(root, root / path)
+        run = _read_run(root, root / path, skim=True)
     except (DataError, OSError) as problem:
         state = "newer format" if isinstance(problem, NewerFormat) else "damaged"
         # The page may be published, so it does not say where the viewed folder is.
         return Listing(name, path, stamp, state, one_line(str(problem).replace(f"{root}{os.sep}", "")))
-    outcomes: dict[str, list[Outcome]] = {suite: [] for suite in run.info.suites}
-    for result in run.results:
-        outcomes[result.suite].append((result.task, result.epoch, result.status, result.reward, result.message))
     return Listing(
         name,
         path,
@@ -119,17 +137,16 @@ def _listing(root: Path, path_and_stamp: tuple[str, str]) -> Listing:
         items=sum(len(selection.items) for selection in run.info.suites.values()),
         results=len(run.results),
         entries=entries_of(run, name),
-        outcomes=outcomes,
     )
 
 
-def _read_run(root: Path, folder: Path) -> Run:
+def _read_run(root: Path, folder: Path, *, skim: bool = False) -> Run:
     for path in (folder, *(folder / name for name in _RECORDS)):
         if not lies_in(path, root):
             raise DataError(f"{path} is a link to a place outside the viewed folder, so it is not read")
         if path != folder and path.exists() and not path.is_file():
             raise DataError(f"{path} is not a file")
-    return read_run(folder)
+    return read_run(folder, skim=skim)
 
 
 def _id_of(path: str) -> str:

@@ -68,7 +68,7 @@ class Documents:
             "suites": [suite for suite, _ in suites.most_common()],
             "runs": [
                 {name: getattr(listing, name) for name in _LISTED}
-                | {"scores": [(entry.suite, entry.total.score, entry.caveats) for entry in listing.entries]}
+                | {"scores": [(entry.suite, entry.score, entry.caveats) for entry in listing.entries]}
                 for listing in listings
             ],
         }
@@ -88,12 +88,11 @@ class Documents:
         return {"data": first.data, "origin": first.origin, "runs": len(entries), "tasks": rows}
 
     def _task(self, entries: Sequence[Entry], task: str) -> dict[str, Any]:
-        first, listings = entries[0], self.catalog.listings
+        first = entries[0]
         tries = [
             _try(entry.run, item_name(task, epoch), status, reward, message)
             for entry in entries
-            if (listing := listings.get(entry.run))
-            for name, epoch, status, reward, message in listing.outcomes.get(entry.suite, ())
+            for name, _, epoch, status, reward, message in zip(*entry.tries, strict=True)
             if name == task
         ]
         tags = self._tags(entries, [task]).get(task, {})
