@@ -11,15 +11,17 @@ if TYPE_CHECKING:
     from pytest_dsbench.core.episode import Episode
     from pytest_dsbench.core.errors import EpisodeOver, Outage
     from pytest_dsbench.core.records import Result, Task
+    from pytest_dsbench.engine.rewards import RewardFunction
     from pytest_dsbench.reports.export import read_runs
 
-__all__ = ["Bench", "Episode", "EpisodeOver", "Outage", "Result", "Task", "read_runs"]
+__all__ = ["Bench", "Episode", "EpisodeOver", "Outage", "Result", "RewardFunction", "Task", "read_runs"]
 
 _HOMES = {
     "bench": ("Bench",),
     "core.records": ("Result", "Task"),
     "core.episode": ("Episode",),
     "core.errors": ("EpisodeOver", "Outage"),
+    "engine.rewards": ("RewardFunction",),
     "reports.export": ("read_runs",),
 }
 

@@ -12,20 +12,21 @@ from types import TracebackType
 from pytest_dsbench.agents.loading import LoadedAgent
 from pytest_dsbench.core.episode import Agent, Episode
 from pytest_dsbench.core.errors import SettingsError, Status
-from pytest_dsbench.core.records import Attempt, Result, Submission, Task
+from pytest_dsbench.core.records import Attempt, Result, Task
 from pytest_dsbench.core.settings import AUTO, Settings
+from pytest_dsbench.engine.answers import TaskNames, attempt_of
 from pytest_dsbench.engine.budget import Stoppable
 from pytest_dsbench.engine.engine import Engine, reads_inputs
 from pytest_dsbench.engine.entries import Entry, error_result, result_of
 from pytest_dsbench.engine.pipeline import BACKLOG, Pipeline, episode_limit
 from pytest_dsbench.engine.recording import Recording, describe_function
 from pytest_dsbench.engine.selection import choose
+from pytest_dsbench.engine.splits import Split, split
 from pytest_dsbench.engine.state import RunState
 from pytest_dsbench.reports.gates import Gates
 from pytest_dsbench.reports.reports import write_reports
 from pytest_dsbench.reports.scores import suite_scores
 from pytest_dsbench.util.slots import Slots
-from pytest_dsbench.util.text import suggestion
 
 _CALLER = LoadedAgent(lambda episode: None, "python", "python")
 """Stands for a caller who gives the answers itself."""
@@ -54,7 +55,14 @@ class Bench(Engine):
         self._loading = threading.Lock()
 
     def tasks(self, suite: str | None = None) -> list[Task]:
-        """The tasks of one suite, or of all, that ``sample`` and ``shard`` leave."""
+        """The tasks of one suite, or of all, that ``sample`` and ``shard`` leave.
+
+        Args:
+            suite: A suite's name. The default is every suite that the data has.
+
+        Example:
+            >>> [task.id for task in bench.tasks("ds1000") if task.tags["library"] == "Numpy"]
+        """
         return choose(super().tasks(suite), self.settings)[1]
 
     def run(self, task: Task | str, agent: Agent | str | None = None) -> Result:
@@ -63,6 +71,9 @@ class Bench(Engine):
         Args:
             task: A task, or its id.
             agent: A function of the episode, or what ``--agent`` takes. The default is the ``agent`` setting.
+
+        Example:
+            >>> bench.run("c90-q01", lambda episode: "The answer is C").status
         """
         loaded = self._agent(agent, self.settings.concurrency)
         task = self._task(task)
@@ -89,6 +100,10 @@ class Bench(Engine):
             agent: As for ``run``.
             concurrency: Episodes in flight, or ``auto``. The default is the ``concurrency`` setting; without that,
                 ``auto`` for a model and 1 for a function.
+
+        Example:
+            >>> for result in bench.run_many(bench.tasks("ds1000"), "reference", concurrency=8):
+            ...     print(result.task, result.reward)
         """
         concurrency = Settings.parse({"concurrency": concurrency}).concurrency or self.settings.concurrency
         loaded = self._agent(agent, concurrency)
@@ -105,13 +120,28 @@ class Bench(Engine):
         Args:
             task: A task, or its id.
             answer: Text, which is read as a model's reply is. Where the answer is a file, also its path or its bytes.
+
+        Example:
+            >>> bench.score("pandas-000", "result = df.groupby('branch')['days'].sum()").reward
         """
         if not isinstance(answer, str | bytes | Path):
             raise TypeError(f"an answer is text, bytes or a path, not {type(answer).__name__}")
         task, content = self._task(task), answer.read_bytes() if isinstance(answer, Path) else answer
-        self.prepare([task], inputs=False)
-        with closing(self.sandbox(task)) as sandbox:
-            return self._record(task, self.run_episode(task, _Answer(content), sandbox))
+        return self._record(task, attempt_of(self, task, content))
+
+    def split(self, suite: str, held_out: float = 0.2, seed: int = 0) -> Split:
+        """Divide a suite for training, keeping related tasks together. No score on a part is the benchmark's.
+
+        Args:
+            suite: The suite's name. ``sample`` and ``shard`` do not change its split.
+            held_out: The share of its tasks to hold out, to the nearest group.
+            seed: Another seed holds out other groups.
+
+        Example:
+            >>> split = Bench().split("ds1000", held_out=0.2, seed=0)
+            >>> split.train[0], split.held_out[0], split.label
+        """
+        return split(super().tasks(suite), held_out, seed)
 
     @contextmanager
     def episode(self, task: Task | str, *, waits: bool = False) -> Iterator[Episode]:
@@ -119,12 +149,27 @@ class Bench(Engine):
 
         A caller that steps a batch of episodes together would wait for itself, so their sandboxes are held to a
         limit only if ``max_sandboxes`` sets one.
+
+        Args:
+            task: A task, or its id.
+            waits: Whether to wait for a free sandbox even if ``max_sandboxes`` is not set.
+
+        Example:
+            >>> with bench.episode("pandas-000") as episode:
+            ...     episode.call("submit", code="result = df")
+            ...     result = bench.grade(episode)
         """
         with super().episode(self._task(task), waits=waits or bool(self.settings.max_sandboxes)) as episode:
             yield episode
 
     def grade(self, episode: Episode) -> Result:
-        """End an episode and grade it. An outage gives a result whose ``reward`` is ``None``."""
+        """End an episode and grade it. An outage gives a result whose ``reward`` is ``None``.
+
+        The result's ``message`` may quote the expected answer, so keep it from a policy.
+
+        Args:
+            episode: One that ``episode`` gave. Without an answer, its reward is 0.
+        """
         return self._record(episode.task, episode.attempt())
 
     def close(self) -> None:
@@ -205,32 +250,8 @@ class Bench(Engine):
     def _task(self, task: Task | str) -> Task:
         if isinstance(task, Task):
             return task
-        if task not in self._tasks_by_id:
-            raise SettingsError(f"There is no task {task}.{suggestion(str(task), list(self._tasks_by_id))}")
-        first, *others = self._tasks_by_id[task]
-        if others:
-            raise SettingsError(f"Both {first.suite} and {others[0].suite} have a task {task}. Give the Task itself.")
-        return first
+        return self._names.find(task)
 
     @cached_property
-    def _tasks_by_id(self) -> dict[str, list[Task]]:
-        by_id: dict[str, list[Task]] = {}
-        for task in super().tasks():
-            by_id.setdefault(task.id, []).append(task)
-        return by_id
-
-
-class _Answer:
-    """An agent that has its answer already, which so meets the same limits as any other's."""
-
-    reads_inputs = False
-    ends_itself = True
-
-    def __init__(self, content: str | bytes) -> None:
-        self._content = content
-
-    def __call__(self, episode: Episode) -> str | None:
-        if isinstance(self._content, str):
-            return self._content
-        episode.submit(Submission(self._content))
-        return None
+    def _names(self) -> TaskNames:
+        return TaskNames(super().tasks())

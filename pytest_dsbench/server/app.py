@@ -17,6 +17,8 @@ from openreward.environments import Server
 from pytest_dsbench.core.errors import SettingsError
 from pytest_dsbench.core.records import Progress
 from pytest_dsbench.engine.engine import Engine
+from pytest_dsbench.engine.splits import Split, split
+from pytest_dsbench.server.batch import Batches
 from pytest_dsbench.server.environments import environment_for
 from pytest_dsbench.server.gate import Gate, is_loopback
 from pytest_dsbench.server.session import Capacity
@@ -33,6 +35,8 @@ class Options:
     token: str = field(repr=False)
     max_wait: float
     idle_timeout: float
+    held_out: float | None
+    split_seed: int
 
 
 def serve(engine: Engine, suites: Sequence[str], options: Options, say: Progress) -> None:
@@ -46,13 +50,14 @@ def serve(engine: Engine, suites: Sequence[str], options: Options, say: Progress
         engine.check_judge(tasks)
         backend = engine.backend_name(tasks)
         capacity = Capacity(engine, max_wait=options.max_wait)
-        environments = [environment_for(engine, suite, capacity, say) for suite in offered]
+        splits = _splits(engine, offered, options, say)
+        environments = [environment_for(engine, suite, capacity, splits.get(suite), say) for suite in offered]
 
         # Not Server.run, which asks PyPI for updates and may export metrics.
         app = Server(environments, return_errors="none").app
         app.add_exception_handler(RequestValidationError, _malformed)
         names = [environment.name() for environment in environments]
-        gate = Gate(app, names, token=options.token, idle_seconds=options.idle_timeout)
+        gate = Gate(app, names, Batches(engine, tasks).routes, token=options.token, idle_seconds=options.idle_timeout)
 
         logging.basicConfig(format="%(asctime)s %(message)s")
         listener.listen()
@@ -86,6 +91,21 @@ class _Uvicorn(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         await super().shutdown(sockets)
         self._engine.close()
+
+
+def _splits(engine: Engine, suites: Sequence[str], options: Options, say: Progress) -> dict[str, Split]:
+    splits: dict[str, Split] = {}
+    if options.held_out is None:
+        return splits
+    for suite in suites:
+        try:
+            splits[suite] = split(engine.tasks(suite), options.held_out, options.split_seed)
+            say(f"{suite}: {splits[suite].label}")
+        except SettingsError as problem:
+            if suite == suites[-1] and not splits:
+                raise
+            say(f"{suite} is not split. {problem}")
+    return splits
 
 
 def _require_token(engine: Engine, options: Options) -> None:

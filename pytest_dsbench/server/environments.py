@@ -26,6 +26,7 @@ from pytest_dsbench.core.episode import Episode
 from pytest_dsbench.core.errors import Outage, Status
 from pytest_dsbench.core.records import Progress, Result, Task, Tool
 from pytest_dsbench.engine.engine import Engine
+from pytest_dsbench.engine.splits import Split
 from pytest_dsbench.server.session import Capacity, Refusal, Session
 from pytest_dsbench.util.text import one_line, suggestion
 
@@ -39,6 +40,7 @@ class SuiteEnvironment(Environment):  # type: ignore[misc]
     capacity: ClassVar[Capacity]
     tasks: ClassVar[Mapping[str, Task]]
     tools: ClassVar[Sequence[Tool]]
+    split: ClassVar[Split | None]
 
     def __init__(self, task_spec: Mapping[str, Any], secrets: Mapping[str, str]) -> None:
         super().__init__(task_spec)
@@ -53,11 +55,14 @@ class SuiteEnvironment(Environment):  # type: ignore[misc]
 
     @classmethod
     def list_splits(cls) -> list[str]:
-        return ["test"]
+        return ["test", "train", "held_out"] if cls.split else ["test"]
 
     @classmethod
     def list_tasks(cls, split: str) -> list[dict[str, Any]]:
-        return [{"id": task.id, "suite": task.suite, "tags": dict(task.tags)} for task in cls.tasks.values()]
+        tasks, note = cls.tasks.values(), {}
+        if cls.split and split != "test":
+            tasks, note = getattr(cls.split, split), {"note": cls.split.label}
+        return [{"id": task.id, "suite": task.suite, "tags": dict(task.tags), **note} for task in tasks]
 
     @classmethod
     def list_tools(cls) -> ListToolsOutput:
@@ -128,10 +133,13 @@ class _Reply(RunToolOutput):  # type: ignore[misc]
         return text
 
 
-def environment_for(engine: Engine, suite: str, capacity: Capacity, progress: Progress) -> type[SuiteEnvironment]:
+def environment_for(
+    engine: Engine, suite: str, capacity: Capacity, split: Split | None, progress: Progress
+) -> type[SuiteEnvironment]:
     members = {
         "engine": engine,
         "capacity": capacity,
+        "split": split,
         "tasks": {task.id: task for task in engine.tasks(suite)},
         "tools": _tools(engine, suite, progress),
     }
@@ -144,8 +152,8 @@ def _tools(engine: Engine, suite: str, progress: Progress) -> Sequence[Tool]:
         source = starter if starter.tasks(suite) else engine  # Another package's suite may have no starter tasks.
         task = source.tasks(suite)[0]
         source.prepare([task], progress)
-        with source.episode(task) as episode:
-            return episode.tools
+        with closing(source.sandbox(task)) as sandbox:
+            return source.suites[suite].brief(task, sandbox).tools
 
 
 def _images(episode: Episode) -> list[ImageBlock]:

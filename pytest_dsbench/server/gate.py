@@ -4,20 +4,22 @@ import asyncio
 import hmac
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from ipaddress import ip_address
 from typing import Any
 
 from fastapi import HTTPException, Request
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, Response
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from pytest_dsbench.server.batch import Route
 from pytest_dsbench.util.text import one_line
 
 MAX_REQUEST_BYTES = 4 << 20
+MAX_BATCH_BYTES = 128 << 20
 _SERVER_ROUTES = frozenset(
     {"health", "version", "list_environments", "create_session", "create", "ping", "delete", "delete_session"}
 )
@@ -39,7 +41,10 @@ class _Presence:
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, names: Sequence[str], *, token: str, idle_seconds: float) -> None:
+    def __init__(
+        self, app: ASGIApp, names: Sequence[str], batches: Mapping[str, Route], *, token: str, idle_seconds: float
+    ) -> None:
+        self._batches = batches
         self._app = app
         self._names = names
         self._token = token.encode()
@@ -53,7 +58,10 @@ class Gate:
         request = Request(scope, receive)
         try:
             self._admit(request)
-            path, body = self._route(request), await _read(request)
+            if route := self._batches.get(scope["path"].rstrip("/")):
+                await (await _batch(route, request))(scope, receive, send)
+                return
+            path, body = self._route(request), await _read(request, MAX_REQUEST_BYTES)
             if path == "/create":
                 body = self._creation(request, body)
         except HTTPException as refusal:
@@ -140,12 +148,29 @@ def _host_name(header: str) -> str:
     return header[1:].partition("]")[0] if header.startswith("[") else header.partition(":")[0]
 
 
-async def _read(request: Request) -> bytes:
+async def _batch(route: Route, request: Request) -> Response:
+    if request.method != "POST":
+        raise HTTPException(405, "This route takes POST.")
+    # A web page can send other types to this machine without asking it first.
+    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+        raise HTTPException(415, "Send JSON, with the header Content-Type: application/json.")
+    work = asyncio.ensure_future(route(await _read(request, MAX_BATCH_BYTES)))
+    leaving = asyncio.ensure_future(request.receive())
+    try:
+        if work not in (await asyncio.wait([work, leaving], return_when=asyncio.FIRST_COMPLETED))[0]:
+            raise ClientDisconnect
+    finally:
+        work.cancel()
+        leaving.cancel()
+    return Response(json.dumps(work.result()), media_type="application/json")
+
+
+async def _read(request: Request, limit: int) -> bytes:
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
-        if len(body) > MAX_REQUEST_BYTES:
-            raise HTTPException(413, f"The request is too large. The limit is {MAX_REQUEST_BYTES >> 20} MiB.")
+        if len(body) > limit:
+            raise HTTPException(413, f"The request is too large. The limit is {limit >> 20} MiB.")
     return bytes(body)
 
 

@@ -155,9 +155,7 @@ def read_run(folder: Path, *, skim: bool = False) -> Run:
 
     spends: list[_Spend] = []
     kind = _skimmed_result() if skim else Result
-    _read_lines(
-        folder / "results.jsonl", kind, add, "this is not a result of this run"
-    )
+    _read_lines(folder / "results.jsonl", kind, add, "this is not a result of this run")
     _read_lines(folder / "spend.jsonl", _Spend, spends.extend, "this line has no cost")
     results = [result for own in latest.values() for result in own.values() if result]
     return Run(folder, info, results, sum([spend.cost for spend in spends], 0.0))

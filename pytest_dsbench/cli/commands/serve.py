@@ -26,12 +26,16 @@ def configure(parser: ArgumentParser) -> None:
         ("--port", "N", 8080, 0, 65535, "0 takes a free port"),
         ("--max-wait", "SECONDS", 600, 1, 1_000_000, "how long a call waits for a free sandbox"),
         ("--idle-timeout", "SECONDS", 60, 1, _LONGEST_IDLE, "how long a silent client keeps its session"),
+        ("--split-seed", "N", 0, 0, 2**32, "chooses what --held-out holds out"),
     ):
         help = f"{about} (default: %(default)s)"
         parser.add_argument(option, metavar=metavar, type=_whole(least, most), default=default, help=help)
+    parser.add_argument(
+        "--held-out", type=float, metavar="SHARE", help="also offer the splits train and held_out, such as with 0.2"
+    )
     add_settings(
         parser,
-        *("data", "extract", "judge", "workbooks", "packages", "suite_option"),
+        *("data", "extract", "tests", "test_seed", "suite_option", "judge", "workbooks", "packages"),
         *("sandbox", "image", "network", "cpus", "memory", "disk", "command_timeout", "grade_timeout"),
         *("max_turns", "max_seconds", "max_tool_output", "max_sandboxes", "graders"),
     )

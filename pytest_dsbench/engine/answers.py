@@ -1,0 +1,91 @@
+"""Prompts and rewards for callers that produce each answer themselves, in one completion."""
+
+import logging
+from collections.abc import Iterable
+from contextlib import closing
+from typing import Any
+
+from pytest_dsbench.core.episode import Episode
+from pytest_dsbench.core.errors import Outage, SettingsError, Status
+from pytest_dsbench.core.records import Attempt, Submission, Task
+from pytest_dsbench.engine.engine import Engine
+from pytest_dsbench.util.text import one_line, suggestion
+
+_log = logging.getLogger(__name__)
+
+
+class TaskNames:
+    """Finds a task by its id, or by ``SUITE/ID``, which stays unique if two suites share an id."""
+
+    def __init__(self, tasks: Iterable[Task]) -> None:
+        self._tasks: dict[str, list[Task]] = {}
+        for task in tasks:
+            for name in (task.id, full_name(task)):
+                self._tasks.setdefault(name, []).append(task)
+
+    def find(self, name: str) -> Task:
+        if name not in self._tasks:
+            shown = one_line(str(name), 100)
+            raise SettingsError(f"There is no task {shown}.{suggestion(shown, list(self._tasks))}")
+        first, *others = self._tasks[name]
+        if others:
+            raise SettingsError(f"Both {first.suite} and {others[0].suite} have a task {name}. Say {full_name(first)}.")
+        return first
+
+
+def full_name(task: Task) -> str:
+    return f"{task.suite}/{task.id}"
+
+
+def attempt_of(engine: Engine, task: Task, answer: str | bytes) -> Attempt:
+    """Text is read as a model's reply is, and meets the same limits."""
+    engine.prepare([task], inputs=False)
+    with closing(engine.sandbox(task)) as sandbox:
+        return engine.run_episode(task, _Answer(answer), sandbox)
+
+
+def reward_of(engine: Engine, task: Task, answer: str) -> dict[str, Any]:
+    """All that a policy's side may know: a grader's message may quote the expected value. Outages are logged."""
+    try:
+        verdict, _ = engine.grade_attempt(task, attempt_of(engine, task, answer))
+        status, reward, message = verdict.status, verdict.reward, verdict.message
+    except Outage as outage:
+        status, reward, message = outage.status, None, str(outage)
+    except Exception as bug:
+        status, reward, message = Status.INTERNAL_ERROR, None, repr(bug)
+    if reward is None:
+        _log.error("%s: %s: %s", task.id, status, one_line(message))
+    return {"reward": reward, "status": status.value}
+
+
+def prompt_of(engine: Engine, task: Task) -> dict[str, Any]:
+    """A dataset's row, with the messages that a model gets in ``mode: direct``, less any images."""
+    suite = engine.suites[task.suite]
+    needs_tools = SettingsError(f"One completion cannot answer {task.id}: it needs an episode with tools.")
+    if suite.needs_tools():
+        raise needs_tools
+    engine.prepare([task])
+    with closing(engine.sandbox(task)) as sandbox:
+        brief = suite.brief(task, sandbox)
+    if "direct" not in brief.instructions and brief.fallback:
+        brief = brief.fallback
+    if "direct" not in brief.instructions:
+        raise needs_tools
+    parts = ("system", brief.instructions["direct"]), ("user", brief.prompt)
+    return {"task": full_name(task), "prompt": [{"role": role, "content": text} for role, text in parts if text]}
+
+
+class _Answer:
+    """An agent that has its answer already."""
+
+    reads_inputs = False
+    ends_itself = True
+
+    def __init__(self, content: str | bytes) -> None:
+        self._content = content
+
+    def __call__(self, episode: Episode) -> str | None:
+        if isinstance(self._content, str):
+            return self._content
+        episode.submit(Submission(self._content))
+        return None
