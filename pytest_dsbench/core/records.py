@@ -67,7 +67,13 @@ class Image:
 
 @dataclass(frozen=True)
 class Brief:
-    """All that a suite tells an agent about one task."""
+    """All that a suite tells an agent about one task.
+
+    One tool must be final. Its first argument is the answer or, if it has ``path`` in its name, the answer's file.
+
+    Example:
+        >>> Brief("What is 2 + 2?", [answer], instructions={"tools": "Call answer.", "direct": "Reply with a number."})
+    """
 
     prompt: str
     tools: Sequence[Tool] = ()

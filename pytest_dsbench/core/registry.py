@@ -1,30 +1,93 @@
-"""The suites by name, for parts that must not import one."""
+"""The installed suites and sandbox backends, from the entry points of every distribution, this one included."""
 
 from collections.abc import Iterator, Mapping
-from pkgutil import resolve_name
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from typing import Any, TypeVar
 
+from pytest_dsbench.core.errors import SettingsError
 from pytest_dsbench.core.suite import Suite
 
+T = TypeVar("T")
+_PACKAGE = "pytest_dsbench"
 
-class _Suites(Mapping[str, type[Suite]]):
-    """Loads a suite when it is asked for. That must stay cheap: every pytest worker loads all."""
 
-    def __init__(self, **paths: str) -> None:
-        self._paths = paths
+class Registry(Mapping[str, T]):
+    """The classes of one entry point group. Each is imported when it is first asked for."""
 
-    def __getitem__(self, name: str) -> type[Suite]:
-        suite: type[Suite] = resolve_name(self._paths[name])
-        return suite
+    def __init__(self, group: str) -> None:
+        self._group = group
+        self._loaded: dict[str, T] = {}
+
+    def __getitem__(self, name: str) -> T:
+        if name not in self._loaded:
+            point = _declared(self._group)[name]
+            try:
+                self._loaded[name] = self._checked(name, point.load())
+            except Exception as problem:
+                raise SettingsError(
+                    f"{name} in {self._group} does not load from {point.value}: {type(problem).__name__}: {problem}. "
+                    f"Fix or uninstall {_owner(point)}."
+                ) from None
+        return self._loaded[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._paths)
+        return iter(_declared(self._group))
 
     def __len__(self) -> int:
-        return len(self._paths)
+        return len(_declared(self._group))
+
+    def _checked(self, name: str, loaded: Any) -> Any:
+        # Runs are told apart by that name.
+        if getattr(loaded, "name", None) != name:
+            raise ValueError(f'its class needs name = "{name}"')
+        return loaded
 
 
-SUITES = _Suites(
-    ds1000="pytest_dsbench.suites.ds1000.suite:Ds1000",
-    analysis="pytest_dsbench.suites.analysis.suite:Analysis",
-    modeling="pytest_dsbench.suites.modeling.suite:Modeling",
-)
+class _Suites(Registry[type[Suite]]):
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(super().__iter__(), key=lambda name: (self[name].order, name)))
+
+    def _checked(self, name: str, loaded: Any) -> Any:
+        if not (isinstance(loaded, type) and issubclass(loaded, Suite)):
+            raise TypeError("it is no subclass of pytest_dsbench.extend.Suite")
+        if loaded.__abstractmethods__:
+            raise TypeError(f"its class lacks {', '.join(sorted(loaded.__abstractmethods__))}")
+        if not name.isidentifier() or name != name.lower() or name.startswith("_") or name in _FINGERPRINT_PARTS:
+            raise ValueError(f"a suite's name is a lower-case identifier other than {', '.join(_FINGERPRINT_PARTS)}")
+        return super()._checked(name, loaded)
+
+
+_FINGERPRINT_PARTS = ("agent", "model", "sandbox", "settings")
+SUITES = _Suites(f"{_PACKAGE}.suites")
+
+
+_installed = cache(entry_points)
+"""One scan serves both groups."""
+
+
+@cache
+def _declared(group: str) -> dict[str, EntryPoint]:
+    points = list(_installed().select(group=group))
+    if not any(point.module.startswith(f"{_PACKAGE}.") for point in points):
+        points += _in_checkout(group)
+    by_name: dict[str, EntryPoint] = {}
+    for point in points:
+        first = by_name.setdefault(point.name, point)
+        if first.value != point.value:
+            raise SettingsError(f"Both {_owner(first)} and {_owner(point)} add {point.name} to {group}. Uninstall one.")
+    return by_name
+
+
+def _in_checkout(group: str) -> list[EntryPoint]:
+    """An editable install keeps the entry points of the day it was made, which may be none."""
+    import tomllib
+
+    with (Path(__file__).parents[2] / "pyproject.toml").open("rb") as file:
+        declared = tomllib.load(file)["project"]["entry-points"][group]
+    return [EntryPoint(name, value, group) for name, value in declared.items()]
+
+
+def _owner(point: EntryPoint) -> str:
+    return point.dist.name if point.dist else "pytest-dsbench"

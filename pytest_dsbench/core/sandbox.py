@@ -1,4 +1,4 @@
-"""What a sandbox is asked to be, and the protocols of sandboxes and back ends."""
+"""What a sandbox is asked to be, and the protocols of sandboxes and backends."""
 
 from __future__ import annotations
 
@@ -49,7 +49,11 @@ class Limits:
 
 @dataclass(frozen=True)
 class Layer:
-    """Pinned packages in a folder of their own. An environment is one or more layers on Python 3.11."""
+    """Pinned packages in a folder of their own. An environment is one or more layers on Python 3.11.
+
+    Example:
+        >>> Layer("mine", Path("requirements.txt").read_text())  # From: uv pip compile --generate-hashes
+    """
 
     name: str
     lock: str = field(repr=False)
@@ -68,6 +72,8 @@ class Layer:
 
 @dataclass(frozen=True)
 class SandboxSpec:
+    """What a sandbox holds. Without layers it has Python 3.11, its standard library and bash."""
+
     layers: tuple[Layer, ...] = ()
     limits: Limits = field(default_factory=Limits)
     inputs: Mapping[str, Path] = field(default_factory=dict)
@@ -139,7 +145,7 @@ class Link(Protocol):
 
     @property
     def setup(self) -> Mapping[str, Any]:
-        """Where things are inside, and how the worker must confine itself: see ``inside/worker.py``."""
+        """Where things are inside, and how the worker must confine itself: see ``docs/extending.md``."""
 
     def send(self, data: bytes) -> None: ...
 
@@ -151,13 +157,17 @@ class Link(Protocol):
 
 
 class Backend(Protocol):
-    """A sandbox level. Back ends differ only in how they build environments and launch the worker."""
+    """A kind of sandbox. Backends differ only in how they build environments and launch the worker.
+
+    Its class is named in the entry point group ``pytest_dsbench.sandboxes``, has that ``name`` as a class attribute,
+    and is called with the run's settings.
+    """
 
     @property
     def name(self) -> str: ...
 
     def check(self) -> None:
-        """Raise ``SandboxError``, with the remedy, if this level cannot work here."""
+        """Raise ``SandboxError``, with the remedy, if this backend cannot work here."""
 
     def prepare(self, layers: Sequence[Layer], progress: Progress) -> None:
         """Build the environment unless it is there and whole. Safe beside other runs."""

@@ -149,12 +149,7 @@ class Settings:
         False, _switch, "BOOL", "beside bash, offer a python tool whose variables last", bare="true", scoring=True
     )
 
-    sandbox: str = _setting(
-        "auto",
-        _one_of("auto", "bwrap", "docker", "landlock", "none"),
-        "BACKEND",
-        "auto, bwrap, docker, landlock or none",
-    )
+    sandbox: str = _setting(AUTO, str.lower, "BACKEND", "auto, bwrap, docker, landlock, none, or an installed one")
     image: str = _setting(
         "python:3.11-slim-bookworm", str, "IMAGE", "Docker's base image, with Python 3.11", scoring=True
     )

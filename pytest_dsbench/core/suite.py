@@ -103,6 +103,8 @@ class Suite(ABC):
     """Whether its tasks take so long that they should start first."""
     uses_judge: ClassVar[bool] = False
     """Whether ``grade`` consults ``context.judge``."""
+    uses_sandbox: ClassVar[bool] = False
+    """Whether its tools or its grader run code. A ``workspace`` with layers implies it."""
     layers: ClassVar[Sequence[Layer]] = ()
     """All the pinned packages that its sandboxes may use."""
 
@@ -147,7 +149,7 @@ class Suite(ABC):
         Every process calls it, so it must be quick the second time and safe beside other runs.
         It raises only for what would spoil the whole selection. The default builds ``layers``.
         """
-        if self.layers:
+        if self.layers or self.uses_sandbox:
             self.context.backend().prepare(self.layers, progress)
 
     def prefetch(self, tasks: Sequence[Task], progress: Progress) -> Sequence[str]:

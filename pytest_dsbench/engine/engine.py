@@ -24,7 +24,7 @@ from pytest_dsbench.engine.budget import Account, MeteredJudge, RunBudget
 from pytest_dsbench.engine.entries import result_of
 from pytest_dsbench.engine.pools import PooledSandbox, Pools
 from pytest_dsbench.engine.suites import build_suites, checked_tasks, checked_verdict
-from pytest_dsbench.sandbox.backends import choose_backend
+from pytest_dsbench.sandbox.backends import backend_names, choose_backend
 from pytest_dsbench.sandbox.tools import with_python
 from pytest_dsbench.util.clock import Clock
 from pytest_dsbench.util.machine import allow_many_files
@@ -57,6 +57,7 @@ class Engine:
         keep_environment_secret()
         allow_many_files()
         self.settings = Settings.parse(settings)
+        backend_names(self.settings)  # A wrong name is refused even if no task turns out to need a sandbox.
         self.backend = cache(partial(choose_backend, self.settings))
         self.pools = Pools(self.settings)
         self.account = Account(self.settings.max_cost)
@@ -143,8 +144,8 @@ class Engine:
 
     def backend_name(self, tasks: Iterable[Task]) -> str:
         """The backend that these tasks run in, or ``unused`` if nothing runs code."""
-        samples = {task.suite: task for task in tasks}.values()
-        runs_code = any(self.suites[task.suite].workspace(task).layers for task in samples)
+        samples = [(self.suites[name], task) for name, task in {task.suite: task for task in tasks}.items()]
+        runs_code = any(suite.uses_sandbox or suite.workspace(task).layers for suite, task in samples)
         return self.backend().name if runs_code or self._agent_runs_code else "unused"
 
     def sandbox(self, task: Task, *, waits: bool = True) -> PooledSandbox:

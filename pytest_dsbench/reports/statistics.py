@@ -96,7 +96,7 @@ def _clustered(values: Grouped) -> tuple[float, float, int]:
         return mean, math.inf, len(groups)
     # Each residual is scaled up by its group's share of the mean, which few or uneven groups need.
     clustered = sum((sum(group) - mean * len(group)) ** 2 / (1 - len(group) / count) for group in groups) / count**2
-    # Groups never make a mean more certain; an estimate that says so is luck.
+    # Groups never make a mean more certain; an estimate that says so is chance.
     independent = math.dist(plain, [mean] * count) ** 2 / (count * (count - 1))
     return mean, max(clustered, independent), len(groups)
 

@@ -1,1 +1,1 @@
-"""Isolation: one worker that runs inside, and the back ends that launch it."""
+"""Isolation: one worker that runs inside, and the backends that launch it."""

@@ -1,27 +1,31 @@
-"""The sandbox levels, and the choice among them."""
+"""The installed sandbox backends, and the choice among them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from pytest_dsbench.core.errors import SandboxError
+from pytest_dsbench.core.errors import SandboxError, SettingsError
+from pytest_dsbench.core.registry import Registry
 from pytest_dsbench.core.sandbox import Backend
-from pytest_dsbench.core.settings import Settings
-from pytest_dsbench.sandbox.bwrap import Bubblewrap
-from pytest_dsbench.sandbox.docker import Docker
-from pytest_dsbench.sandbox.landlock import Landlock, Unconfined
+from pytest_dsbench.core.settings import AUTO, Settings
 
-BACKENDS: dict[str, Callable[[Settings], Backend]] = {
-    "bwrap": Bubblewrap,
-    "docker": Docker,
-    "landlock": Landlock,
-    "none": Unconfined,
-}
-AUTO_ORDER = tuple(name for name in BACKENDS if name != "none")
+BACKENDS = Registry[Callable[[Settings], Backend]]("pytest_dsbench.sandboxes")
+AUTO_ORDER = ("bwrap", "docker", "landlock")
+"""Another package's backend is used only by name, since nothing here knows how well it isolates."""
+
+
+def backend_names(settings: Settings) -> Sequence[str]:
+    """Those to try, in order."""
+    if settings.sandbox == AUTO:
+        return AUTO_ORDER
+    if settings.sandbox not in BACKENDS:
+        choices = ", ".join([AUTO, *BACKENDS])
+        raise SettingsError(f"--dsbench-sandbox={settings.sandbox} is not valid: choose from {choices}.")
+    return [settings.sandbox]
 
 
 def choose_backend(settings: Settings) -> Backend:
-    """The level that was asked for; for ``auto``, the first that works."""
+    """The one that was asked for; for ``auto``, the first that works."""
     reasons = []
-    for name in AUTO_ORDER if settings.sandbox == "auto" else [settings.sandbox]:
+    for name in backend_names(settings):
         backend = BACKENDS[name](settings)
         try:
             backend.check()

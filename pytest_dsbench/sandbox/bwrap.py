@@ -1,4 +1,4 @@
-"""The bubblewrap back end: new namespaces, and a root that holds only what is bound into it."""
+"""The bubblewrap backend: new namespaces, and a root that holds only what is bound into it."""
 
 import os
 import secrets
@@ -29,6 +29,8 @@ _ALLOW = (
 
 
 class Bubblewrap(LocalBackend):
+    """Namespaces and a root of its own. A subclass with another ``name`` can add a ``wrapper``."""
+
     name = "bwrap"
 
     def check(self) -> None:
@@ -51,7 +53,13 @@ class Bubblewrap(LocalBackend):
             # An interpreter that was built in place looks for its library at the old path.
             "libraries": [f"{_PYTHON}/lib"] if python_folders() else [],
         }
-        command = [shutil.which("bwrap") or "bwrap", "--as-pid-1", "--unshare-pid", "--unshare-ipc"]
+        command = [
+            *self.wrapper(spec),
+            shutil.which("bwrap") or "bwrap",
+            "--as-pid-1",
+            "--unshare-pid",
+            "--unshare-ipc",
+        ]
         command += ["--unshare-uts", "--hostname", "sandbox", *([] if spec.network else ["--unshare-net"])]
         if os.geteuid() == 0:
             # Root ignores the process limit, and a shared user would share it between sandboxes.

@@ -1,4 +1,4 @@
-"""The Docker back end. Everything travels over the engine's API, so the engine may be anywhere."""
+"""The Docker backend. Everything travels over the engine's API, so the engine may be anywhere."""
 
 import socket
 import struct

@@ -1,4 +1,4 @@
-"""Builds layers with uv, for the back ends that run on this machine."""
+"""Builds layers with uv, for the backends that run on this machine."""
 
 import os
 import platform

@@ -1,4 +1,4 @@
-"""The back ends that share the host's file system: ``landlock``, and ``none``."""
+"""The backends that share the host's file system: ``landlock``, and ``none``."""
 
 import mimetypes
 import tempfile
@@ -25,7 +25,7 @@ _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"
 
 
 class Unconfined(LocalBackend):
-    """Limits and a clean environment, but the user's files and network."""
+    """Limits and a clean environment, but the user's files and network, unless a subclass adds a ``wrapper``."""
 
     name = "none"
 
@@ -48,7 +48,8 @@ class Unconfined(LocalBackend):
             "libraries": [str(folder) for folder in python_folders()[-1:]],
         }
         env = {"LD_LIBRARY_PATH": ":".join(setup["libraries"])}
-        return ProcessLink([python, "-I", "-S", "-c", boot], setup | self._walls(spec, setup), env)
+        command: list[str | Path] = [*self.wrapper(spec), python, "-I", "-S", "-c", boot]
+        return ProcessLink(command, setup | self._walls(spec, setup), env)
 
     def _walls(self, spec: SandboxSpec, setup: dict[str, Any]) -> dict[str, Any]:
         return {}

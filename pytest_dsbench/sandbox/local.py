@@ -1,4 +1,4 @@
-"""What the back ends that run on this machine have in common."""
+"""What the backends that run on this machine have in common."""
 
 import os
 import select
@@ -47,6 +47,13 @@ class LocalBackend:
     def launch(self, spec: SandboxSpec, boot: str) -> Link:
         raise NotImplementedError
 
+    def wrapper(self, spec: SandboxSpec) -> Sequence[str]:
+        """For a subclass: the words to put before the command that starts a sandbox.
+
+        That program gets an empty environment, and must pass standard input and output on.
+        """
+        return ()
+
     def private_paths(self) -> list[Path]:
         """Folders to keep out even where they lie below a system folder, as in ``/usr/src/app``."""
         packages = f"lib/python{PYTHON}/site-packages"
@@ -78,7 +85,13 @@ def python_folders() -> list[Path]:
 
 
 class ProcessLink:
-    """A worker that is a child process."""
+    """A ``Link`` to a worker that is a child process, or that one relays, such as ``ssh``.
+
+    Args:
+        command: What ends up running ``python -I -S -c BOOT``.
+        setup: See ``Link.setup``.
+        env: The command's whole environment.
+    """
 
     def __init__(self, command: Sequence[str | Path], setup: Mapping[str, Any], env: Mapping[str, str]) -> None:
         self.setup = setup

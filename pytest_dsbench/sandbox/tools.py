@@ -8,7 +8,15 @@ from pytest_dsbench.core.tools import tool
 
 
 def bash_tool(sandbox: Sandbox, about: str) -> Tool:
-    """``about`` tells the agent what the sandbox holds."""
+    """The tool that runs an agent's commands. ``--dsbench-python-tool`` puts a ``python`` tool beside it.
+
+    Args:
+        sandbox: The one that ``Suite.brief`` is given.
+        about: A sentence that tells the agent what the sandbox holds.
+
+    Example:
+        >>> Brief(prompt, [bash_tool(sandbox, "The data is in input/."), answer])
+    """
     limits = sandbox.limits
     description = (
         f"Run a bash command and see its output. {about} Files last between calls; processes, variables "

@@ -12,7 +12,7 @@ from pytest_dsbench.core.errors import BrokenEnvironment, Outage
 from pytest_dsbench.core.registry import SUITES
 from pytest_dsbench.core.settings import Settings, cache_dir
 from pytest_dsbench.engine.engine import Engine
-from pytest_dsbench.sandbox.backends import AUTO_ORDER, BACKENDS
+from pytest_dsbench.sandbox.backends import BACKENDS, backend_names
 from pytest_dsbench.sandbox.environment import layer_state
 
 _ROOM_GB = 10
@@ -27,7 +27,7 @@ def run(arguments: Namespace) -> int:
     settings = Settings.parse(settings_in(arguments))
     say(f"Python {platform.python_version()} on {platform.system()} {platform.release()}, {platform.machine()}")
     _line("cache", _cache)
-    names = AUTO_ORDER if settings.sandbox == "auto" else [settings.sandbox]
+    names = backend_names(settings)
     working = [name for name in names if _line(f"sandbox {name}", partial(_sandbox, replace(settings, sandbox=name)))]
     say(f"\nRuns will use {working[0]}.\n" if working else "\nNo sandbox works, so no code can be graded.\n")
     has_data = _line("data", partial(_data, settings))

@@ -9,7 +9,7 @@ from pytest_dsbench.core.records import Task
 
 def ids_by_number(tasks: Iterable[Task]) -> dict[int, str]:
     endings = {task.id: task.id.rpartition("-")[2] for task in tasks}
-    return {int(ending): task_id for task_id, ending in endings.items() if ending.isdecimal()}
+    return {int(ending): task_id for task_id, ending in endings.items() if re.fullmatch(r"\d{3,}", ending)}
 
 
 def answer_in(line: Mapping[str, Any], ids: Mapping[int, str]) -> tuple[str, str] | None:
