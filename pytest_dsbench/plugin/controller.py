@@ -50,7 +50,6 @@ class Controller:
         self.state = SharedState(
             engine.account, concurrency if isinstance(concurrency, int) else None, config.option.maxfail or 0
         )
-        self.ledger = self.state
         self.ahead = Ahead(config, engine, agent.play, self.state, MAIN, interrupts)
         self.notes: list[str] = []
         """For the header."""

@@ -32,7 +32,6 @@ class Line:
         quick += [account.stop_reason, account.cap_reason, account.spend, self.release]
         slow: list[Callable[..., object]] = [state.take, state.await_result, state.begin_episode, self.reserve]
         slow += [engine.check_grader, engine.grade_submission]
-        quick += [state.arrive]
         self._methods = {method.__name__: method for method in quick + slow}
         self._slow = {method.__name__ for method in slow}
         self._reservations: set[int] = set()

@@ -41,7 +41,6 @@ class Runner:
         """Without ``ahead``, this process only reports the items that others run ahead."""
         self.engine, self.agent, self.state, self.worker = engine, agent, state, worker
         self._collection, self._interrupts, self._ahead = collection, interrupts, ahead
-        self.ledger = state
         self._prepared = False
         engine.on_fatal = state.stop
 

@@ -38,7 +38,6 @@ class SharedState(RunState):
         super().__init__(account, concurrency)
         self.progress: Progress = lambda line: None
         self.workers: dict[str, WorkerInfo] = {}
-        self.arrivals = self.workers
         self.claims: dict[str, str] = {}
         """The worker that has each item that is not run ahead, by node id."""
         self.ahead: set[Key] = set()
@@ -60,9 +59,6 @@ class SharedState(RunState):
 
     def add_worker(self, worker: str, info: WorkerInfo) -> None:
         self.workers[worker] = info
-
-    def arrive(self, worker: str, info: WorkerInfo) -> None:
-        self.add_worker(worker, info)
 
     def unfinished(self, keys: Sequence[Key]) -> list[Key]:
         return [key for key in keys if key not in self.finished]

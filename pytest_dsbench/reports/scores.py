@@ -35,9 +35,6 @@ class Counts:
         return cls(outcomes["pass"], outcomes["failure"], outcomes["error"], score, interval)
 
 
-Tally = Counts
-
-
 @dataclass(frozen=True)
 class SuiteScore:
     name: str

@@ -15,7 +15,6 @@ from pytest_dsbench.core.suite import Suite
 from pytest_dsbench.util.text import decode
 
 STARTER = Path(__file__).parents[1] / "data" / "starter"
-SUITE_FOLDERS = ("ds1000", "data_analysis", "data_modeling")
 MAX_TEXT_BYTES = 256 << 20
 
 
