@@ -5,10 +5,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 
-from pytest_dsbench.core.records import Task
 from pytest_dsbench.core.sandbox import Layer
 from pytest_dsbench.sandbox.client import Program
-from pytest_dsbench.suites.ds1000.problems import SUITE, Problem
+from pytest_dsbench.suites.ds1000.problems import Problem
 
 TORCH_CPU = ("https://download.pytorch.org/whl/cpu", "torch==2.2.0+cpu")
 
@@ -68,17 +67,17 @@ _SCIENCE = (*(f"scipy.{name}" for name in _SCIPY), *(f"sklearn.{name}" for name 
 _PLOTS = ("matplotlib.pyplot", "pandas.plotting._matplotlib", "scipy.stats", "seaborn")
 
 
-def layers_for(problem: Problem | str, *code: str) -> set[Layer]:
+def layers_for(problem: Problem, *code: str) -> set[Layer]:
     """The layers that its tests and ``code`` visibly import. The grader catches other imports as they happen."""
-    problem = _as_problem(problem)
     imported = {name for text in (problem.tests, *code) for name in imports_in(text)}
-    wanted = (layer for layer in _extras(problem) if imported.intersection(layer.modules))
+    wanted = (layer for layer in _extras(problem.environment) if imported.intersection(layer.modules))
     return {*(problem.environment or (BASE,)), *wanted}
 
 
 def absent_for(problem: Problem, layers: Collection[Layer]) -> Mapping[str, Layer]:
     """The modules whose import asks for a layer beyond ``layers``."""
-    return {module: layer for layer in _extras(problem) if layer not in layers for module in layer.modules}
+    absent = (layer for layer in _extras(problem.environment) if layer not in layers)
+    return {module: layer for layer in absent for module in layer.modules}
 
 
 def in_order(layers: Iterable[Layer]) -> tuple[Layer, ...]:
@@ -87,9 +86,8 @@ def in_order(layers: Iterable[Layer]) -> tuple[Layer, ...]:
     return (*(layer for layer in LAYERS if layer in chosen), *others)
 
 
-def program_for(problem: Problem | str, solution: str, layers: Collection[Layer]) -> Program:
+def program_for(problem: Problem, solution: str, layers: Collection[Layer]) -> Program:
     """The warm parent for a job. It depends on the job alone, never on what else is installed."""
-    problem = _as_problem(problem)
     if BASE in layers:
         preload = _preloaded(problem.tests, solution, layers)
         checked = {name: VERSIONS[name] for name in ("numpy", "pandas", "scipy", "scikit-learn", "matplotlib")}
@@ -101,15 +99,11 @@ def program_for(problem: Problem | str, solution: str, layers: Collection[Layer]
     return Program(f"{__package__}.inside.checker", [layer.name for layer in in_order(layers)], options)
 
 
-def _as_problem(problem: Problem | str) -> Problem:
-    return problem if isinstance(problem, Problem) else Problem(Task(SUITE, ""), "", "", problem)
-
-
-def _extras(problem: Problem) -> Sequence[Layer]:
+def _extras(environment: Sequence[Layer]) -> Sequence[Layer]:
     """They are built for the base's versions, and yield to a package of the same name that the user added."""
-    if problem.environment and BASE not in problem.environment:
+    if environment and BASE not in environment:
         return ()
-    added = {name for layer in problem.environment for name in pins_of(layer)}
+    added = {name for layer in environment for name in pins_of(layer)}
     return [layer for layer in EXTRAS if layer.modules[0] not in added]
 
 

@@ -20,8 +20,9 @@ from pytest_dsbench.store.data import data_folder
 from pytest_dsbench.suites.ds1000 import example, extract, recorded, source
 from pytest_dsbench.suites.ds1000.environments import Environments
 from pytest_dsbench.suites.ds1000.folders import read_all
-from pytest_dsbench.suites.ds1000.grader import SEED, Grader
+from pytest_dsbench.suites.ds1000.grader import Grader
 from pytest_dsbench.suites.ds1000.instructions import instructions_for
+from pytest_dsbench.suites.ds1000.jobs import SEED
 from pytest_dsbench.suites.ds1000.libraries import BASE, LAYERS, WITHOUT_AVX512, absent_for, in_order, layers_for
 from pytest_dsbench.suites.ds1000.plots import Plot, known_plots
 from pytest_dsbench.suites.ds1000.problems import INDEX, SUITE, Problem, batch_of, digest, indexed_tasks
@@ -152,12 +153,13 @@ class Ds1000(Suite):
             code = extract.robust(code, problem.prompt, problem.template)
         elif submission.is_reply:
             code = extract.official(code)
-        verdict = self._grader.grade(problem, code, self._plot(problem))
+        known = self.origin() != "custom"
+        verdict = self._grader.grade(problem, code, self._plot(problem), known=known)
         if verdict.status is Status.FORBIDDEN and self._kind == "cache" and (missing := self._missing_tables(code)):
             # Whether a table is cached must not decide a verdict.
             for table in missing:
                 source.fetch_table(self._folder, table, lambda line: None)
-            verdict = self._grader.grade(problem, code, self._plot(problem))
+            verdict = self._grader.grade(problem, code, self._plot(problem), known=known)
         return replace(verdict, log=f"--- graded code\n{code}\n--- output\n{verdict.log}")
 
     def close(self) -> None:
