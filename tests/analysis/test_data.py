@@ -28,6 +28,13 @@ def archive(members):
     return buffer.getvalue()
 
 
+class Hub(SimpleHTTPRequestHandler):
+    def end_headers(self):
+        self.send_header("X-Repo-Commit", source.REVISION)
+        self.send_header("ETag", "any")
+        super().end_headers()
+
+
 @pytest.fixture
 def publish(tmp_path, monkeypatch):
     """Puts an archive on the stand-in hub. The real one is not at hand, so its pin is replaced too."""
@@ -40,9 +47,10 @@ def publish(tmp_path, monkeypatch):
             if pinned or name == "data.json":
                 monkeypatch.setitem(source.CHECKSUMS, name, sha256(content).hexdigest())
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "hub")) as hub:
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Hub, directory=tmp_path / "hub")) as hub:
         threading.Thread(target=hub.serve_forever, args=(0.02,), daemon=True).start()
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{hub.server_port}")
+        monkeypatch.setattr(source, "LISTING_URL", f"http://127.0.0.1:{hub.server_port}/authors.json")
         monkeypatch.setenv("DSBENCH_CACHE", str(tmp_path / "cache"))
         monkeypatch.delenv("DSBENCH_DATA", raising=False)
         monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
@@ -80,6 +88,13 @@ def test_an_archive_that_is_not_the_pinned_one_is_refused(publish, tmp_path):
     with pytest.raises(DataError, match=r"data\.zip has the SHA-256 .* not the pinned 3a53d89b"):
         play()
     assert not (tmp_path / "cache/data/data_analysis").exists()
+
+
+def test_a_listing_that_differs_on_the_hub_comes_from_its_authors(publish, tmp_path):
+    publish(WANTED)
+    next(tmp_path.glob("hub/**/data.json")).write_bytes(LISTING + b"\r\n")
+    (tmp_path / "hub/authors.json").write_bytes(LISTING)
+    assert play().status is Status.PASSED
 
 
 def symlink():

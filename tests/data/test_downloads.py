@@ -4,6 +4,7 @@ import hashlib
 import json
 import socket
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
@@ -12,7 +13,7 @@ import pytest
 from pytest_dsbench.core.errors import DataError
 from pytest_dsbench.core.settings import cache_dir
 from pytest_dsbench.store.data import STARTER
-from pytest_dsbench.store.download import download
+from pytest_dsbench.store.download import HubFile, download
 from pytest_dsbench.suites.ds1000.problems import indexed_tasks
 from pytest_dsbench.suites.ds1000.source import REPOSITORY, REVISION
 
@@ -22,7 +23,13 @@ class Hub(BaseHTTPRequestHandler):
 
     def do_GET(self):
         path, files = urlsplit(self.path).path, self.server.files
-        self.server.log.append((self.command, path, self.headers.get("Range")))
+        self.server.log.append((self.command, path, self.headers.get("Authorization")))
+        if self.server.is_busy(path):
+            self.send_response(429)
+            self.send_header("Retry-After", "1")
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+            return
         listing = [{"type": "file", "path": name, "size": len(data), "oid": "0" * 40} for name, data in files.items()]
         api = f"/api/datasets/{REPOSITORY}"
         if path in (api, f"{api}/revision/{REVISION}"):
@@ -53,6 +60,7 @@ class Hub(BaseHTTPRequestHandler):
 def hub():
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.files, server.log, server.breaks_after = {}, [], None
+        server.is_busy = lambda path: False
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
@@ -75,12 +83,15 @@ def test_two_runs_at_once_fill_the_cache_once_and_later_runs_need_no_hub(project
     hub.files["README.md"] = b"---\nlicense: cc0-1.0\n---\n"
     project.write("cache/data/ds1000.partial/ds1000.jsonl.gz", "left by a run that was killed")
 
-    env = {**empty_cache, "HF_ENDPOINT": hub.url}
+    env = {**empty_cache, "HF_ENDPOINT": hub.url, "HF_TOKEN": "hf_made_up_token"}
+    hub.is_busy = lambda path: path.endswith(("README.md", REVISION)) and [p for _, p, _ in hub.log].count(path) == 1
     runs = [project.start("pytest", "--agent=reference", "-k", "pandas-000", env=env) for _ in range(2)]
     outputs = [run.communicate(timeout=900)[0] for run in runs]
     assert [run.returncode for run in runs] == [0, 0], outputs
     assert "".join(outputs).count(f"downloading {REPOSITORY}") == 1
     assert len(list(project.path.glob("reports/reference/*/junit.xml"))) == 2
+
+    assert {token for _, path, token in hub.log if REPOSITORY in path} == {"Bearer hf_made_up_token"}
 
     hub.log.clear()
     assert project.pytest("--agent=reference", "-k", "pandas-001", data=None, env=env).code == 0
@@ -99,13 +110,37 @@ def test_without_a_hub_one_message_says_what_to_do(project, empty_cache):
         assert "passed" not in run.output
 
 
-def test_a_download_resumes_and_is_checked(hub, tmp_path):
+def test_a_download_waits_resumes_and_is_checked(hub, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_ENDPOINT", hub.url)
+    monkeypatch.setenv("HF_TOKEN", "hf_made_up_token")
+    monkeypatch.setattr("huggingface_hub.constants.DOWNLOAD_CHUNK_SIZE", 1 << 16)
     data = hub.files["table"] = bytes(range(256)) * 1024
-    url, digest = f"{hub.url}/datasets/{REPOSITORY}/resolve/{REVISION}/table", hashlib.sha256(data).hexdigest()
+    file, digest = HubFile(REPOSITORY, REVISION, "table"), hashlib.sha256(data).hexdigest()
     with pytest.raises(DataError, match="SHA-256"):
-        download(url, "0" * 64, tmp_path / "table", print)
+        file.download("0" * 64, tmp_path / "table", print)
     assert not list(tmp_path.glob("table*[!k]"))
-    hub.breaks_after = 1 << 17
-    download(url, digest, tmp_path / "table", print)
+    hub.log.clear()
+    hub.breaks_after, hub.is_busy, started = 1 << 17, lambda path: len(hub.log) == 2, time.monotonic()
+    file.download(digest, tmp_path / "table", print)
     assert (tmp_path / "table").read_bytes() == data
-    assert hub.log[-1][2] == f"bytes={1 << 17}-"
+    assert time.monotonic() - started >= 1
+    assert {token for _, path, token in hub.log if REPOSITORY in path} == {"Bearer hf_made_up_token"}
+    hub.breaks_after = None
+    download(file.url, digest, tmp_path / "elsewhere", print)
+    assert hub.log[-1][2] is None, "another host gets no token"
+
+
+def test_offline_nothing_is_asked(hub, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_ENDPOINT", hub.url)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    file = HubFile(REPOSITORY, REVISION, "table")
+    into = "0" * 64, tmp_path / "table", print
+    for attempt in (
+        file.require,
+        lambda: file.read(0, 1),
+        lambda: file.download(*into),
+        lambda: download(file.url, *into),
+    ):
+        with pytest.raises(DataError, match="HF_HUB_OFFLINE is set"):
+            attempt()
+    assert not hub.log

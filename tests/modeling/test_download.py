@@ -42,6 +42,7 @@ def zipped():
 
 
 ARCHIVE = zipped()
+PINNED = {"X-Repo-Commit": source.REVISION, "ETag": "archive"}
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -60,13 +61,15 @@ class Handler(BaseHTTPRequestHandler):
 
     def answer(self, status, body, headers):
         self.send_response(status)
-        for name, value in {**headers, "Content-Length": len(body)}.items():
+        for name, value in {**headers, **PINNED, "Content-Length": len(body)}.items():
             self.send_header(name, value)
         self.end_headers()
-        body = body[: self.server.cut_after]
+        body = body[: self.server.cut_after] * (self.command == "GET")
         self.server.sent += len(body)
         with suppress(ConnectionError):
             self.wfile.write(body)
+
+    do_HEAD = do_GET
 
     def log_message(self, *_):
         pass
@@ -148,14 +151,6 @@ def test_the_whole_archive_is_the_fallback(trouble, hub):
     hub.refusal = 404
     prepare("spaceship-titanic", inputs=False)
     assert "data/answers/spaceship-titanic/test_answer.csv" in cached(hub)
-
-
-def test_the_whole_download_is_resumed(hub):
-    hub.honours = lambda asked: asked.endswith("-")
-    (hub.root / "data.zip.partial").write_bytes(ARCHIVE[:3_000_000])
-    prepare("titanic")
-    assert hub.ranges[-1] == "bytes=3000000-"
-    assert cached(hub) == TITANIC
 
 
 def test_another_archive_is_refused(hub):

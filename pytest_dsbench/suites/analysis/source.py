@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from pytest_dsbench.core.errors import DataError
 from pytest_dsbench.core.records import Progress
 from pytest_dsbench.store.cache import building, exclusive
-from pytest_dsbench.store.download import download, hub_url
+from pytest_dsbench.store.download import HubFile, download
 from pytest_dsbench.suites.analysis.challenges import FOLDER, INDEX
 from pytest_dsbench.suites.analysis.inputs import is_withheld
 
@@ -19,6 +19,8 @@ CHECKSUMS = {
     "data.json": "ff822b69d46e08b384fa9b93ff39762c33b9887d315a5653bb536aeaba7572ea",
     "data.zip": "3a53d89bf0307978522d684fc2b49c8697a754444c0c2dd2e4771d0d8fdfb4e0",
 }
+LISTING_URL = "https://raw.githubusercontent.com/LiqiangJing/DSBench/ba786096137a5108af11c016ad3f09cdb97beefd/data_analysis/data.json"
+"""The copy that its checksum was taken from."""
 MAX_UNPACKED_BYTES = 1 << 30
 
 
@@ -31,8 +33,12 @@ def fetch(folder: Path, progress: Progress) -> None:
             return
         progress(f"getting the analysis questions of {REPOSITORY} (8 MB, once; for non-commercial use only)")
         downloads = folder.with_name(f"{folder.name}.downloads")
-        for name, checksum in CHECKSUMS.items():
-            download(hub_url(REPOSITORY, REVISION, f"{FOLDER}/{name}"), checksum, downloads / name, progress)
+        archive, listing = (HubFile(REPOSITORY, REVISION, f"{FOLDER}/{name}") for name in ("data.zip", "data.json"))
+        archive.download(CHECKSUMS["data.zip"], downloads / "data.zip", progress)
+        try:  # The hub comes first, as some can reach nothing but a mirror of it.
+            listing.download(CHECKSUMS["data.json"], downloads / "data.json", progress)
+        except DataError:
+            download(LISTING_URL, CHECKSUMS["data.json"], downloads / "data.json", progress)
         try:
             with building(folder) as draft:
                 unpack(downloads / "data.zip", draft)

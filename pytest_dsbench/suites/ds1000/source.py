@@ -12,7 +12,7 @@ from pathlib import Path
 from pytest_dsbench.core.errors import DataError
 from pytest_dsbench.core.records import Progress
 from pytest_dsbench.store.cache import building, exclusive
-from pytest_dsbench.store.download import OFFLINE_ADVICE, download, hub_url, request
+from pytest_dsbench.store.download import OFFLINE_ADVICE, HubFile, download
 from pytest_dsbench.suites.ds1000.problems import indexed_tasks, read_problems
 
 REPOSITORY = "xlangai/DS-1000"
@@ -51,7 +51,7 @@ def fetch_problems(folder: Path, progress: Progress) -> None:
             return
         progress(f"downloading {REPOSITORY} at {REVISION[:8]} (once)")
         # Left to itself, `datasets` retries for minutes when there is no hub.
-        request(hub_url(REPOSITORY, REVISION, "README.md")).close()
+        HubFile(REPOSITORY, REVISION, "README.md").require()
         with building(folder) as draft:
             # In a process of its own: `datasets` takes 200 MB and reads its settings on import.
             done = _python("-m", __name__, draft / FILE_NAMES[0], HF_DATASETS_CACHE=str(draft / "work"))
@@ -84,13 +84,30 @@ def _python(*arguments: str | Path, **variables: str) -> str | None:
     return (done.stderr.strip().splitlines() or ["it was killed"])[-1] if done.returncode else None
 
 
+def _asked_wait(error: BaseException | None) -> float | None:
+    """The seconds to wait, if the hub answered 429."""
+    response = getattr(error, "response", None)
+    if response is None or response.status_code != 429:
+        return None
+    seconds = response.headers.get("Retry-After", "")
+    return min(int(seconds), 600) if seconds.isdecimal() else 30
+
+
 def _export(target: str) -> None:
     import shutil
 
     from datasets import load_dataset
+    from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt
 
+    def pause(state: RetryCallState) -> float:
+        return (state.outcome and _asked_wait(state.outcome.exception())) or 0
+
+    # huggingface_hub waits out a rate limit on files, but not on the listings that `datasets` asks for.
+    is_limited = retry_if_exception(lambda error: _asked_wait(error) is not None)
+    retrying = Retrying(retry=is_limited, wait=pause, stop=stop_after_attempt(6), reraise=True)
+    records = retrying(load_dataset, REPOSITORY, split="test", revision=REVISION)
     with gzip.open(target, "wt", encoding="utf-8") as file:
-        for record in load_dataset(REPOSITORY, split="test", revision=REVISION):
+        for record in records:
             file.write(json.dumps(record) + "\n")
     shutil.rmtree(os.environ["HF_DATASETS_CACHE"], ignore_errors=True)
 

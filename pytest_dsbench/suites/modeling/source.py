@@ -1,19 +1,18 @@
 """Fills the cache with single tasks out of the benchmark's 3 GB archive."""
 
 import io
-import re
 import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, cast
+from typing import IO, cast
 
 from pytest_dsbench.core.errors import DataError
 from pytest_dsbench.core.records import Progress
 from pytest_dsbench.store.cache import building, exclusive
-from pytest_dsbench.store.download import TRIES, download, hub_url, request
+from pytest_dsbench.store.download import HubFile, NoRanges
 from pytest_dsbench.suites.modeling.files import Files
 
 REPOSITORY = "liqiang888/DSBench"
@@ -21,23 +20,19 @@ REVISION = "1196d6553ec200e1262841efc89cda5954ffe89f"
 ARCHIVE = "data_modeling/data.zip"
 SHA256 = "bed0c7b202389597aadbbc1f8769f459119c1a662c3e11905c4ae05825876087"
 _CHUNK_BYTES = 1 << 20
-
-
-class _NoRanges(Exception):
-    """The server, or a proxy before it, does not give the bytes that were asked for."""
+_BLOCK_BYTES = 32 << 20
+_TRIES = 4
 
 
 class RemoteFile(io.RawIOBase):
-    """A file on a server, for ``zipfile``. Reads that follow each other share one range request."""
+    """For ``zipfile``. ``HfFileSystem`` would take a proxy's whole 3 GB for the range that it asked for."""
 
-    def __init__(self, url: str) -> None:
-        self._url = url
-        self._position = 0
-        self._response: Any = None
-        self._stream_at = self._stream_end = 0
+    def __init__(self, file: HubFile) -> None:
+        self._file = file
+        self._position = self._block_start = 0
         self.horizon = 0
         """Reads are expected to go on to this offset."""
-        self._size = self._open(0, 1)
+        self._block, self._size = file.read(0, 1)
 
     def seekable(self) -> bool:
         return True
@@ -53,44 +48,21 @@ class RemoteFile(io.RawIOBase):
         return position
 
     def read(self, size: int = -1) -> bytes:
-        from urllib3.exceptions import HTTPError
-
         end = self._size if size < 0 else min(self._position + size, self._size)
-        parts, failures = [], 0
+        parts = []
         while self._position < end:
-            if not self._stream_at == self._position < self._stream_end:
-                self._open(self._position, min(max(end, self.horizon), self._size))
-            try:
-                part = self._response.raw.read(min(end, self._stream_end) - self._position)
-            except (HTTPError, OSError):
-                part = b""
-            if not part:
-                self._stream_end = 0
-                if (failures := failures + 1) == TRIES:
-                    raise DataError(f"The download of {self._url} keeps breaking off. Run again to go on.")
-            parts.append(part)
-            self._position = self._stream_at = self._position + len(part)
+            if not 0 <= self._position - self._block_start < len(self._block):
+                self._read_block(min(max(end, self.horizon), self._position + _BLOCK_BYTES, self._size))
+            parts.append(self._block[self._position - self._block_start : end - self._block_start])
+            self._position += len(parts[-1])
         return b"".join(parts)
 
-    def close(self) -> None:
-        if self._response is not None:
-            self._response.close()
-
-    def _open(self, start: int, end: int) -> int:
-        """Ask for these bytes, and give the file's size."""
-        self.close()
-        try:
-            self._response = request(self._url, {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"})
-        except DataError as problem:
-            if re.search("answered HTTP (400|405|416|501)", str(problem)):
-                raise _NoRanges("the server refuses range requests") from None
-            raise
-        span, _, size = self._response.headers.get("Content-Range", "").partition("/")
-        if self._response.status_code != 206 or not span.startswith(f"bytes {start}-") or not size.isdecimal():
-            self.close()
-            raise _NoRanges("the server does not answer range requests")
-        self._stream_at, self._stream_end = start, end
-        return int(size)
+    def _read_block(self, end: int) -> None:
+        for _ in range(_TRIES):
+            self._block, self._block_start = self._file.read(self._position, end)[0], self._position
+            if self._block:
+                return
+        raise DataError(f"The download of {self._file.url} keeps breaking off. Run again to go on.")
 
 
 def is_fetched(files: Files, *, inputs: bool) -> bool:
@@ -101,18 +73,18 @@ def fetch(root: Path, wanted: Sequence[Files], progress: Progress, *, inputs: bo
     """Get these tasks' answers and, with ``inputs``, their texts and input files."""
     if all(is_fetched(files, inputs=inputs) for files in wanted):
         return
-    url, whole = hub_url(REPOSITORY, REVISION, ARCHIVE), root / "data.zip"
+    archive, whole = HubFile(REPOSITORY, REVISION, ARCHIVE), root / "data.zip"
     with exclusive(root / "data", progress):
         if all(is_fetched(files, inputs=inputs) for files in wanted):
             return
         if not whole.exists():
             try:
-                with RemoteFile(url) as remote:
+                with RemoteFile(archive) as remote:
                     _extract(remote, root, wanted, progress, inputs=inputs)
                 return
-            except (_NoRanges, zipfile.BadZipFile, zlib.error, EOFError) as problem:
+            except (NoRanges, zipfile.BadZipFile, zlib.error, EOFError) as problem:
                 progress(f"single tasks cannot be read from {ARCHIVE} ({problem}); getting all 3 GB of it")
-            download(url, SHA256, whole, progress)
+            archive.download(SHA256, whole, progress)
         try:
             with whole.open("rb") as file:
                 _extract(file, root, wanted, progress, inputs=inputs)
