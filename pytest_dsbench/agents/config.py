@@ -17,8 +17,7 @@ def as_variables(value: object) -> object:
         value = {name: text if equals else None for name, equals, text in pairs}
     if not isinstance(value, dict):
         return value
-    spelled = {name: str(text).lower() if isinstance(text, bool) else text for name, text in value.items()}
-    return {name: f"${{{name}}}" if text is None else text for name, text in spelled.items()}
+    return {name: f"${{{name}}}" if text is None else text for name, text in value.items()}
 
 
 def _mounts(value: object) -> object:
@@ -87,6 +86,8 @@ class CommandConfig(Section):
     def _consistent(self) -> Self:
         if len({os.path.basename(path) for path in self.keep} - {"", ".", ".."}) < len(self.keep):
             raise ValueError("keep: each path must end in a file name of its own")
+        if self.allow_fields and not self.model:
+            raise ValueError("allow_fields would have no effect without model")
         return self
 
 

@@ -17,10 +17,19 @@ from pytest_dsbench.util.text import suggestion
 
 MAX_BYTES = 1 << 20
 MAX_ALIASES = 20
+_TAG = "tag:yaml.org,2002:"
+_IMPLICIT = ("str", "int", "float", "bool", "null", "timestamp", "value")
+_NUMBER = re.compile(r"[-+]?((0|[1-9][\d_]*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _SECTIONS = ("prices", "limits", "model", "install")
 
 
 class _Loader(yaml.SafeLoader):
+    """Keeps scalars as typed, for each key's own type to read: to YAML, 3.10 is 3.1, 007 is 7, and 1e-2 is text."""
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        _keep_as_typed(node, set(), is_json=False)
+        return super().construct_document(node)  # type: ignore[no-untyped-call]
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key, _ in node.value:
@@ -30,8 +39,25 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-# Azure's API versions look like dates.
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+def _keep_as_typed(node: yaml.Node, seen: set[int], *, is_json: bool) -> None:
+    """``extra_body`` has no types of its own, so there JSON's numbers and YAML's truth values count."""
+    if id(node) in seen:
+        return
+    seen.add(id(node))
+    if isinstance(node, yaml.MappingNode):
+        for key, value in node.value:
+            key.tag = key.tag if key.tag == f"{_TAG}merge" or not isinstance(key, yaml.ScalarNode) else f"{_TAG}str"
+            if value.tag != f"{_TAG}null":
+                _keep_as_typed(value, seen, is_json=is_json or _key(key.value) == "extra_body")
+    elif isinstance(node, yaml.SequenceNode):
+        for entry in node.value:
+            _keep_as_typed(entry, seen, is_json=is_json)
+    elif node.tag.removeprefix(_TAG) in _IMPLICIT:
+        number = _NUMBER.fullmatch(node.value) if is_json and not getattr(node, "style", None) else None
+        if number:
+            node.tag = f"{_TAG}int" if node.value.lstrip("+-").replace("_", "").isdecimal() else f"{_TAG}float"
+        elif not (is_json and node.tag in (f"{_TAG}bool", f"{_TAG}null")):
+            node.tag = f"{_TAG}str"
 
 
 def presets() -> dict[str, Path]:
@@ -73,7 +99,11 @@ def read_config(path: Path, model: str = "") -> ModelConfig | CommandConfig:
 
 def _by_key(given: object) -> dict[str, Any]:
     pairs = given.items() if isinstance(given, dict) else ()
-    return {str(key).strip().lower().replace("-", "_"): value for key, value in pairs}
+    return {_key(key): value for key, value in pairs}
+
+
+def _key(name: object) -> str:
+    return str(name).strip().lower().replace("-", "_")
 
 
 def _is_command(keys: Collection[str]) -> bool:

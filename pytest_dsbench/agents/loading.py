@@ -2,9 +2,10 @@
 
 import importlib.util
 import os
+import re
 import sys
 import traceback
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
@@ -39,7 +40,7 @@ class LoadedAgent:
     """Raises an ``Outage`` if the agent cannot work. Called once, before any task."""
     suites: Collection[str] | None = None
     """The suites that it can answer, if not all."""
-    notes: Sequence[str] = ()
+    notes: list[str] = field(default_factory=list)
     """Lines for the run's header. ``check`` may add some."""
     concurrent: bool = False
     """Whether many of its episodes run at once by default. A user's code may not be fit for that."""
@@ -53,6 +54,31 @@ class LoadedAgent:
 
 def load_agent(name: str, suites: Mapping[str, Suite], folders: Sequence[Path], settings: Settings) -> LoadedAgent:
     """``folders`` are those whose ``agents/`` is searched, in order."""
+    agent = _load(name, suites, folders, settings)
+    agent.notes.extend(_unused_settings(agent, folders, settings))
+    return agent
+
+
+def _unused_settings(agent: LoadedAgent, folders: Sequence[Path], settings: Settings) -> Iterator[str]:
+    """A note on each that the user gave, and that has no effect with this agent."""
+    is_python = not getattr(agent.play, "ends_itself", False)
+    if not (agent.model or (settings.model and is_python)):
+        hint = ": only episode.model is counted, which --dsbench-model names" * is_python
+        if settings.max_tokens:
+            yield f"--dsbench-max-tokens has no effect on {agent.label}{hint}"
+        if settings.max_cost is not None and (is_python or not settings.judge):
+            yield f"--dsbench-max-cost does not limit what {agent.label} spends{hint}"
+    if settings.model and not is_python:
+        yield f"--dsbench-model is for Python agents, and has no effect on {agent.label}"
+    if settings.seed is not None and not settings.sample:
+        yield "--dsbench-seed has no effect without --dsbench-sample; a model's own seed goes in its agent file"
+    for role, name in (("judge", settings.judge), ("model", settings.model)):
+        given = _model_config(name, role, folders).model_fields_set if name else set()
+        if unused := sorted(given & {"system_prompt", "user_prompt", "limits"}):
+            yield f"as --dsbench-{role}, {name} is used without its {' and '.join(unused)}"
+
+
+def _load(name: str, suites: Mapping[str, Suite], folders: Sequence[Path], settings: Settings) -> LoadedAgent:
     if name == "reference":
         return LoadedAgent(Reference(suites), name, name, concurrent=True)
     if name.startswith("replay:"):
@@ -63,7 +89,7 @@ def load_agent(name: str, suites: Mapping[str, Suite], folders: Sequence[Path], 
         return LoadedAgent(replay, label, identity, suites=replay.suites, notes=replay.notes, concurrent=True)
     path = _find(name, folders)
     if path and path.suffix.lower() == ".py":
-        return LoadedAgent(_python_agent(path), path.stem, f"{path.name}@{sha256(path.read_bytes()).hexdigest()[:12]}")
+        return LoadedAgent(_python_agent(path), path.stem, f"{path.name}@{_python_digest(path)}")
 
     from pytest_dsbench.agents.config import CommandConfig
     from pytest_dsbench.agents.files import presets, read_config
@@ -223,6 +249,7 @@ def _chat_agent(config: "ModelConfig", label: str, suites: Mapping[str, Suite], 
 def _command_agent(config: "CommandConfig", path: Path, settings: Settings) -> LoadedAgent:
     from pytest_dsbench.agents.bridged import BridgedAgent
     from pytest_dsbench.agents.command import CommandAgent
+    from pytest_dsbench.agents.config import own_limits
 
     if settings.max_cost is not None and not config.model:
         raise SettingsError(
@@ -236,9 +263,22 @@ def _command_agent(config: "CommandConfig", path: Path, settings: Settings) -> L
     notes = ["the agent file gives its sandbox the network"] * config.network
     notes += [f"the agent's packages are {agent.packages}"] * bool(agent.packages)
     model = agent.model if isinstance(agent, BridgedAgent) else None
+    unused = sorted(own_limits(config).keys() - {"seconds"} - ({"turns", "tokens"} if model else set()))
+    notes += [f"limits: {name} has no effect on this command" for name in unused]
     identity = f"{path.name}@{agent.digest}" + (f" ({agent.packages})" if agent.packages else "")
     identity += f" with {model.identity}" if model else ""
     return LoadedAgent(agent, path.stem, identity, agent.check, None, notes, bool(model), public, agent.prepare, model)
+
+
+def _python_digest(path: Path) -> str:
+    """Of the file, and of the neighbours that it imports, however indirectly."""
+    files = [path]
+    for file in files:
+        imports = re.findall(rb"(?m)^\s*(?:from +(\w+)|import +([\w., ]+))", file.read_bytes())
+        for name in re.findall(r"\w+", b" ".join(map(b" ".join, imports)).decode()):
+            found = [*path.parent.glob(f"{name}.py"), *sorted(path.parent.glob(f"{name}/__init__.py"))]
+            files += [neighbour for neighbour in found if neighbour not in files]
+    return sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 
 
 def _python_agent(path: Path) -> Agent:
@@ -246,6 +286,9 @@ def _python_agent(path: Path) -> Agent:
     spec = importlib.util.spec_from_file_location(f"_dsbench_agent_{path.stem}", path.resolve())
     assert spec
     assert spec.loader
+    # As for a script, its neighbours can be imported. They come last, so that agents/openai.py hides no package.
+    if str(path.resolve().parent) not in sys.path:
+        sys.path.append(str(path.resolve().parent))
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     try:
         spec.loader.exec_module(module)

@@ -43,6 +43,8 @@ class Messages:
             thinking = (
                 {"type": "enabled", "budget_tokens": config.thinking} if config.thinking else {"type": "disabled"}
             )
+        # One completion would pay for writing to the cache, and never read it.
+        caches = config.prompt_caching and (config.mode == "tools" or "prompt_caching" in config.model_fields_set)
         return {
             "max_tokens": cap or max(DEFAULT_MAX_TOKENS, (config.thinking or 0) + _AFTER_THINKING),
             "temperature": config.sent_temperature,
@@ -50,8 +52,7 @@ class Messages:
             "stop_sequences": config.stop,
             "thinking": thinking,
             "output_config": {"effort": config.reasoning_effort} if config.reasoning_effort else None,
-            # One completion would pay for writing to the cache, and never read it.
-            "cache_control": {"type": "ephemeral"} if config.prompt_caching and config.mode == "tools" else None,
+            "cache_control": {"type": "ephemeral"} if caches else None,
             "stream": config.stream or None,
         }
 

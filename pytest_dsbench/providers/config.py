@@ -164,6 +164,13 @@ class ModelConfig(Section):
             raise ValueError("thinking needs `provider: anthropic` or `google`; others take reasoning_effort")
         if self.provider == "google" and self.reasoning_effort and self.thinking not in (None, True):
             raise ValueError("Gemini takes either reasoning_effort or a budget for thinking; keep one")
+        lacking = [
+            name for name in ("seed", "frequency_penalty", "presence_penalty") if getattr(self, name) is not None
+        ]
+        if self.provider == "anthropic" and lacking:
+            raise ValueError(f"Anthropic's API has no {lacking[0]}; remove it")
+        if self.provider != "anthropic" and "prompt_caching" in self.model_fields_set:
+            raise ValueError("prompt_caching needs `provider: anthropic`; other servers decide for themselves")
         ours = {"model", "messages", "input", "contents", "tools", "stream", "n"}
         if taken := sorted(self.extra_body.keys() & ours):
             raise ValueError(f"extra_body may not set {taken[0]}")

@@ -1,6 +1,7 @@
 """Finding an agent by name, and reading its file."""
 
 import random
+import sys
 
 import pytest
 
@@ -39,6 +40,9 @@ def load(folder, name, **settings):
         ("command: x\ninstall: {pip: --index-url=x}", "install.pip: each pip package needs its exact version"),
         ("command: x\nkeep: [a/log, b/log]", "a file name of its own"),
         ("model: m\nthinking: true", "thinking needs"),
+        ("model: m\nprovider: anthropic\nseed: 0", "has no seed"),
+        ("model: m\nprompt_caching: false", "prompt_caching needs"),
+        ("command: x\nallow_fields: [a]", "no effect without model"),
         ("model: ' '", "model: it is empty"),
         ("model: m\nmax_tokens: 9\ncontext_window: 9", "no room"),
         ("model: m\nextra_body: {n: 5}", "may not set n"),
@@ -75,6 +79,65 @@ def test_a_bad_file_is_refused_with_the_cause(project, text, message):
 def test_an_ordinary_file_reads_like_a_clean_one(project, data):
     (project.path / "other.yaml").write_bytes(data)
     assert read_config(project.path / "other.yaml") == read_config(project.write("clean.yaml", CLEAN))
+
+
+def test_text_stays_as_typed(project):
+    text = """
+        model: 3.10
+        headers: {X-Id: 007, X-On: yes, X-At: 1:30}
+        stop: [1.0, no, ~]
+        system_prompt: 0x1F
+        reasoning_effort: off
+        images: no
+        seed: 010
+        top_p: 9e-1
+        max_tokens:
+        extra_body: {min_p: 1e-2, top_k: 20, id: 007, v: "3", think: false, none: null, logit_bias: {50256: -100}}
+        """
+    config = read_config(project.write("a.yaml", text))
+    assert (config.model, config.headers) == ("3.10", {"X-Id": "007", "X-On": "yes", "X-At": "1:30"})
+    assert (config.stop, config.system_prompt["ds1000"], config.reasoning_effort) == (["1.0", "no", "~"], "0x1F", "off")
+    assert (config.images, config.seed, config.top_p, config.max_tokens) == (False, 10, 0.9, None)
+    extra = {"min_p": 0.01, "top_k": 20, "id": "007", "v": "3", "think": False, "none": None}
+    assert repr(config.extra_body) == repr({**extra, "logit_bias": {"50256": -100}})
+    config = read_config(project.write("c.yaml", "command: [sleep, 1.10]\nenv: {V: 3.10, B: no, ON: True, HOME: }"))
+    assert (config.command, config.env) == ("sleep 1.10", {"V": "3.10", "B": "no", "ON": "True", "HOME": "${HOME}"})
+    for typed, meant in (("true", True), ("no", False), ("1", 1), ("2048", 2048)):
+        config = read_config(project.write("t.yaml", f"model: m\nprovider: google\nthinking: {typed}"))
+        assert repr(config.thinking) == repr(meant)
+
+
+def test_a_python_agent_imports_its_neighbours_and_changes_with_them(project, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    project.write("agents/mine.py", "import json\nfrom my_solver import solve as agent")
+    project.write("agents/json.py", "raise SystemExit('a neighbour must not hide a package')")
+    project.write("agents/my_solver.py", "from my_words import WORD\ndef solve(episode): return WORD")
+    project.write("agents/my_words.py", "WORD = 'C'")
+    agent = load(project.path, "mine")
+    assert agent.play(None) == "C"
+    project.write("agents/my_words.py", "WORD = 'D'")
+    assert load(project.path, "mine").identity != agent.identity
+
+
+@pytest.mark.parametrize(
+    ("agent", "settings", "note"),
+    [
+        ("mine", {"max_cost": 1}, "--dsbench-max-cost does not limit what mine spends: only episode.model"),
+        ("mine", {"max_tokens": 9}, "--dsbench-max-tokens has no effect"),
+        ("mine", {"model": "m", "max_tokens": 9}, "as --dsbench-model, m is used without its system_prompt"),
+        ("reference", {"model": "plain"}, "--dsbench-model is for Python agents"),
+        ("reference", {"judge": "m"}, "as --dsbench-judge, m is used without its system_prompt"),
+        ("m", {"seed": 1, "max_tokens": 9}, "--dsbench-seed has no effect without --dsbench-sample"),
+        ("c", {}, "limits: turns has no effect"),
+    ],
+)
+def test_a_setting_without_effect_is_named(project, agent, settings, note):
+    project.write("agents/mine.py", "agent = print")
+    project.write("agents/m.yaml", "{model: m, system_prompt: Hi.}")
+    project.write("agents/plain.yaml", "model: m")
+    project.write("agents/c.yaml", "{command: x, limits: {turns: 3, seconds: 9}}")
+    (only,) = load(project.path, agent, **settings).notes
+    assert only.startswith(note)
 
 
 def test_a_mangled_file_is_read_or_refused_but_never_crashes(project):
