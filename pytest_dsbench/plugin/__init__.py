@@ -23,7 +23,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> Generator[None]:
     """Claim ``--agent`` only if it was typed and, with all conftests loaded, nobody else has."""
     yield
-    if _has_agent(args) and _has_agent(parser.parse_known_and_unknown_args(args)[1]):
+    if not _has_agent(args):
+        return
+    known, unknown = parser.parse_known_and_unknown_args(args)
+    if _has_agent([*unknown, *known.file_or_dir]):  # An unknown option with a space in it is taken for a path.
         parser.getgroup("dsbench").addoption(
             "--agent", dest="dsbench_agent", metavar="NAME", help="see --dsbench-agent"
         )

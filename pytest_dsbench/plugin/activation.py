@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,13 @@ from pytest_dsbench.plugin.remote import Remote
 from pytest_dsbench.plugin.runner import RUNNER, Runner
 from pytest_dsbench.plugin.state import MAIN, WorkerInfo
 from pytest_dsbench.plugin.terminal import Terminal
-from pytest_dsbench.plugin.workers import Workers, WorkerStart, choose_distribution, spare_workers
+from pytest_dsbench.plugin.workers import (
+    Workers,
+    WorkerStart,
+    choose_distribution,
+    controller_is_interrupted,
+    spare_workers,
+)
 from pytest_dsbench.store.journal import agent_folder
 from pytest_dsbench.util.text import redact
 
@@ -39,6 +46,7 @@ def activate(config: pytest.Config) -> None:
             config.addinivalue_line("markers", f"{marker}: {meaning}")
     if worker := getattr(config, "workerinput", None):
         state: Any = Remote(worker["dsbench"]["state"], interrupts.abandon_task)
+        interrupts.is_for_whole_run = partial(controller_is_interrupted, worker["dsbench"]["signals"])
         try:
             plugins = _worker_plugins(config, worker["workerid"], worker["dsbench"], state, interrupts)
         except Outage as problem:
@@ -74,7 +82,7 @@ def _controller_plugins(config: pytest.Config, interrupts: Interrupts) -> dict[s
     return {
         "ahead": controller.ahead,
         "controller": controller,
-        "workers": Workers(config, controller),
+        "workers": Workers(config, controller, interrupts),
         "terminal": Terminal(config, controller),
         "runner": runner,
         "collection": collection,

@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import pytest
@@ -19,6 +19,8 @@ class Interrupts:
     def __init__(self, config: pytest.Config) -> None:
         self.patient = False
         """While true, the first signal takes effect only after the grace period."""
+        self.is_for_whole_run: Callable[[], bool] = lambda: True
+        """In a worker, asks whether the controller was interrupted too."""
         self._first: float | None = None
         self._in_task = False
         self._pid = os.getpid()
@@ -34,7 +36,7 @@ class Interrupts:
         return self._first is not None
 
     def check(self) -> None:
-        """End the patience, and raise an interruption that has had to wait."""
+        """Stop deferring, and raise an interruption that has had to wait."""
         self.patient = False
         if self.arrived:
             self._timer.cancel()
@@ -55,7 +57,8 @@ class Interrupts:
             self._send()
 
     def _handle(self, number: int, frame: object) -> None:
-        if os.getpid() != self._pid:  # A child that an agent forked.
+        is_forked = os.getpid() != self._pid  # By an agent.
+        if is_forked or (number == signal.SIGTERM and not self.arrived and not self.is_for_whole_run()):
             signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)
         if self._first is None:

@@ -1,7 +1,9 @@
 """Both ends of xdist: what the controller hands a worker, and how one on another host gets ready."""
 
 import os
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -12,11 +14,13 @@ from pytest_dsbench.core.errors import Outage
 from pytest_dsbench.engine.fingerprint import fingerprint
 from pytest_dsbench.plugin.collection import Collection
 from pytest_dsbench.plugin.controller import Controller
+from pytest_dsbench.plugin.interrupts import GRACE_SECONDS, Interrupts
 from pytest_dsbench.plugin.remote import Line
 from pytest_dsbench.plugin.runner import Runner
 from pytest_dsbench.plugin.state import WorkerInfo
 from pytest_dsbench.store.folder import differences
 from pytest_dsbench.util.text import redact
+from pytest_dsbench.util.threads import spawn
 
 _ASK_VERSION = """
 from importlib.metadata import distributions
@@ -24,6 +28,7 @@ channel.send(next((found.version for found in distributions(name="pytest-dsbench
 """
 _RESTARTS_PER_WORKER = 4
 _REPORTING_WORKERS = 2
+_SIGNAL_POLLS = 10
 
 
 def choose_distribution(config: pytest.Config) -> None:
@@ -51,8 +56,9 @@ def spare_workers(config: pytest.Config, agent: LoadedAgent) -> list[str]:
 class Workers:
     """The controller's end."""
 
-    def __init__(self, config: pytest.Config, controller: Controller) -> None:
+    def __init__(self, config: pytest.Config, controller: Controller, interrupts: Interrupts) -> None:
         self._config = config
+        self._interrupts = interrupts
         self._controller = controller
         self._state = controller.state
         self._lines: dict[Any, Line] = {}
@@ -76,10 +82,13 @@ class Workers:
     def pytest_configure_node(self, node: Any) -> None:
         channel = node.gateway.newchannel()
         self._lines[node] = Line(self._state, self._controller.engine, channel)
+        signals = node.gateway.newchannel()
+        signals.setcallback(lambda _: signals.send(self._interrupts.arrived))
         resumed = self._controller.resumed
         node.workerinput["dsbench"] = {
             "settings": self._controller.engine.settings.to_json(),
             "state": channel,
+            "signals": signals,
             "items": resumed and resumed.info.items,
             "suites": list(resumed.info.suites) if resumed else [],
             "host": _name(node.gateway) if _is_remote(node.gateway.spec) else "",
@@ -145,6 +154,22 @@ class WorkerStart:
             engine.check_judge(tasks)
             engine.prepare(tasks, lambda line: runner.state.say(f"{self._host}: {line}"), inputs=plan.needs_inputs)
         return WorkerInfo(plan, fingerprint(engine, runner.agent.identity, suites), sandbox)
+
+
+def controller_is_interrupted(signals: Any) -> bool:
+    """For a worker's signal handler. A worker that is ended alone dies, and the run goes on without it."""
+
+    def ask() -> bool:
+        for _ in range(_SIGNAL_POLLS):  # A signal for the whole group may reach the controller a little later.
+            signals.send(None)
+            if signals.receive():
+                return True
+            time.sleep(0.1)
+        return False
+
+    with suppress(Exception):  # On a thread, as the signal may have come in the middle of a message.
+        return spawn(ask).result(GRACE_SECONDS)
+    return True
 
 
 def _is_remote(spec: Any) -> bool:
