@@ -1,22 +1,21 @@
 """Agents that submit stored answers: the gold ones, or recorded ones."""
 
-import json
+import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from hashlib import sha256
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
+from pytest_dsbench.agents.recorded import entries
 from pytest_dsbench.core.episode import Episode
 from pytest_dsbench.core.errors import DataError, Outage, Status
 from pytest_dsbench.core.records import Submission, item_name
 from pytest_dsbench.core.suite import Suite
-from pytest_dsbench.store.data import json_lines
 from pytest_dsbench.store.folder import Key, read_attempt, read_run, split_item, task_folder
 from pytest_dsbench.util.text import suggestion
 
-Entry = tuple[str, str, Submission | Path]
-"""Where an answer stands, the id of its task, and the answer or its file."""
+_MOST_COMPARED = 20
 
 
 class Reference:
@@ -57,7 +56,7 @@ class Replay:
         whole = all(suites[name].origin() == "benchmark" for name in {task.suite for task in tasks.values()})
         owners = Counter(task.id.lower() for suite in suites.values() for task in suite.tasks())
         places: dict[str, str] = {}
-        for where, name, answer in _folder(path) if path.is_dir() else _lines(path, suites):
+        for where, name, answer in entries(path, suites, tasks):
             if places.setdefault(name := name.strip().lower(), where) != where:
                 raise DataError(f"{where}: {name} already has an answer, at {places[name]}")
             if owners[name] > 1:
@@ -66,11 +65,14 @@ class Replay:
                 self._answers[task.suite, task.id] = answer
             elif whole:  # A user's folder may be a subset, and then surplus answers are no mistake.
                 raise DataError(f"{where}: there is no task {name}.{suggestion(name, list(tasks))}")
-        if not self._answers:
-            raise DataError(f"{path} holds no answer for any task of this data")
         self.suites = {suite for suite, _ in self._answers}
-        surplus = len(places) - len(self._answers)
-        self.notes = [f"{surplus} answers in {path.name} are for tasks that this data lacks"] * bool(surplus)
+        surplus = {name: where for name, where in places.items() if name not in tasks}
+        wanted = self.suites or suites
+        unanswered = [name for name, task in tasks.items() if name not in places and task.suite in wanted]
+        first = _check_surplus(surplus, unanswered, tasks)
+        if not self._answers:
+            raise DataError(f"{path} holds no answer for any task of this data. {first}".rstrip())
+        self.notes = [f"{len(surplus)} answers are for tasks that this data lacks, as at {first}"] * bool(surplus)
 
     @property
     def digest(self) -> str:
@@ -127,6 +129,18 @@ class _RecordedRun:
         raise outage
 
 
+def _check_surplus(surplus: Mapping[str, str], unanswered: list[str], ids: Iterable[str]) -> str:
+    """Refuses a mistyped id, whose task would score 0. One that differs only in its digits may be another set's."""
+    shapes = {re.sub(r"\d", "0", name) for name in ids}
+    complaints = []
+    for name, where in islice(surplus.items(), _MOST_COMPARED):
+        hint = suggestion(name, unanswered)
+        complaints.append(f"{where}: there is no task {name}.{hint}")
+        if hint and re.sub(r"\d", "0", name) not in shapes:
+            raise DataError(f"{complaints[-1]} If not, delete that answer.")
+    return complaints[0] if complaints else ""
+
+
 def _record_question(suite: Suite, episode: Episode) -> None:
     """For the report."""
     try:
@@ -134,36 +148,3 @@ def _record_question(suite: Suite, episode: Episode) -> None:
             episode.record("prompt", text=question, images=[])
     except DataError as problem:  # A stored answer can often be graded all the same.
         episode.record("note", text=f"the prompt cannot be shown: {problem}")
-
-
-def _folder(path: Path) -> Iterator[Entry]:
-    for file in sorted(path.iterdir()):
-        if file.suffix.lower() == ".csv" and file.is_file() and not file.name.startswith("."):
-            yield str(file), file.stem, file
-
-
-def _lines(path: Path, suites: Mapping[str, Suite]) -> Iterator[Entry]:
-    for where, raw in json_lines(path):
-        record = {key.strip().lower(): value for key, value in raw.items()}
-        if "task" in record and "answer" in record:
-            yield where, str(record["task"]), Submission(_answer_text(where, record["answer"]), is_reply=True)
-        else:
-            task, reply = _in_own_format(where, record, suites)
-            yield where, task, Submission(reply, is_reply=True)
-
-
-def _in_own_format(where: str, record: Mapping[str, Any], suites: Mapping[str, Suite]) -> tuple[str, str]:
-    for suite in suites.values():
-        try:
-            found = suite.recorded_answer(record)
-        except ValueError as problem:
-            raise DataError(f"{where}: {problem}") from None
-        if found:
-            return found
-    raise DataError(f'{where}: a line needs "task" and "answer", or the format of a benchmark\'s published answers')
-
-
-def _answer_text(where: str, answer: object) -> str:
-    if answer is None:
-        raise DataError(f'{where}: "answer" is null; leave the line out if there is no answer')
-    return answer if isinstance(answer, str) else json.dumps(answer)
