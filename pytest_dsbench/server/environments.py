@@ -27,7 +27,7 @@ from pytest_dsbench.core.errors import Outage, Status
 from pytest_dsbench.core.records import Progress, Result, Task, Tool
 from pytest_dsbench.engine.engine import Engine
 from pytest_dsbench.engine.splits import Split
-from pytest_dsbench.server.session import Capacity, Refusal, Session
+from pytest_dsbench.server.session import Capacity, RequestError, Session
 from pytest_dsbench.util.text import one_line, suggestion
 
 _log = logging.getLogger(__name__)
@@ -95,7 +95,7 @@ class SuiteEnvironment(Environment):  # type: ignore[misc]
         """Replaces the SDK's dispatch to decorated methods: the episode has the tools, and checks their use."""
         try:
             text, result = await self._session.call(name, input)
-        except Refusal as refusal:
+        except RequestError as refusal:
             return _Reply(RunToolError(reason=refusal.reason, error=one_line(str(refusal))))
         except Exception as trouble:
             raise RuntimeError(self._report(trouble)) from None

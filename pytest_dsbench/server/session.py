@@ -1,4 +1,4 @@
-"""One client's episode, played off the event loop and within the server's capacity."""
+"""One client's episode, run off the event loop and within the server's capacity."""
 
 import asyncio
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ _MOST_THREADS = 1024
 _SPARE_THREADS = 16
 
 
-class Refusal(Exception):
+class RequestError(Exception):
     """A call that did nothing. ``reason`` is the protocol's word for why."""
 
     def __init__(self, reason: Literal["not_found", "input_validation", "episode_finished"], message: str) -> None:
@@ -45,7 +45,7 @@ class Capacity:
         except TimeoutError:
             raise SandboxError(
                 f"all {self._size} sandboxes stayed in use for {self._max_wait:g} seconds. "
-                "Play fewer episodes at once, or raise --max-sandboxes or --max-wait."
+                "Run fewer episodes at once, or raise --max-sandboxes or --max-wait."
             ) from None
 
 
@@ -67,7 +67,7 @@ class Session:
         return await asyncio.shield(asyncio.wrap_future(self._opening))
 
     async def call(self, tool: str, arguments: Mapping[str, object]) -> tuple[str, Result | None]:
-        """The tool's output, and the result if the episode is now over. Raises ``Refusal`` or ``Outage``."""
+        """The tool's output, and the result if the episode is now over. Raises ``RequestError`` or ``Outage``."""
         work = asyncio.create_task(self._call(tool, arguments))
         self._pending.add(work)
         await asyncio.wait([work])
@@ -87,10 +87,10 @@ class Session:
         async with self._turn:
             episode = await self.episode()
             if episode.finished:
-                raise Refusal("episode_finished", "the episode is over, so this call did nothing")
+                raise RequestError("episode_finished", "the episode is over, so this call did nothing")
             try:
                 output = await self._use(episode, tool, arguments)
-            except Refusal:
+            except RequestError:
                 raise
             except Exception as trouble:
                 # Nothing that follows an outage may earn a reward.
@@ -105,14 +105,14 @@ class Session:
     async def _use(self, episode: Episode, tool: str, arguments: Mapping[str, object]) -> str:
         refusal = _refusal(episode, tool, arguments)
         if not refusal and _too_long(episode, tool, arguments):
-            raise Refusal("input_validation", f"an answer may have at most {MAX_ANSWER_CHARACTERS:,} characters")
+            raise RequestError("input_validation", f"an answer may have at most {MAX_ANSWER_CHARACTERS:,} characters")
         if not refusal and _needs_sandbox(episode, tool):
             await self._take_sandbox(episode)
         # The episode sees a malformed call too, because it uses up a turn, as it does under pytest.
         self._command = self._capacity.tools.submit(_call_tool, episode, tool, arguments)
         output = await asyncio.wrap_future(self._command)
         if refusal and not episode.finished:
-            raise Refusal(refusal, output.removeprefix("error: "))
+            raise RequestError(refusal, output.removeprefix("error: "))
         return output
 
     async def _take_sandbox(self, episode: Episode) -> None:
