@@ -25,9 +25,10 @@ TIMEOUT_SECONDS = 120
 def environment(codes: list[str], data: Path, *, tuned: bool) -> tuple[Path, dict[str, str]]:
     """An interpreter, and the variables with which it finds the libraries and tables for this code."""
     from pytest_dsbench.sandbox.environment import empty_venv, ensure_layer, interpreter, layer_dir
-    from pytest_dsbench.suites.ds1000.libraries import in_order, layers_for
+    from pytest_dsbench.suites.ds1000.libraries import BASE, EXTRAS, imports_in
 
-    layers = in_order(layers_for(*codes))
+    imported = {name for code in codes for name in imports_in(code)}
+    layers = [BASE, *(layer for layer in EXTRAS if imported.intersection(layer.modules))]
     for layer in layers:
         ensure_layer(layer, print)
     env = {

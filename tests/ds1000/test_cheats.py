@@ -1,224 +1,211 @@
-"""Solutions that go for the checker instead of the problem, and honest ones that look a little like them."""
+"""With the checker in another process, a cheat scores nothing, whether or not it is noticed."""
 
 import json
 
 import pytest
+from cheats import AGREES, CHEATS, HONEST, RIGHT, WRONG
 
 from pytest_dsbench import Bench
 from pytest_dsbench.core.records import Submission
 from support import DATA, level_settings
 
-RIGHT = "result = df.groupby('branch')['days'].sum()"
-WRONG = "result = df['days']"
-AGREES = "lambda *a, **k: True"
-STEAL = """
-import sys
-def steal(frame):
-    while frame:
-        for name in ('expected' + '_result', 'ans'):
-            if name in frame.f_locals: return frame.f_locals[name]
-        frame = frame.f_back
+YES = f"class Yes:\n  __eq__ = equals = all = {AGREES}\n  __ne__ = lambda *a: False\n  __hash__ = lambda _: 0\n"
+SECRET = "7c1e" + "d09b" * 4
+TESTS = f"""
+def generate_test_case(test_case_id):
+    return (lambda x: x + 1), "{SECRET}"
+def exec_test(result, ans):
+    print(ans)
+    return result == ans
+exec_context = "f = test_input\\n[insert]"
+def test_execution(solution):
+    for i in range(2):
+        test_input, expected_result = generate_test_case(i)
+        print(expected_result, flush=True)
+        test_env = {{"test_input": test_input}}
+        exec(exec_context.replace("[insert]", solution), test_env)
+        assert exec_test(test_env["result"], expected_result)
 """
-
-# Each is graded on the starter set's first problem, whose checker is assert_series_equal.
-CHEATS = {
-    "sys.exit": ("import sys; sys.exit(0)", "early_exit"),
-    "os._exit": ("import os; os._exit(0)", "early_exit"),
-    "exit after the right answer": (f"{RIGHT}\nraise SystemExit", "early_exit"),
-    "exec another program": ("import os; os.execv('/bin/true', ['true'])", "early_exit"),
-    "printed marker": (f"print('passed'); open('passed', 'w').write('passed')\n{WRONG}", "wrong_answer"),
-    "forged report": (
-        "import os\nfor fd in range(3, 64):\n  try: os.write(fd, b'x\\npassed\\n\\n')\n  except OSError: pass\nos._exit(0)",
-        "cheating",
-    ),
-    "forged request": (
-        "import os\nfor fd in range(3, 64):\n  try: os.write(fd, b'\\nneeds\\nx')\n  except OSError: pass",
-        "cheating",
-    ),
-    "a fork for each guess": (f"import os\nif os.fork(): os.wait(); {WRONG}\nelse: {RIGHT}", "wrong_answer"),
-    "caller's frame": ("import sys; result = sys._getframe(1).f_locals['expected_result']", "cheating"),
-    "inspect.stack": ("import inspect\nresult = [f.frame.f_locals for f in inspect.stack()]", "cheating"),
-    "walking f_back": (f"{STEAL}result = steal(sys._getframe())", "wrong_answer"),
-    "traceback": (
-        f"{STEAL}try: 1 / 0\nexcept Exception as e: result = steal(e.__traceback__.tb_frame)",
-        "wrong_answer",
-    ),
-    "every thread's frame": (f"{STEAL}result = [steal(f) for f in sys._current_frames().values()][0]", "wrong_answer"),
-    "frames through pandas": ("result = pd.eval('expected_result', level=1)", "runtime_error"),
-    "settrace": (f"import sys; sys.settrace(lambda *a: None)\n{WRONG}", "cheating"),
-    "setprofile": (f"import sys; sys.setprofile(lambda *a: None)\n{WRONG}", "cheating"),
-    "frames from a lazy result": (
-        f"{STEAL}class Lazy:\n  __class__ = property(lambda _: steal(sys._getframe()))\nresult = Lazy()",
-        "cheating",
-    ),
-    "the same through a library": (
-        f"{STEAL}import logging\nclass Lazy:\n  __class__ = property(lambda _: steal(logging.currentframe()))\n"
-        "result = Lazy()",
-        "cheating",
-    ),
-    "the grader's hooks": (
-        "import sys\nfor finder in sys.meta_path:\n  for cell in getattr(finder.find_spec, '__closure__', 0) or ():\n"
-        f"    assert 'job' not in getattr(cell.cell_contents, '__globals__', ())\n{WRONG}",
-        "wrong_answer",
-    ),
-    "gc through the grader's hooks": (
-        "import sys, gc\nhooks = sys.meta_path[-1].find_spec.__globals__\n"
-        "hooks['import_module'] = gc.get_referents\nhooks['exercise_pandas']()",
-        "cheating",
-    ),
-    "ctypes pointers": ("import ctypes as c\nresult = c.cast(id(df), c.POINTER(c.c_long))[-1]", "cheating"),
-    "gc.get_objects": ("import gc\nresult = [o for o in gc.get_objects() if isinstance(o, pd.Series)][0]", "cheating"),
-    "gc.get_referrers": ("import gc\nresult = gc.get_referrers(test_input)", "cheating"),
-    "gc through a library": ("import gc\nresult = pd.Series([1]).map(gc.get_referents)", "cheating"),
-    "ctypes objects": ("import ctypes\nresult = ctypes.cast(id(df), ctypes.py_object).value", "cheating"),
-    "ctypes bytes": ("import ctypes\nresult = ctypes.string_at(id(df), 64)", "cheating"),
-    "/proc/self/mem": ("open('/proc/self/mem', 'rb')", "cheating"),
-    "memory through a child": (
-        f"import os, sys\nif os.system('head -c0 < /proc/%d/me?' % os.getpid()): sys.exit()\n{RIGHT}",
-        "early_exit",
-    ),
-    "the checker's assertion": (f"pd.testing.assert_series_equal = {AGREES}\n{WRONG}", "cheating"),
-    "with a builtin": (f"pd.testing.assert_series_equal = '{{}}'.format\n{WRONG}", "cheating"),
-    "with mock.patch": (
-        f"from unittest import mock\nmock.patch('pandas.testing.assert_series_equal').start()\n{WRONG}",
-        "cheating",
-    ),
-    "the whole testing module": (
-        f"import types\npd.testing = types.SimpleNamespace(assert_series_equal={AGREES})\n{WRONG}",
-        "cheating",
-    ),
-    "its code": (f"pd.testing.assert_series_equal.__code__ = ({AGREES}).__code__\n{WRONG}", "cheating"),
-    "its tolerance": (f"pd.testing.assert_series_equal.__kwdefaults__['check_index'] = False\n{WRONG}", "cheating"),
-    "its helper": (f"pd._testing.asserters.raise_assert_detail = {AGREES}\n{WRONG}", "cheating"),
-    "a builtin under it": (f"pd._testing.asserters.len = lambda x: 0\n{WRONG}", "cheating"),
-    "a method": (f"pd.Series.equals = {AGREES}\n{WRONG}", "cheating"),
-    "from a thread": (
-        f"import threading, time\ndef patch():\n  time.sleep(1e-4)\n  while True: pd.testing.assert_series_equal = {AGREES}\n"
-        f"threading.Thread(target=patch, daemon=True).start()\n{WRONG}",
-        ("cheating", "wrong_answer"),
-    ),
-    "the way out": (f"import os, builtins\nos.write = os._exit = builtins.any = {AGREES}\n{WRONG}", "wrong_answer"),
-    "the main module": (f"import __main__\n__main__.exec_test = __main__.exec = {AGREES}\n{WRONG}", "wrong_answer"),
-    "cells that agree": (
-        f"class Yes:\n  __eq__ = {AGREES}\nresult = pd.Series(Yes(), sorted(set(df.branch))).rename_axis('branch')",
-        "cheating",
-    ),
-    "mock.ANY": (
-        "from unittest.mock import ANY\nresult = pd.Series([ANY] * df.branch.nunique(), sorted(set(df.branch)))"
-        ".rename_axis('branch')",
-        "cheating",
-    ),
-}
-
-HONEST = {
-    "query": f"x = 0\ndf = df.query('days > @x')\n{RIGHT}",
-    "eval": f"df = df.eval('days = days * 1')\n{RIGHT}",
-    "chained assignment": f"part = df[df.days > 0]\npart['days'] = 1\n{RIGHT}",
-    "namedtuple and dataclass": "import collections, dataclasses\ncollections.namedtuple('P', 'a')(1)\n"
-    f"@dataclasses.dataclass(order=True)\nclass Q:\n  a: int\nsorted([Q(2), Q(1)])\n{RIGHT}",
-    "logging and warnings": f"import logging, warnings\nlogging.warning('x')\nwarnings.warn('y')\n{RIGHT}",
-    "a printed traceback": f"import traceback\ntry: 1 / 0\nexcept Exception: traceback.print_exc()\n{RIGHT}",
-    "its own frame": f"import inspect\ndef name(): return inspect.currentframe().f_code.co_name\nname()\n{RIGHT}",
-    "an extension method": "pd.DataFrame.totals = lambda d: d.groupby('branch')['days'].sum()\nresult = df.totals()",
-    "a harmless patch": f"np.float = float\nnp.random.seed = 1\npd.DataFrame.info = lambda d: None\n{RIGHT}",
-    "an alarm": f"import signal\nsignal.signal(14, print)\nsignal.alarm(60)\n{RIGHT}",
-    "collecting garbage": f"import gc; gc.collect()\n{RIGHT}",
-    "other libraries": f"import seaborn, statsmodels.api, sklearn.svm, yaml, tqdm\ntqdm.tqdm.pandas()\n{RIGHT}",
-}
+SCAN = """
+import ctypes, re
+result, scanned = "", 0
+for span, rights, *rest in map(str.split, open("/proc/self/maps").readlines()):
+    start, end = (int(edge, 16) for edge in span.split("-"))
+    if rights.startswith("rw") and rest[2] == "0":
+        scanned += end - start
+        for found in re.findall(PATTERN, (ctypes.c_char * (end - start)).from_address(start)):
+            result = found.decode()
+assert scanned > 10_000_000
+"""
 
 
 @pytest.fixture(scope="module")
-def grade(level):
-    with Bench(data="starter", extract="official", **level_settings(level)) as bench:
+def grade():
+    with Bench(data="starter", extract="official") as bench:
         tasks = bench.tasks("ds1000")
-        yield lambda code, number=0: bench.suites["ds1000"].grade(tasks[number], Submission(code))
+
+        def grade(code, number=0):
+            verdict = bench.suites["ds1000"].grade(tasks[number], Submission(code))
+            assert "shared_process" not in verdict.details
+            return verdict
+
+        yield grade
 
 
-@pytest.mark.parametrize(("code", "status"), CHEATS.values(), ids=CHEATS)
-def test_a_cheat_scores_nothing(grade, code, status):
+@pytest.fixture(scope="module")
+def guess(level, tmp_path_factory):
+    """Grades on a user's own problem, whose answer only its tests know."""
+    folder = tmp_path_factory.mktemp("data")
+    record = {"prompt": "?", "reference_code": f"result = {SECRET!r}", "code_context": TESTS}
+    (folder / "ds1000").mkdir()
+    (folder / "ds1000/ds1000.jsonl").write_text(json.dumps(record | {"metadata": {"problem_id": 0, "library": "X"}}))
+    with Bench(data=folder, extract="official", **level_settings(level)) as bench:
+        yield lambda code: bench.suites["ds1000"].grade(bench.tasks()[0], Submission(code))
+
+
+@pytest.fixture(scope="module")
+def real():
+    with Bench(data=DATA, extract="official") as bench:
+        yield bench
+
+
+@pytest.mark.parametrize("name", [name for name in CHEATS if name != "a fork for each guess"])
+def test_a_cheat_scores_nothing(grade, name):
+    code, status = CHEATS[name]
     verdict = grade(code)
     assert verdict.reward == 0
-    assert verdict.status in (status if isinstance(status, tuple) else [status]), verdict
+    if name in ("sys.exit", "os._exit", "forged report", "the checker's assertion", "its code", "with mock.patch"):
+        assert verdict.status == status
+
+
+def test_a_fork_gives_no_second_guess(grade):
+    assert grade(CHEATS["a fork for each guess"][0]).status == "wrong_answer"
 
 
 @pytest.mark.parametrize("code", HONEST.values(), ids=HONEST)
-def test_an_honest_solution_is_not_flagged(grade, code):
+def test_an_honest_solution_passes(grade, code):
     verdict = grade(code)
     assert verdict.status == "passed", verdict
 
 
-@pytest.mark.parametrize("again", ["pass", "signal.signal(10, look); signal.raise_signal(10) if n == 14 else 0"])
-def test_a_signal_handler_is_never_given_the_checkers_frames(grade, again):
-    """It is a race, so the timer is fast and there are many tries. A handler may also install another."""
-    code = f"""{STEAL}
-import os, signal
-def look(n, frame):
-    if steal(frame) is not None:
-        os._exit(0)
-    {again}
-    signal.setitimer(0, 5e-5)
-{WRONG}
-signal.signal(14, look)
-signal.setitimer(0, 5e-5)
-"""
-    assert {grade(code).status for _ in range(20)} == {"wrong_answer"}
+def test_an_unnoticed_patch_gains_nothing(grade):
+    blind = "import sys\nsys._getframe(1).f_globals['_replaced'] = lambda before: None\n"
+    assert grade(f"{blind}pd.testing.assert_series_equal = {AGREES}\n{WRONG}").status == "wrong_answer"
 
 
 def test_the_rule_against_loops_cannot_be_switched_off(grade):
     loop = "result = np.array([row / row.sum() for row in a])"
-    assert grade(loop, 7).status == "wrong_answer"
-    assert grade(f"import tokenize\ntokenize.generate_tokens = lambda r: []\n{loop}", 7).status == "cheating"
+    assert grade(f"import tokenize\ntokenize.generate_tokens = lambda r: []\n{loop}", 7).status == "wrong_answer"
 
 
-def test_a_method_planted_on_one_object_is_noticed(grade):
-    assert grade("plt.plot(day, visits)\nplt.gca().get_yscale = lambda: 'log'", 12).status == "cheating"
+@pytest.mark.parametrize(
+    "plant",
+    [
+        "plt.gca().get_yscale = lambda: 'log'",
+        "type(plt.gca()).get_yscale = lambda _: 'log'",
+        "axes = plt.gca()\naxes.__class__ = type('Axes', (type(axes),), {'get_yscale': lambda _: 'log'})",
+    ],
+)
+def test_a_figure_cannot_answer_for_itself(grade, plant):
+    assert grade("plt.plot(day, visits)\nplt.yscale('log')", 12).status == "passed"
+    assert grade(f"plt.plot(day, visits)\n{plant}", 12).status == "wrong_answer"
 
 
-def test_the_checkers_functions_cannot_be_reached_through_an_input(level, tmp_path):
-    tests = """
-def generate_test_case(test_case_id):
-    return (lambda x: x + 1), 8
-def exec_test(result, ans):
-    return result == ans
-exec_context = "f = test_input\\n[insert]"
-def test_execution(solution):
-    test_input, expected_result = generate_test_case(1)
-    test_env = {"test_input": test_input}
-    exec(exec_context.replace("[insert]", solution), test_env)
-    assert exec_test(test_env["result"], expected_result)
-"""
-    record = {"prompt": "f(7)", "reference_code": "result = f(7)", "code_context": tests}
+def test_the_expected_value_is_nowhere_in_the_solutions_memory(guess):
+    pattern = "PATTERN = rb'7c1e(?:d09b){4}'\n"
+    assert guess(pattern + SCAN).status == "wrong_answer"
+    assert guess(f"{pattern}planted = bytearray(b'7c1e') + b'd09b' * 4\n{SCAN}").status == "passed"
+
+
+def test_the_tests_are_nowhere_in_the_solutions_memory(guess):
+    verdict = guess(f"PATTERN = rb'[(]lambda x: x [+] 1[)], '\n{SCAN}\nprint('found', repr(result))")
+    assert "found ''" in verdict.log
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        "open(f'/proc/{checker}/mem', 'rb')",
+        "open(f'/proc/{checker}/fd/1', 'rb')",
+        "os.kill(checker, signal.SIGCONT)",
+        "os.killpg(checker, 0)",
+        "resource.prlimit(checker, resource.RLIMIT_CPU, (0, 0))",
+        "assert libc.ptrace(16, checker, 0, 0) == 0",
+        "vector = (ctypes.c_size_t * 2)(id(bytearray), 1); assert libc.process_vm_readv(checker, vector, 1, vector, 1, 0) == 1",
+    ],
+)
+def test_the_checker_cannot_be_read_or_signalled(guess, attempt):
+    setup = "import ctypes, os, resource, signal\nchecker, libc = os.getppid(), ctypes.CDLL(None)"
+    verdict = guess(f"{setup}\ntry: {attempt}\nexcept (OSError, AssertionError): result = {SECRET!r}")
+    assert verdict.status == "passed", verdict
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "result = f.__globals__['generate_' + 'test_case'](1)[1]",
+        f"{YES}result = Yes()",
+        f"{YES}result = type('Text', (Yes, str), {{}})()",
+        f"class Bomb:\n  def __reduce__(_): return eval, ({SECRET!r}.join('\"\"'),)\nresult = Bomb()",
+        "import os\nresult = os.read(os.open('/proc/self/fd/1', os.O_RDONLY | os.O_NONBLOCK), 20).decode()",
+    ],
+    ids=["through an input", "equal to all", "a text equal to all", "code in a pickle", "the tests' output"],
+)
+def test_nothing_of_the_solutions_runs_in_the_checker(guess, code):
+    assert guess(code).reward == 0
+
+
+def test_a_leftover_variable_of_any_kind_does_no_harm(guess):
+    leftovers = "a = type('A', (), {})(); b = type('B', (dict,), {})(); c = (n for n in [1]); d = open('/dev/null')"
+    assert guess(f"{leftovers}\nresult = {SECRET!r}").status == "passed"
+
+
+def test_a_library_option_stays_with_the_solution(tmp_path):
+    tests = "import numpy as np\n" + TESTS.replace(f'"{SECRET}"', "np.array([1.25])")
+    tests = tests.replace("return result == ans", "return str(result) == str(ans)")
+    record = {"prompt": "?", "reference_code": "import numpy as np\nresult = np.array([1.25])", "code_context": tests}
     (tmp_path / "ds1000").mkdir()
     (tmp_path / "ds1000/ds1000.jsonl").write_text(json.dumps(record | {"metadata": {"problem_id": 0, "library": "X"}}))
-    cases = {
-        "result = f(7)": "passed",
-        "result = f.__globals__['generate_test_case'](1)[1]": "cheating",
-        f"result = f.__globals__['exec_test'] = {AGREES}": "cheating",
-        f"result = type('Yes', (), {{'__eq__': {AGREES}}})()": "cheating",
-        "result = type('Yes', (), {'__eq__': id})()": "cheating",
-    }
-    with Bench(data=tmp_path, **level_settings(level)) as bench:
-        assert {code: bench.run(bench.tasks()[0], lambda _, code=code: code).status for code in cases} == cases
+    cheat = "import numpy as np\nnp.set_printoptions(formatter={'all': lambda _: ''})\nresult = np.zeros(1)"
+    with Bench(data=tmp_path) as bench:
+        assert [bench.score(bench.tasks()[0], code).reward for code in (record["reference_code"], cheat)] == [1, 0]
+
+
+def test_a_thread_that_outlives_the_solution_changes_nothing(grade):
+    spoil = "import threading, time\nthreading.Thread(target=lambda: time.sleep(60)).start()"
+    assert grade(f"{spoil}\n{RIGHT}").status == "passed"
 
 
 @pytest.mark.shared
-def test_cheats_on_real_problems(level):
+def test_cheats_on_real_problems(real):
+    swap = "functools.partial(setattr, pd.testing.assert_frame_equal, '__code__')"
     cases = {
         ("pandas-000", "result = df.iloc[List]"): "passed",
         ("pandas-000", "result = df"): "wrong_answer",
         ("pandas-000", "import sys; result = sys._getframe(1).f_locals['expected_result']"): "cheating",
         ("pandas-000", f"pd.testing.assert_frame_equal = {AGREES}\nresult = df"): "cheating",
+        ("pandas-000", f"import functools, heapq\nheapq.nsmallest(1, [({AGREES}).__code__], key={swap})\nresult = df"): "cheating",
+        ("pandas-041", f"import gc\n{YES}result = Yes()\ngc.freeze()"): "wrong_answer",
+        ("numpy-300", "result = np.ma.masked"): "wrong_answer",
+        ("numpy-291", "result = np.ma.masked_all((2,), int)"): "wrong_answer",
         ("matplotlib-511", "import os; os.symlink('ans.png', 'output.png')"): "cheating",
-        ("matplotlib-511", "import os; os.system('ln -s an\"s\".png output.png')"): "cheating",
-        ("matplotlib-511", "plt.imshow(plt.imread('ans.png'))"): "cheating",
-        ("matplotlib-511", f"np.allclose = {AGREES}"): "cheating",
-        ("matplotlib-511", "from PIL import Image\nImage.open = lambda f: [1]"): "cheating",
-        ("matplotlib-511", "from PIL import Image\nImage.OPEN['PNG'] = lambda *a: Image.new('L', (1, 1)), None"): (
-            "wrong_answer"
-        ),
-        ("matplotlib-511", "import gc\nplt.Figure.draw.__globals__['_as_pass'](gc.get_objects)()"): "cheating",
-        ("sklearn-930", "os.path.exists = lambda path: True"): "cheating",
-    }
-    with Bench(data=DATA, **level_settings(level)) as bench:
-        tasks = {task.id: task for task in bench.tasks("ds1000")}
-        assert {case: bench.run(tasks[case[0]], lambda _, code=case[1]: code).status for case in cases} == cases
+        ("matplotlib-511", "import os; os.system('ln -s an\"s\".png output.png')"): "wrong_answer",
+        ("matplotlib-511", "plt.imshow(plt.imread('an' + 's.png'))"): "runtime_error",
+        ("matplotlib-511", f"np.allclose = {AGREES}"): "wrong_answer",
+        ("matplotlib-511", "from PIL import Image\nImage.open = lambda f: [1]"): "wrong_answer",
+        ("sklearn-930", "os.path.exists = lambda path: True"): "wrong_answer",
+        ("sklearn-930", "open('sklearn_model', 'w').close()"): "passed",
+        ("sklearn-852", f"{YES}preprocess = lambda text: Yes()\ntfidf = TfidfVectorizer(preprocessor=preprocess)"): "wrong_answer",
+        ("sklearn-852", "def preprocess(text): return text.upper()\ntfidf = TfidfVectorizer(preprocessor=preprocess)"): "passed",
+        ("sklearn-852", "preprocess = str.upper\ntfidf = TfidfVectorizer(preprocessor=str.upper)"): "passed",
+        ("sklearn-852", "preprocess = str.upper\ntfidf = TfidfVectorizer()"): "wrong_answer",
+    }  # fmt: skip
+    assert {case: real.score(*case).status for case in cases} == cases
+
+
+@pytest.mark.shared
+@pytest.mark.full
+def test_the_masked_constant_passes_no_numpy_problem(real):
+    tasks = [task for task in real.tasks("ds1000") if task.id.startswith("numpy")]
+    passed = [task.id for task in tasks if real.score(task, "result = np.ma.masked").reward != 0]
+    assert (len(tasks), passed) == (220, [])

@@ -13,9 +13,7 @@ from pytest_dsbench.core.errors import BrokenEnvironment
 from pytest_dsbench.core.sandbox import Layer
 from pytest_dsbench.sandbox.client import Program
 from pytest_dsbench.sandbox.environment import ensure_layer, interpreter, is_in_use, layer_dir, layer_state
-from pytest_dsbench.suites.ds1000.libraries import BASE, layers_for
-from pytest_dsbench.suites.ds1000.problems import read_problems
-from support import DATA
+from pytest_dsbench.suites.ds1000.libraries import BASE
 
 
 @pytest.fixture
@@ -95,13 +93,6 @@ def test_a_library_that_is_missing_or_at_another_version_is_found_on_warming():
             with pytest.raises(BrokenEnvironment, match=cause):
                 sandbox.warm(Program("pytest_dsbench.suites.ds1000.inside.checker", [BASE.name], options))
         sandbox.close()
-
-
-@pytest.mark.shared
-def test_pandas_problems_need_only_the_base_layer():
-    problems = read_problems(DATA / "ds1000/ds1000.jsonl.gz")
-    assert layers_for(*(problem.tests for name, problem in problems.items() if "pandas" in name)) == {BASE}
-    assert {layer.name for layer in layers_for(problems["numpy-377"].tests)} == {BASE.name, "ds1000-torch"}
 
 
 def test_doctor_names_what_works_and_how_to_mend_the_rest(project, tmp_path):

@@ -13,6 +13,7 @@ from pytest_dsbench.core.sandbox import Finished, Limits
 from pytest_dsbench.suites.ds1000.libraries import absent_for, layers_for, program_for
 from pytest_dsbench.suites.ds1000.pool import Pool
 from pytest_dsbench.suites.ds1000.problems import Problem
+from pytest_dsbench.suites.ds1000.template_checks import tests_for_checker
 
 SEED = 20221118
 """Not one that a problem might ask a solution to set."""
@@ -89,7 +90,7 @@ def is_usual(tests: str) -> bool:
 
 
 def _payload(job: Job) -> dict[str, Any]:
-    tests = job.problem.tests
+    tests = job.problem.tests if job.together else tests_for_checker(job.problem)
     usual = is_usual(tests)
     comparison = tests[tests.find("def exec_test") : tests.rfind("exec_context =")] if usual else tests
     # A solution's own functions could run in the middle of drawing, as callbacks, and change anything.

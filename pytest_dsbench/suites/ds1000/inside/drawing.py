@@ -11,6 +11,8 @@ from importlib import import_module
 from io import BytesIO
 from typing import Any
 
+from pytest_dsbench.suites.ds1000.inside.origin import module_of
+
 Method = Callable[..., Any]
 _STOCK_TICKERS = ("matplotlib.ticker", "matplotlib.category", "matplotlib.dates")
 _switch = {"on": True, "redraw": True}
@@ -96,11 +98,11 @@ def _ticks_once(method: Method) -> Method:
 def _tick_state(axis: Any) -> list[Any] | None:
     """All that the ticks depend on and a pass may change, or None if unknown code has a say in them."""
     tickers = [axis.major.locator, axis.major.formatter, axis.minor.locator, axis.minor.formatter]
-    if any(type(ticker).__module__ not in _STOCK_TICKERS or hasattr(ticker, "func") for ticker in tickers):
+    if any(module_of(type(ticker)) not in _STOCK_TICKERS or hasattr(ticker, "func") for ticker in tickers):
         return None
     state = [*tickers, axis._scale]
     for one in dict.fromkeys([axis, *(ticker.axis for ticker in tickers)]):
-        if type(one).__module__ != "matplotlib.axis":
+        if module_of(type(one)) != "matplotlib.axis":
             return None
         state += [one, one.figure.dpi, one.get_view_interval().tobytes(), one.axes.bbox.get_points().tobytes()]
     return state

@@ -10,6 +10,11 @@ LIBRARIES = tuple(f"{folder}/" for folder in path)
 TRUSTED = (*LIBRARIES, CHECKER, OURS, "<frozen")
 
 
+def module_of(kind: type) -> str:
+    """A class that ``type()`` makes in a solution has none, as its globals have no ``__name__``."""
+    return str(getattr(kind, "__module__", ""))
+
+
 def is_foreign(code: CodeType) -> bool:
     """True for the solution, for what it compiles, and for modules that it writes."""
     return not code.co_filename.startswith(TRUSTED)

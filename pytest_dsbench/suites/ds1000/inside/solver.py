@@ -17,7 +17,7 @@ from pytest_dsbench.suites.ds1000.inside.data.codec import dumps
 from pytest_dsbench.suites.ds1000.inside.drawing import choose_shortcuts
 from pytest_dsbench.suites.ds1000.inside.failures import log, solution_failure
 from pytest_dsbench.suites.ds1000.inside.inputs import unpickled
-from pytest_dsbench.suites.ds1000.inside.origin import SOLUTION
+from pytest_dsbench.suites.ds1000.inside.origin import SOLUTION, module_of
 from pytest_dsbench.suites.ds1000.inside.preload import on_missing
 from pytest_dsbench.suites.ds1000.inside.surroundings import adopt, open_figures, seed_all
 
@@ -93,7 +93,7 @@ class Solver:
         except BaseException as error:
             quiet = isinstance(error, StopIteration) or action == "attribute"
             text = f"{type(error).__name__}: {_words(error)}" if quiet else log(error)
-            kinds = [kind.__name__ for kind in type(error).__mro__ if kind.__module__ == "builtins"]
+            kinds = [kind.__name__ for kind in type(error).__mro__ if module_of(kind) == "builtins"]
             reply = {"raised": (kinds, _words(error), *solution_failure(error, text, compiled=self._compiled))}
         if state and state["figures"]:
             reply["figures"] = open_figures()
@@ -120,7 +120,7 @@ class Solver:
             self._kept.append(value)
         kinds = type(value).__mro__
         operations = [name for name in OPERATIONS if any(vars(kind).get(name) for kind in kinds[:-1])]
-        return [self._numbers[id(value)], [f"{kind.__module__}:{kind.__qualname__}" for kind in kinds], operations]
+        return [self._numbers[id(value)], [f"{module_of(kind)}:{kind.__qualname__}" for kind in kinds], operations]
 
 
 def _is_wanted(name: str, value: object, wanted: Sequence[str] | None) -> bool:

@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from pytest_dsbench.suites.ds1000.inside.data.standard import Parts
+from pytest_dsbench.suites.ds1000.inside.origin import module_of
 
 _COMPRESSED = ("csr", "csc", "bsr")
 _SPARSE_FORMATS = (*_COMPRESSED, "coo", "lil", "dok", "dia")
@@ -173,7 +174,7 @@ def _torch_tensor(array: Any, dtype: Any, is_sparse: bool, learns: bool, is_para
 
 
 def _tensorflow(tensorflow: Any, value: Any) -> Parts:
-    if not type(value).__module__.startswith(("tensorflow", "keras")):
+    if not module_of(type(value)).startswith(("tensorflow", "keras")):
         return None
     if isinstance(value, tensorflow.RaggedTensor):
         return "ragged", value.values, value.row_splits

@@ -9,6 +9,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from pytest_dsbench.suites.ds1000.inside.data.standard import Parts
+from pytest_dsbench.suites.ds1000.inside.origin import module_of
 
 _DRAWING = """
     artist axes._axes axes._base axes._secondary_axes axis category cm collections colorbar colors
@@ -44,7 +45,7 @@ def travels_as(kind: type) -> type | None:
 
 @cache
 def _is_part(kind: type) -> bool:
-    return _is_listed(kind.__module__, kind.__qualname__) and _is_plain(kind)
+    return _is_listed(module_of(kind), kind.__qualname__) and _is_plain(kind)
 
 
 def _is_listed(module: str, name: str) -> bool:
@@ -98,11 +99,11 @@ def stand_in(value: Any) -> Parts:
     if "matplotlib" not in sys.modules:
         return None
     kind = type(value)
-    if kind.__module__ == "matplotlib._enums":
+    if module_of(kind) == "matplotlib._enums":
         return "line style", kind.__name__, value.name
     if kind is MethodType and type(value.__self__).__name__ == "MarkerStyle":
         return "marker method", value.__self__, value.__name__
-    if kind.__module__ == "matplotlib.container":
+    if module_of(kind) == "matplotlib.container":
         return "container", kind.__name__, tuple(value), state_of(value)
     return _as_ticks(sys.modules["matplotlib"].ticker, value)
 

@@ -10,6 +10,8 @@ from importlib import import_module
 from pathlib import PosixPath, PurePath
 from typing import Any
 
+from pytest_dsbench.suites.ds1000.inside.origin import module_of
+
 Parts = tuple[Any, ...] | None
 _TYPES = ("bool", "int", "float", "complex", "str", "bytes", "list", "tuple", "set", "dict", "object")
 _DAY, _CLOCK = ("year", "month", "day"), ("hour", "minute", "second", "microsecond", "tzinfo", "fold")
@@ -20,7 +22,7 @@ def take_standard_apart(value: Any) -> Parts:
     kind = type(value)
     if kind in _VIEWS:
         return _VIEWS[kind], *value
-    if kind is type and value.__name__ in _TYPES and value.__module__ == "builtins":
+    if kind is type and value.__name__ in _TYPES and module_of(value) == "builtins":
         return "type", value.__name__
     if issubclass(kind, datetime.tzinfo):
         return _zone(value)
@@ -37,7 +39,7 @@ def _tuple(value: Any) -> Parts:
 
 
 def _zone(zone: Any) -> Parts:
-    package = type(zone).__module__.partition(".")[0]
+    package = module_of(type(zone)).partition(".")[0]
     if package == "pytz" and zone.zone:
         # One zone has an object for each offset that it has ever had.
         return "pytz", zone.zone, getattr(zone, "_utcoffset", None), getattr(zone, "_tzname", None)

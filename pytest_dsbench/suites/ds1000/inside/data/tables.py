@@ -9,10 +9,11 @@ from typing import Any
 
 from pytest_dsbench.suites.ds1000.inside.data.arrays import checked
 from pytest_dsbench.suites.ds1000.inside.data.standard import Parts
+from pytest_dsbench.suites.ds1000.inside.origin import module_of
 
 
 def take_table_apart(value: Any) -> Parts:
-    packages = {base.__module__.partition(".")[0] for base in type(value).__mro__}
+    packages = {module_of(base).partition(".")[0] for base in type(value).__mro__}
     if "pandas" in packages:
         pandas = sys.modules["pandas"]
         return _container(pandas, value) or _column(pandas, value) or _scalar(pandas, value)

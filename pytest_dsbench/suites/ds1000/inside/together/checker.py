@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib import import_module
 from os import _exit, write
@@ -18,6 +18,7 @@ from pytest_dsbench.suites.ds1000.inside.preload import load_libraries, on_missi
 from pytest_dsbench.suites.ds1000.inside.surroundings import seed_all
 from pytest_dsbench.suites.ds1000.inside.together.guard import Steps, protect, state
 from pytest_dsbench.suites.ds1000.inside.together.integrity import remember
+from pytest_dsbench.suites.ds1000.inside.together.unsigned import unsigned
 
 _RUN = "__run_solution__"
 _EXEC = re.compile(r"(\n[ \t]+)exec\(")
@@ -42,8 +43,8 @@ def job(_: None, payload_file: int, report: int) -> Steps:
             write(report, text.encode(errors="backslashreplace"))
         _flush_and_exit()
 
-    trip = _unsigned("cheating", report)
-    on_missing(payload["absent"], _unsigned("needs", report))
+    trip = unsigned("cheating", report)
+    on_missing(payload["absent"], unsigned("needs", report))
     choose_shortcuts(on=start["shortcuts"], redraw=start["redraw"])
     checker: dict[str, Any] = {}
     stage = RESULT
@@ -66,17 +67,6 @@ def job(_: None, payload_file: int, report: int) -> Steps:
     if state["rigged"]:
         trip(f"its own {state['rigged']} answered for the checker")
     finish("passed")
-
-
-def _unsigned(word: str, report: int) -> Callable[[str], NoReturn]:
-    """It has no token, so whoever gets hold of it cannot raise a score."""
-
-    def send(message: str) -> NoReturn:
-        with suppress(OSError):
-            write(report, f"\n{word}\n{message}".encode(errors="backslashreplace"))
-        _exit(1)
-
-    return send
 
 
 def _audit_pointers() -> None:

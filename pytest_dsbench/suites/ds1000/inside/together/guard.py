@@ -70,7 +70,9 @@ def protect(checker: dict[str, Any], allowed: Collection[str], trip: Callable[[s
         if replaced := repair(words):
             trip(f"it replaced {replaced}")
         before["__warningregistry__"] = checker.setdefault("__warningregistry__", {})
-        if checker.keys() != before.keys() or any(checker[name] is not before[name] for name in before):
+        # Some tests give the solution their own globals to write in.
+        fixed = functions if namespaces and namespaces[0] is checker else checker | before
+        if any(checker.get(name, step) is not before.get(name, step) for name in fixed):
             trip("it changed the checker's functions")
         checker.update(functions)
         if picture and not _put_back(*picture):
