@@ -49,6 +49,26 @@ IMPORTING = {
     """,
     "task.yaml": "tags: [tricky]",
 }
+DRAWING = {
+    "prompt.md": "Write `draw(heights)`, which gives the axes of a bar chart.",
+    "solution.py": """
+        import matplotlib.pyplot as plt
+        def draw(heights): return plt.bar(["a", "b"], heights)[0].axes
+    """,
+    "test.py": "def test(draw): assert [bar.get_height() for bar in draw([1, 2]).patches] == [1, 2]",
+}
+DATABASE = {
+    "prompt.md": "TABLE = 'sales'\ndef rows(connection): 'How many rows the table has.'",
+    "solution.py": "TABLE = 'sales'\ndef rows(db): return db.execute('select count(*) from sales').fetchone()[0]",
+    "test.py": """
+        import sqlite3
+
+        def test_rows(rows, TABLE):
+            connection = sqlite3.connect(":memory:")
+            connection.execute(f"create table {TABLE} as select 1")
+            assert rows(connection) == 1
+    """,
+}
 POLARS = {
     "prompt.md": "Write `by_shop(sales)`: a polars frame of each shop's total amount, sorted by shop.",
     "solution.py": """
@@ -106,6 +126,8 @@ def data(tmp_path_factory):
     root = tmp_path_factory.mktemp("data")
     write_task(root, "csv", CSV)
     write_task(root, "importing", IMPORTING)
+    write_task(root, "drawing", DRAWING)
+    write_task(root, "database", DATABASE)
     write_task(root, "broken", CSV | {"test.py": "import nowhere\ndef test_total(total): assert total == 8"})
     return root
 
@@ -134,6 +156,8 @@ ALWAYS_EQUAL = "class Any:\n    def __eq__(self, other): return True\ntotal = An
         ("importing", "from math import sqrt\nroot = sqrt", "passed", ""),
         ("importing", "def root(x): return abs(x) ** 0.5", "wrong_answer", "it took a negative number"),
         ("importing", "x = 1", "wrong_answer", "root"),
+        ("drawing", textwrap.dedent(DRAWING["solution.py"]), "passed", ""),
+        ("drawing", "from matplotlib.pyplot import gca\ndef draw(_): return gca()", "wrong_answer", "line 1"),
         ("broken", RIGHT, "environment_error", "nowhere"),
     ],
 )
@@ -141,6 +165,21 @@ def test_verdicts(bench, task, answer, status, words):
     result = bench.score(task, answer)
     assert result.status == status
     assert words in result.message
+    assert "shared_process" not in result.details
+
+
+@pytest.mark.parametrize(
+    ("answer", "status"),
+    [
+        (DATABASE["solution.py"], "passed"),
+        ("TABLE = 'sales'\ndef rows(db): return 0", "wrong_answer"),
+        ("TABLE = 1 / 0", "runtime_error"),
+    ],
+)
+def test_a_test_whose_arguments_cannot_be_copied_shares_its_process(bench, answer, status):
+    result = bench.score("database", answer)
+    assert result.status == status
+    assert "sqlite3.Connection" in result.details["shared_process"]
 
 
 def test_a_solution_runs_apart_from_its_tests(bench):
@@ -204,6 +243,7 @@ def test_ways_to_write_tags(tmp_path, text, tags):
         ({"test.py": "def test(): pass\nclass TestMore:\n    def test_it(self): assert 0"}, "TestMore would not run"),
         ({"test.py": "def test(): pass\nif 1:\n    def test_it(): assert 0"}, "test.py:3: test_it would not run"),
         ({"test.py": "def test(): assert 0\ndef test(): pass"}, "test.py:2: test is defined twice"),
+        ({"test.py": "@pytest.fixture(autouse=True)\ndef rows(): pass\ndef test(): pass"}, "there are no fixtures"),
         ({"test.py": "from solution import *\ndef test(): pass"}, "name what the test imports"),
         ({"task.yaml": "package: [polars]"}, "Did you mean packages?"),
         ({"task.yaml": "packages: [a]\npackages: [b]"}, "packages is given twice"),

@@ -45,6 +45,8 @@ class Slot:
     @cached_property
     def _setup(self) -> list[ast.stmt]:
         """The statements that the prompt shows as already run, without its imports."""
+        if not self._before + self._after:  # The solution is a whole module.
+            return []
         if "plt.clf()" in self._prompt:  # The figure is wiped, so drawing it again is the task.
             return []
         blocks = re.findall(r"<code>(.*?)(?:</code>|\Z)", self._prompt, re.DOTALL) or [self._prompt]

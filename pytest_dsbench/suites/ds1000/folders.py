@@ -1,17 +1,17 @@
 """A user's own coding tasks: ``ds1000/tasks/NAME/`` with a prompt, a solution and plain test functions."""
 
-import ast
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from pytest_dsbench.core.errors import DataError
 from pytest_dsbench.core.records import Task
 from pytest_dsbench.store.data import read_text
 from pytest_dsbench.suites.ds1000.declarations import inputs_in, packages_in, with_tags
+from pytest_dsbench.suites.ds1000.functions import checker_for
 from pytest_dsbench.suites.ds1000.problems import SUITE, Problem, read_problems
 from pytest_dsbench.suites.ds1000.source import FILE_NAMES
-from pytest_dsbench.suites.ds1000.syntax import compile_quietly, parse
+from pytest_dsbench.suites.ds1000.syntax import compile_quietly
 from pytest_dsbench.util.text import suggestion
 
 TASKS = "tasks"
@@ -49,17 +49,13 @@ def _read_folders(suite_folder: Path) -> dict[str, Problem]:
     return {folder.name: _problem(folder, suite_folder) for folder in folders}
 
 
-def check_name(name: str) -> None:
-    if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,99}", name, re.ASCII):
-        raise DataError(f"{name!r} cannot be a task's name: use up to 100 letters, digits, dots, - and _")
-
-
 def _is_left_out(folder: Path) -> bool:
     return folder.name.startswith((".", "_")) or folder.name == "input"
 
 
 def _problem(folder: Path, suite_folder: Path) -> Problem:
-    check_name(folder.name)
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,99}", folder.name, re.ASCII):
+        raise DataError(f"{folder} cannot be a task: its name may have up to 100 letters, digits, dots, - and _")
     files = _files(folder)
     where = files.get("task.yaml", folder)
     try:
@@ -71,9 +67,8 @@ def _problem(folder: Path, suite_folder: Path) -> Problem:
     except ValueError as problem:
         raise DataError(f"{where}: {problem}") from None
     prompt, reference = _text(files["prompt.md"]), _python(files["solution.py"])
-    return Problem(
-        task, prompt, reference, _tests(files["test.py"]), str(folder), inputs, packages=packages, is_folder=True
-    )
+    tests = checker_for(files["test.py"], _python(files["test.py"]), reference)
+    return Problem(task, prompt, reference, tests, str(folder), inputs, packages=packages, is_folder=True)
 
 
 def _files(folder: Path) -> dict[str, Path]:
@@ -140,59 +135,3 @@ def _declarations(path: Path) -> Mapping[str, object]:
             advice = suggestion(key, list(_KEYS)) or f" The keys are {' and '.join(_KEYS)}."
             raise ValueError(f"there is no key {key}.{advice}")
     return declared
-
-
-def _tests(path: Path) -> str:
-    """The user's test file in the shape of a benchmark problem's tests."""
-    source = _python(path)
-    tree = parse(source)
-    functions: dict[str, list[str]] = {}
-    for node in ast.walk(tree):
-        if fault := _fault(node, tree):
-            raise DataError(f"{path}:{getattr(node, 'lineno', 1)}: {fault}")
-    for node in tree.body:
-        if isinstance(node, ast.FunctionDef) and node.name.startswith("test"):
-            if node.name in functions:
-                raise DataError(f"{path}:{node.lineno}: {node.name} is defined twice, so the first would never run")
-            required = node.args.args[: len(node.args.args) - len(node.args.defaults)]
-            functions[node.name] = [argument.arg for argument in required]
-    if not functions:
-        raise DataError(f"{path} has no test function, such as def test_total(total):")
-    imports_solution = any("solution" in _imported(node) for node in ast.walk(tree))
-    # Repeated here, they choose the libraries that are loaded ahead, and a missing one is an error.
-    modules = [name for node in tree.body for name in _imported(node) if name not in ("solution", "__future__")]
-    parts = [f"import {name}" for name in modules]
-    parts.append(Path(__file__).with_name("plain_tests.py").read_text())
-    parts += [f"SOURCE = {source!r}", f"TESTS = {functions!r}", f"IMPORTS_SOLUTION = {imports_solution}"]
-    return "\n".join(parts) + "\n"
-
-
-def _fault(node: ast.AST, tree: ast.Module) -> str:
-    """Whatever pytest would run and this would not. Left alone, it would let wrong answers pass."""
-    if isinstance(node, ast.ImportFrom) and (node.level or (node.module == "solution" and node.names[0].name == "*")):
-        return "name what the test imports, as in `from solution import total`"
-    if isinstance(node, ast.ClassDef) and any(getattr(part, "name", "").startswith("test") for part in node.body):
-        return f"the tests in {node.name} would not run; write them as plain functions"
-    if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) or not node.name.startswith("test"):
-        return ""
-    if node not in tree.body:
-        return f"{node.name} would not run; move it to the top level, or rename it"
-    if isinstance(node, ast.AsyncFunctionDef) or node.decorator_list:
-        return f"{node.name} must be a plain function, without async or decorators; loop over its cases"
-    for inner in _own_nodes(node):
-        if isinstance(inner, ast.Yield | ast.YieldFrom) or (isinstance(inner, ast.Return) and inner.value):
-            return f"what {node.name} returns or yields would be ignored; use assert"
-    return ""
-
-
-def _own_nodes(scope: ast.AST) -> Iterator[ast.AST]:
-    for node in ast.iter_child_nodes(scope):
-        if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
-            yield node
-            yield from _own_nodes(node)
-
-
-def _imported(node: ast.AST) -> list[str]:
-    if isinstance(node, ast.Import):
-        return [alias.name for alias in node.names]
-    return [node.module] if isinstance(node, ast.ImportFrom) and node.module else []

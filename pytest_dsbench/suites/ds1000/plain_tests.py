@@ -1,7 +1,8 @@
-"""The checker of a task folder. ``folders.py`` makes a problem's tests from this file's text.
+"""The checker of a task folder. ``functions.py`` makes a problem's tests from this file's text.
 
 It appends ``SOURCE``, the user's test file; ``TESTS``, each test function's parameters; and ``IMPORTS_SOLUTION``.
-In a checker, ``exec`` runs code in the solution's process, and ``eval`` in the checker's own.
+In a checker, ``exec`` runs code in the solution's process, and ``eval`` in the checker's own. Where the two
+share a process, only the first ``exec`` is guarded.
 """
 
 import os
@@ -26,13 +27,14 @@ def test_execution(solution: str) -> None:
         except KeyError:
             raise AttributeError(f"the solution does not define {name}") from None
 
-    if IMPORTS_SOLUTION:
-        exec(solution, names)
-        sys.modules["solution"] = _module(value_of)
-    # Where it can, this comes first: what fails before the solution starts is an error, not a wrong answer.
-    eval(compile(SOURCE, _FILE, "exec", dont_inherit=True), tests)
+    # Where they can, the tests load first: what fails before the solution starts is an error, not a wrong answer.
+    code = compile(SOURCE, _FILE, "exec", dont_inherit=True)
     if not IMPORTS_SOLUTION:
-        exec(solution, names)
+        eval(code, tests)
+    exec(solution, names)
+    if IMPORTS_SOLUTION:
+        sys.modules["solution"] = _module(value_of)
+        eval(code, tests)
     for test, parameters in TESTS.items():
         try:
             tests[test](**{name: value_of(name) for name in parameters})
