@@ -1,11 +1,13 @@
 """Times DS-1000 grading: ``python benchmarks/ds1000.py DATA ANSWERS [PART ...]``.
 
-The parts are ``speed`` (pytest beside the official method), ``docker`` (beside bwrap), ``memory`` (``-n 16``) and
-``collect``. Environments and images are built first and not timed. Every run grades every answer.
+The parts are ``speed`` (pytest beside the official method), ``apart`` (official and strict tests beside a commit that
+graded in one process), ``docker`` (beside bwrap), ``memory`` (``-n 16``) and ``collect``. Environments and images are
+built first and not timed. Every run grades every answer.
 """
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -26,29 +28,31 @@ parser.add_argument("answers", type=lambda text: Path(text).resolve(), help="suc
 parser.add_argument("parts", nargs="*", default=["speed", "memory", "collect"])
 parser.add_argument("--image", default="", help="Docker's base image")
 parser.add_argument("--tuned", action="store_true", help="also time the official method with a worker a core")
+parser.add_argument("--commit", default="76f0cc1", help="what `apart` compares with")
 arguments = parser.parse_args()
 
 
 @cache
-def product(sandbox: str, workers: int, *, weigh: bool = False) -> tuple[float, frozenset[int], int]:
-    """Seconds for the whole command, the problems that passed, and peak bytes."""
+def product(
+    sandbox: str, workers: int, *options: str, weigh: bool = False, source: str = ""
+) -> tuple[float, frozenset[int], int]:
+    """Seconds for the whole command, the problems that passed, and peak bytes. ``source`` holds other code of ours."""
     shared = [f"--dsbench-data={arguments.data}", f"--dsbench-sandbox={sandbox}", f"--dsbench-image={arguments.image}"]
     subprocess.run([sys.executable, "-m", "pytest_dsbench.cli", "fetch", "ds1000", *shared], check=True)
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "pytest", f"--agent=replay:{arguments.answers}", f"-n{workers}", *shared]
-        command += ["--dsbench-extract=official", "--dsbench-out=run"]
+        command += ["--dsbench-extract=official", "--dsbench-out=run", *options]
         started, peak = time.monotonic(), 0
         if weigh:
             peak = run_weighed(command, cwd=folder)[1]
         else:
-            subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL)
+            subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL, env=os.environ | {"PYTHONPATH": source})
         seconds = time.monotonic() - started
         results = [json.loads(line) for line in Path(folder, "run/results.jsonl").read_text().splitlines()]
     passed = frozenset(int(result["task"][-3:]) for result in results if result["reward"])
     errors = sum(result["reward"] is None for result in results)
-    print(
-        f"{sandbox} -n {workers}: {seconds:.1f} s, {len(passed)} of {len(results)} passed, {errors} errors", flush=True
-    )
+    name = " ".join([sandbox, f"-n{workers}", *options, *[f"at {arguments.commit}"] * bool(source)])
+    print(f"{name}: {seconds:.1f} s, {len(passed)} of {len(results)} passed, {errors} errors", flush=True)
     return seconds, passed, peak
 
 
@@ -72,6 +76,17 @@ def speed() -> bool:
         ", ".join(f"{ratio:.2f} times as fast as {name}" for name, ratio in ratios.items()), "(target: 8, as shipped)"
     )
     return ratios["as shipped"] >= 8 and all(run[1] == passed for run in runs)
+
+
+def apart() -> bool:
+    with tempfile.TemporaryDirectory() as source:
+        archive = ["git", "-C", Path(__file__).parents[1], "archive", arguments.commit, "pytest_dsbench"]
+        subprocess.run(["tar", "-x", "-C", source], input=subprocess.check_output(archive), check=True)
+        subprocess.run([sys.executable, "-m", "compileall", "-q", source], check=True)
+        now, before = product.__wrapped__("bwrap", 0)[0], product("bwrap", 0, source=source)[0]
+    strict = product("bwrap", 0, "--dsbench-tests=strict")[0]
+    print(f"apart takes {now / before:.2f} times as long (target: 1.2), and strict {strict / before:.2f} (target: 2)")
+    return now <= 1.2 * before and strict <= 2 * before
 
 
 def docker() -> bool:
@@ -98,6 +113,6 @@ def collect() -> bool:
     return sorted(times)[2] < 2
 
 
-PARTS = {part.__name__: part for part in (speed, docker, memory, collect)}
+PARTS = {part.__name__: part for part in (speed, apart, docker, memory, collect)}
 met = [PARTS[name]() for name in arguments.parts]
 sys.exit(0 if all(met) else "a target was missed")
