@@ -1,6 +1,6 @@
 """The worker's main loop: answers the host's requests, one at a time, until the host goes.
 
-``setup`` comes from the back end and the sandbox's spec:
+``setup`` comes from the backend and the sandbox's spec:
 
 ``python``, ``env``      the interpreter and the whole environment of every job
 ``layers``               each layer's folder, by name
