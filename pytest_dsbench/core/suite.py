@@ -60,6 +60,14 @@ class Context:
     """The suite's ``options``, with the user's values."""
 
 
+def reference_findings(verdicts: Sequence[Verdict]) -> dict[str, str]:
+    """What repeated verdicts on a gold answer say of its task."""
+    failures = [verdict.message for verdict in verdicts if not verdict.reward]
+    if len(failures) == len(verdicts):
+        return {"reference_fails": failures[0]}
+    return {"flaky_reference": f"{len(failures)} of {len(verdicts)} runs fail: {failures[0]}"} if failures else {}
+
+
 class Suite(ABC):
     """A benchmark. Subclass it, and name the class in the entry point group ``pytest_dsbench.suites``.
 
@@ -177,6 +185,16 @@ class Suite(ABC):
         The line's keys are in lower case. Raises ``ValueError`` if it has that format, but is malformed.
         """
         return None
+
+    def audit(self, task: Task, repeats: int) -> Mapping[str, str]:
+        """For ``dsbench audit``: each weakness of a task by its name, with the evidence.
+
+        The default grades the gold answer ``repeats`` times, and an empty one.
+        """
+        found = reference_findings([self.grade(task, self.reference(task)) for _ in range(repeats)])
+        if self.grade(task, Submission("")).reward:
+            found["accepts_empty"] = "an empty answer earns a reward"
+        return found
 
     def write_locks(self, *, upgrade: bool) -> Sequence[Path]:
         """For ``dsbench lock``: pin the packages of the user's own tasks in the data folder, and give the files."""

@@ -13,7 +13,6 @@ from pytest_dsbench.suites.ds1000.plots import Plot
 from pytest_dsbench.suites.ds1000.pool import Pool
 from pytest_dsbench.suites.ds1000.problems import Problem
 
-__all__ = ["SEED", "Grader"]
 _FAILED = (Status.WRONG_ANSWER, Status.RUNTIME_ERROR)
 _CHECKERS_NAMES = re.compile(
     r"""(?:['"]|\.)(exec_test|test_execution|generate_test_case|generate_ans|expected_result|ans\.png)\b"""
@@ -44,20 +43,24 @@ class Grader(Pool):
         *,
         strict: Mapping[str, Any] | None = None,
         known: bool = True,
+        probe: str = "",
+        seed: int = SEED,
     ) -> Verdict:
-        """``strict`` has the options of ``inside/strict.py``.
+        """``strict``, ``probe`` and ``seed`` are a ``Job``'s.
 
         A ``known`` problem's reference passes apart from its checker, so its survey can wait until a job needs it.
         """
         if not (known and is_usual(problem.tests)):
             self.survey(problem)
-        job = Job(problem, solution, strict=strict)
+        job = Job(problem, solution, strict=strict, probe=probe, seed=seed)
         report = self._plot(job, plot) if pictures.is_standard(problem.tests) else self._check(job, problem)
         if report.status in _FAILED and (name := _CHECKERS_NAMES.search(solution)):
             report = replace(report, status=Status.CHEATING, message=f"it looked for the checker's {name[1]}")
         details: dict[str, Scalar] = dict(report.details)
         if strict is not None:
-            details["official_passed"] = report.passed_official or report.status == Status.PASSED
+            details["official_passed"] = report.passes_officially
+            if report.status == Status.PASSED:
+                details.setdefault("strict_inputs", 0)
         if reason := self._surveys.get(_key(problem), Survey()).together:
             details["shared_process"] = reason
         return replace(report, details=details).verdict()
@@ -88,7 +91,7 @@ class Grader(Pool):
         survey = self.survey(problem)
         job = replace(job, together=bool(survey.together), permitted=survey.permitted)
         report = run(self, job)
-        if report.status == Status.PASSED and report.changed_arguments and not survey.changes_arguments:
+        if report.passes_officially and report.changed_arguments and not survey.changes_arguments:
             # A test may work out what it expects from an argument, after the solution has emptied it.
             report = run(self, replace(job, write_back=False))
         if report.status == "unsendable":  # The reference's process could take it.
@@ -96,7 +99,7 @@ class Grader(Pool):
         return report
 
     def _plot(self, job: Job, plot: Plot | None) -> Report:
-        problem = job.problem
+        problem, job = job.problem, replace(job, strict=None)
         assertions = replace(problem, tests=pictures.assertions_only(problem.tests, plot))
         report = self._check(replace(job, problem=assertions, redraw=not plot or bool(plot.redraw)), problem)
         if report.status in (Status.PASSED, Status.INVALID, Status.ENVIRONMENT_ERROR):
@@ -104,7 +107,7 @@ class Grader(Pool):
         if plot and plot.rules_out(report.pixels):
             return report
         # Even with no pixels to compare: whatever stopped the solution may stop the reference too.
-        drawing = run(self, Job(replace(problem, tests=pictures.picture_only(problem.tests)), ""))
+        drawing = run(self, Job(replace(problem, tests=pictures.picture_only(problem.tests)), "", seed=job.seed))
         if not drawing.pixels:
             raise BrokenEnvironment(f"the reference picture could not be drawn: {drawing.message}")
         return replace(report, status=Status.PASSED) if report.pixels == drawing.pixels else report

@@ -5,6 +5,7 @@ import re
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from pytest_dsbench.core.errors import BrokenEnvironment, Status
@@ -20,7 +21,9 @@ SEED = 20221118
 _TOGETHER = f"{__package__}.inside.together.checker"
 _SPECIAL_METHODS = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__", "__sub__", "__contains__")
 _USUAL_RUN = 'exec(code, test_env)\n        assert exec_test(test_env["result"], expected_result)'
+_STRICT_NEEDS = ("def generate_test_case(", "exec_context =")
 _MARKS = re.compile(r"(started\n)?(official\n)?")
+_NOTHING_FURTHER = "The tests pass. The strict tests found no input to change"
 _TAMPERED = "The solution tampered with its grading: "
 
 
@@ -37,6 +40,10 @@ class Job:
     """Whether the tests see what a function does to its arguments."""
     redraw: bool = True
     strict: Mapping[str, Any] | None = None
+    """The options of ``inside/strict.py``."""
+    probe: str = ""
+    """For an audit: which of ``probes.py`` spoils the solution's results."""
+    seed: int = SEED
 
 
 @dataclass(frozen=True)
@@ -53,11 +60,16 @@ class Report:
     changed_arguments: bool = False
     details: Mapping[str, Scalar] = field(default_factory=dict)
 
+    @property
+    def passes_officially(self) -> bool:
+        return self.passed_official or self.status == Status.PASSED
+
     def verdict(self) -> Verdict:
         status = Status(self.status)
         if status is Status.ENVIRONMENT_ERROR:
             raise BrokenEnvironment(self.message)
-        message = {Status.PASSED: "The tests pass", Status.CHEATING: _TAMPERED + self.message}.get(status, self.message)
+        passes = _NOTHING_FURTHER if self.details.get("strict_inputs") == 0 else "The tests pass"
+        message = {Status.PASSED: passes, Status.CHEATING: _TAMPERED + self.message}.get(status, self.message)
         return Verdict(status, message, float(status is Status.PASSED), self.details, self.log, picture=self.picture)
 
 
@@ -98,15 +110,23 @@ def _payload(job: Job) -> dict[str, Any]:
     return {
         "tests": tests,
         "solution": job.solution,
-        "start": {"seed": SEED, "shortcuts": shortcuts, "redraw": job.redraw},
+        "start": {"seed": job.seed, "shortcuts": shortcuts, "redraw": job.redraw},
         "wanted": ["result"] if usual else None,
         "masks": bool(re.search(r"mask|\bma\.", comparison, re.IGNORECASE)),
         "is_reference": job.is_reference,
         "permitted": job.permitted,
         "write_back": job.write_back,
-        "strict": job.strict,
+        "strict": job.strict if usual and all(name in tests for name in _STRICT_NEEDS) else None,
+        "probe": job.probe and _probe(job.probe, usual=usual),
         "allowed": [name for name in _SPECIAL_METHODS if f"def {name}" in job.problem.reference],
     }
+
+
+def _probe(name: str, *, usual: bool) -> str:
+    """The text of a function that the checker calls in place of a solution's code."""
+    text = Path(__file__).with_name("probes.py").read_text()
+    call = f"space['spoil'](globals(), {name!r}, {usual}, source, is_official)"
+    return f"lambda source, is_official: exec({text!r}, space := {{}}) or {call}"
 
 
 def _read(finished: Finished, token: str, limits: Limits, *, together: bool) -> Report:

@@ -4,20 +4,20 @@ import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from pytest_dsbench.core.errors import DataError, Outage, Status
-from pytest_dsbench.core.records import Brief, EpisodeLimits, Progress, Result, Submission, Task, Verdict
+from pytest_dsbench.core.records import Brief, EpisodeLimits, Metric, Progress, Result, Submission, Task, Verdict
 from pytest_dsbench.core.sandbox import Layer, Limits, Sandbox, SandboxSpec
 from pytest_dsbench.core.suite import Context, Suite
 from pytest_dsbench.core.tools import tool
 from pytest_dsbench.sandbox.additions import requirements_in
 from pytest_dsbench.sandbox.tools import bash_tool
 from pytest_dsbench.store.data import data_folder
-from pytest_dsbench.suites.ds1000 import example, extract, recorded, source
+from pytest_dsbench.suites.ds1000 import audit, example, extract, recorded, source, strictness
 from pytest_dsbench.suites.ds1000.environments import Environments
 from pytest_dsbench.suites.ds1000.folders import read_all
 from pytest_dsbench.suites.ds1000.grader import Grader
@@ -79,7 +79,8 @@ class Ds1000(Suite):
         # Each problem's own, as two lock files may swap their contents.
         own = [] if known else [layer for task in self.tasks() for layer in self._problem(task).environment]
         locks = sha256("".join(layer.key for layer in (*LAYERS, *own)).encode()).hexdigest()
-        return {
+        strict = {"strict": strictness.identity(settings.test_seed)} if settings.tests == "strict" else {}
+        return strict | {
             "data": f"{source.REPOSITORY}@{source.REVISION[:8]}" if known else f"{self.origin()}@{self._digest[:12]}",
             "environment": f"python3.11-{locks[:12]}",
             "grader": f"v{GRADER_VERSION} extract={settings.extract} seed={SEED} timeout={settings.grade_timeout:g}",
@@ -153,14 +154,19 @@ class Ds1000(Suite):
             code = extract.robust(code, problem.prompt, problem.template)
         elif submission.is_reply:
             code = extract.official(code)
-        known = self.origin() != "custom"
-        verdict = self._grader.grade(problem, code, self._plot(problem), known=known)
+        verdict = self._grade(problem, code)
         if verdict.status is Status.FORBIDDEN and self._kind == "cache" and (missing := self._missing_tables(code)):
             # Whether a table is cached must not decide a verdict.
             for table in missing:
                 source.fetch_table(self._folder, table, lambda line: None)
-            verdict = self._grader.grade(problem, code, self._plot(problem), known=known)
+            verdict = self._grade(problem, code)
         return replace(verdict, log=f"--- graded code\n{code}\n--- output\n{verdict.log}")
+
+    def audit(self, task: Task, repeats: int) -> Mapping[str, str]:
+        problem = self._problem(task)
+        self._require_tables(problem.tests)
+        is_apart = self.origin() != "custom" or not self._grader.survey(problem).together
+        return audit.findings(problem, partial(self._grade, problem), repeats, is_apart=is_apart)
 
     def close(self) -> None:
         self._grader.close()
@@ -168,6 +174,10 @@ class Ds1000(Suite):
     @staticmethod
     def batch(task: Task) -> int:
         return batch_of(task)
+
+    @staticmethod
+    def metrics(results: Sequence[Result]) -> Sequence[Metric]:
+        return strictness.both_scores(results)
 
     @classmethod
     def breakdowns_for(cls, results: Sequence[Result]) -> Sequence[str]:
@@ -201,6 +211,14 @@ class Ds1000(Suite):
     @cached_property
     def _digest(self) -> str:
         return digest(self._problems.values())
+
+    def _grade(self, problem: Problem, code: str, *, probe: str = "", seed: int = SEED) -> Verdict:
+        settings, origin = self._settings, self.origin()
+        strict = None
+        if settings.tests == "strict":
+            strict = strictness.options_for(problem, settings.test_seed, is_benchmark=origin == "benchmark")
+        plot = self._plot(problem) if seed == SEED else None
+        return self._grader.grade(problem, code, plot, strict=strict, known=origin != "custom", probe=probe, seed=seed)
 
     def _plot(self, problem: Problem) -> Plot | None:
         """What is known holds for the benchmark's own problems and tables alone."""

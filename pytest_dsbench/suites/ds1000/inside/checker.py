@@ -4,7 +4,7 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from types import FrameType
 from typing import Any, NoReturn
@@ -19,6 +19,7 @@ from pytest_dsbench.suites.ds1000.inside.picture import keep_pictures_apart, pic
 from pytest_dsbench.suites.ds1000.inside.preload import load_libraries, on_missing
 from pytest_dsbench.suites.ds1000.inside.proxies import Permissions
 from pytest_dsbench.suites.ds1000.inside.remote import Remote, start_solver
+from pytest_dsbench.suites.ds1000.inside.strict import StrictTests
 from pytest_dsbench.suites.ds1000.inside.surroundings import seed_all
 
 _LONGEST_LOG = 8000
@@ -45,7 +46,9 @@ class Checker:
         find_out = None if payload["is_reference"] else lambda: self._finish("survey", "")
         self._permissions = Permissions(payload["permitted"], find_out)
         self._remote = Remote(solver, payload, self._permissions, self._finish)
-        self._started = False
+        self._started = self._passed_official = False
+        self._source: object = ""
+        """What the tests last ran: the solution with the code around it."""
         self._difference: Callable[[], str] | None = None
         self._details: dict[str, Any] = {}
         # The solution could open the log's pipe for reading, and tests may print what they expect.
@@ -64,6 +67,7 @@ class Checker:
         try:
             seed_all(start["seed"])
             exec(compile(payload["tests"], CHECKER, "exec", dont_inherit=True), tests)
+            strict = payload["strict"] and StrictTests(tests, **payload["strict"])
             if "exec_test" in tests:
                 tests["exec_test"] = self._explained(tests["exec_test"])
             tests["test_execution"](payload["solution"])
@@ -72,7 +76,26 @@ class Checker:
                 tests["test_string"](payload["solution"])
         except BaseException as error:
             self._finish(*self._explain(error, stage))
+        if strict:
+            self._check_strictly(strict)
         self._finish("passed", "")
+
+    def _check_strictly(self, strict: StrictTests) -> None:
+        self._passed_official = True
+        os.write(self._report, b"official\n")
+        try:
+            cases = strict.further_cases()
+        except BaseException as error:
+            self._finish("environment_error", f"the strict tests' inputs could not be made: {log(error)}")
+        self._details["strict_inputs"] = len(cases)
+        try:
+            failure = strict.first_failure(cases, lambda variables: self._run([variables]))
+        except BaseException as error:  # Comparing an odd result.
+            self._finish("wrong_answer", f"{RESULT}: {log(error)}")
+        if failure:
+            self._details |= failure.details
+            os.write(self._printed, failure.log.encode(errors="backslashreplace"))
+            self._finish("wrong_answer", failure.message)
 
     def _exec(self, source: object, /, *scopes: Any) -> None:
         """What the tests get for ``exec``."""
@@ -85,8 +108,14 @@ class Checker:
         if not self._started:
             self._started = True
             os.write(self._report, b"started\n")
-        self._difference = None
-        self._remote.run(source, [scope for scope in scopes if scope is not None])
+        self._difference, self._source = None, source
+        self._run([scope for scope in scopes if scope is not None])
+
+    def _run(self, scopes: Sequence[dict[str, Any]]) -> None:
+        source, probe = self._source, self._payload["probe"]
+        if probe:
+            source = f"({probe})({source!r}, is_official={not self._passed_official})"
+        self._remote.run(source, scopes)
 
     def _explained(self, test: Callable[..., Any]) -> Callable[..., Any]:
         def exec_test(*arguments: Any, **keywords: Any) -> Any:
@@ -130,7 +159,7 @@ class Checker:
 
 
 def _is_making_a_case(frame: FrameType | None) -> bool:
-    while frame and frame.f_code.co_name != "generate_test_case":
+    while frame and frame.f_code.co_name not in ("generate_test_case", "generate_ans"):
         frame = frame.f_back
     return frame is not None
 

@@ -7,6 +7,8 @@ from contextlib import suppress
 from numbers import Number
 from typing import Any
 
+from pytest_dsbench.suites.ds1000.inside.origin import module_of
+
 _ROUNDING = 1e-5
 _MOST_LABELS = 8
 _EQUAL = "result has the expected values, but not a property that the tests check, such as being a copy"
@@ -40,7 +42,7 @@ def show(value: object, limit: int = 120) -> str:
 def as_array(value: Any) -> Any:
     """The NumPy array of a number, a table, a tensor, a sparse matrix or an even list. ``None`` for the rest."""
     numpy = sys.modules["numpy"]
-    package = type(value).__module__.partition(".")[0]
+    package = module_of(type(value)).partition(".")[0]
     with suppress(Exception):
         if isinstance(value, numpy.ma.MaskedArray):
             return value
