@@ -47,7 +47,16 @@ class Project:
 
     def __init__(self, path):
         self.path = path
-        unwanted = ("PYTEST_", "OPENAI_", "AZURE_", "ANTHROPIC_", "GEMINI_", "GOOGLE_", "DSBENCH_DATA")
+        unwanted = (
+            "PYTEST_",
+            "OPENAI_",
+            "AZURE_",
+            "ANTHROPIC_",
+            "GEMINI_",
+            "GOOGLE_",
+            "DSBENCH_DATA",
+            "PYTHONDONTWRITE",
+        )
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(unwanted)}
         self.env["PYTEST_ADDOPTS"] = "-p no:hypothesispytest -p no:anyio"  # They only slow each start.
         self.prefix = []

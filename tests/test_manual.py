@@ -1,19 +1,27 @@
 """The README's and the manual's own commands, and installs outside the checkout."""
 
+import json
+import os
 import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 from dataclasses import fields
+from pathlib import Path
+from urllib.request import urlopen
 
+import make_api
 import pytest
+from model_server import KEY, ModelServer, call
 from uv import find_uv_bin
 
 from pytest_dsbench.core.errors import Status
 from pytest_dsbench.core.settings import Settings, option_name
+from pytest_dsbench.store.data import STARTER
 from support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
@@ -57,38 +65,110 @@ def test_the_manual_has_every_option_and_status_and_no_other_option():
     assert {found for page in PAGES for found in re.findall(r"--dsbench-[a-z][a-z-]+", page.read_text())} == options
 
 
-def test_the_example_of_a_coding_problem_works(project):
-    subprocess.run([sys.executable, "-c", blocks("docs/tasks.md", "python")[0]], cwd=project.path, check=True)
-    run = project.pytest("--agent=reference", data="my-data")
-    assert run.statuses == {"pandas-000": "passed"}
-    assert "custom data: not the benchmark's score" in run.output
+def test_the_api_reference_is_current():
+    assert (ROOT / "docs/api.md").read_text() == make_api.page(), "run python tools/make_api.py"
+
+
+@pytest.fixture
+def model(project):
+    """A server that solves all but one of the starter set's pandas problems, which stand in for the benchmark."""
+    lines = [line for line in (STARTER / "ds1000/ds1000.jsonl").read_text().splitlines() if '"Pandas"' in line]
+    project.env["DSBENCH_DATA"] = str(project.write("data/ds1000/ds1000.jsonl", "\n".join(lines)).parents[1])
+    answers = {record["prompt"]: record["reference_code"] for record in map(json.loads, lines[1:])}
+
+    def script(request):
+        code = answers.get(request.prompt, "result = None")
+        return call("submit", code=code) if request.tools else code
+
+    with ModelServer(script) as server:
+        yield server
+
+
+def commands(page, model):
+    """Each command of a page, with the test's server for the reader's."""
+    text = "".join(blocks(page, "sh")).replace("\\\n", "")
+    text = text.replace("http://localhost:8000/v1", model.url).replace("KEY=...", f"KEY={KEY}")
+    return re.findall(r"^.*<<END\n(?s:.*?)^END$|^.+", text, re.MULTILINE)
+
+
+def with_status(command):
+    """A line of a script that fails unless ``command`` exits as it should: with 1 for a wrong answer and no gate."""
+    if re.search("--agent=(mymodel|direct)", command) and "--dsbench-baseline" not in command:
+        return f"status=0; {command} || status=$?; [ $status = 1 ]"
+    return command + " || exit" * ("\n" not in command)
 
 
 @pytest.mark.slow
-def test_the_readmes_commands_that_need_no_key_or_hub(project, checkout):
-    """The command that runs these tests is the one that `.ci/run` calls."""
-    lines = [line for block in blocks("README.md", "sh") for line in block.splitlines()]
+def test_every_command_of_the_readme(project, checkout, model, tmp_path):
+    """pip finds most dependencies installed, and the command that runs these tests runs one of them."""
+    installed = tmp_path / "installed"
+    installed.mkdir()
+    for path in Path(sysconfig.get_path("purelib")).iterdir():
+        # Those with a program in .venv/bin, and the package itself, are left to pip.
+        if not re.match(r"(_?pytest|py\.py|pip|setuptools|uv)(-|$)|.*dsbench", path.name):
+            (installed / path.name).symlink_to(path)
+    project.env |= {"PYTHONPATH": str(installed), "PIP_COMPILE": "false", "PIP_DISABLE_PIP_VERSION_CHECK": "true"}
+    project.env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{project.env['PATH']}"
+    lines = commands("README.md", model)
     (testing,) = (line for line in lines if "[test]" in line)
     assert testing in (ROOT / ".ci/run").read_text()
-    runnable = [line for line in lines if line != testing and "API_KEY" not in line]
-    project.env["PIP_COMPILE"] = "false"  # Most of the modules are never imported.
-    output = shell(project, "\n".join(runnable), checkout)
+    one_test = f'(PYTEST_ADDOPTS+=" tests/test_manual.py -k links"; {testing})'
+    output = shell(project, "\n".join(with_status(one_test if line == testing else line) for line in lines), checkout)
     assert "starter set: not the benchmark's score" in output
+    assert re.search(r"1 passed, \d+ deselected", output)
+    assert "dsbench: mymodel" in output
     assert "Runs will use" in output
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_install_runs_from_an_empty_folder(project, checkout, tmp_path, source):
-    uv = find_uv_bin()
-    package = "dist/*.whl" if source == "wheel" else f"git+file://{checkout}"
-    venv = tmp_path / "venv"
-    script = f"{uv} build -q --wheel; {uv} venv -q -p {sys.executable} {venv}; {uv} pip install -q -p {venv} {package}"
+def test_every_command_of_the_tutorial(project, model):
+    project.write(".venv/bin/activate", f'export PATH="{Path(sys.executable).parent}:$PATH"')
+    lines = commands("docs/tutorial.md", model)
+    (viewing,) = (line for line in lines if line.startswith("dsbench view"))
+    output = shell(project, "\n".join(with_status(line) for line in lines if line != viewing), project.path)
+    assert "by topic" in output
+    assert output.count("gate passed") == 2
+    tasks = len((project.path / "baseline/results.jsonl").read_text().splitlines())
+    assert len(model.requests) == 3 * tasks + 1  # Three runs and the user's own task. Resuming asks nothing.
+
+    script = f"source .venv/bin/activate; exec {viewing}"
+    with subprocess.Popen(["bash", "-c", script], cwd=project.path, env=project.env, stdout=subprocess.PIPE) as viewer:
+        try:
+            address = re.search(r"http://\S+", viewer.stdout.readline().decode())[0]
+            assert b"<html" in urlopen(address).read()
+        finally:
+            viewer.terminate()
+
+
+@pytest.mark.slow
+def test_the_examples_of_own_tasks_work(project):
+    project.env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{project.env['PATH']}"
+    new, check = blocks("docs/tasks.md", "sh")[0].splitlines()
+    shell(project, new, project.path)
+    shutil.copytree(project.path / "my-tasks/ds1000/tasks/revenue-by-region", project.path / "my-tasks/ds1000/tasks/b")
+    project.write("my-tasks/ds1000/tasks/b/test.py", blocks("docs/tasks.md", "python")[0])
+    output = shell(project, check, project.path)
+    assert "5 passed" in output
+    assert output.count("custom data: not the benchmark's score") == 3
+
+
+@pytest.mark.slow
+def test_installs_from_a_wheel_and_from_git_run_from_an_empty_folder(project, checkout, tmp_path):
+    """Only the declared dependencies are there. The two installs hold the same files, so one run serves both."""
+    uv, venv, other = find_uv_bin(), tmp_path / "venv", tmp_path / "from-git"
+    script = f"""
+        {uv} build -q --wheel
+        {uv} venv -q -p {sys.executable} {venv}
+        {uv} pip install -q -p {venv} --link-mode=symlink dist/*.whl
+        {uv} pip install -q -p {venv} --no-deps --target {other} git+file://{checkout}
+        diff -r {venv}/lib/python*/site-packages/pytest_dsbench {other}/pytest_dsbench
+    """
     shell(project, script, checkout)
     shutil.rmtree(checkout)
     (tmp_path / "empty").mkdir()
-    selection = "-k 'pandas-000 or analysis or modeling'"
+    selection = "-k 'pandas-000 or c90-q01 or ferry-delays'"
     shell(project, f"../venv/bin/pytest --agent=reference --dsbench-data=starter {selection}", tmp_path / "empty")
     (report,) = tmp_path.glob("empty/reports/reference/*/junit.xml")
     assert 'classname="dsbench.ds1000" name="test_task[pandas-000]"' in report.read_text()
+    assert report.read_text().count("<testcase ") == 3
     assert (report.parent / "report.html").exists()

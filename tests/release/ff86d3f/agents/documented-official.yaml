@@ -1,0 +1,4 @@
+model: my-model
+mode: direct
+max_tokens: 1024
+stop: ["</code>", "# SOLUTION END"]
