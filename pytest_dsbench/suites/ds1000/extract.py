@@ -34,6 +34,14 @@ def robust(reply: str, prompt: str, template: str) -> str:
         return official(reply)
 
 
+def without_repeats(code: str, prompt: str, template: str) -> str:
+    """The code, less what it repeats of the prompt's set-up."""
+    try:
+        return Slot(prompt, template).fit(code) or code
+    except RecursionError:
+        return code
+
+
 def _first_fit(reply: str, slot: Slot) -> str:
     text = reply.lstrip("\ufeff").replace("\r\n", "\n")
     if whole := slot.fit(text):  # Plain code, even if a string in it looks like a fence.

@@ -10,6 +10,7 @@ from pytest_dsbench.suites.ds1000.syntax import compile_quietly
 
 _INDENT = "    "
 _IMPORTS = (ast.Import, ast.ImportFrom)
+_QUALIFIER = re.compile(r"(?<![\w.])([A-Za-z_]\w*)\.(?:\w+\.)*+(?=\w+\()")
 
 
 class Slot:
@@ -88,11 +89,11 @@ class Slot:
     def _without_repeats(self, code: str, statements: list[ast.stmt]) -> str:
         """Drop the opening statements that repeat the prompt's, which would overwrite the test's input."""
         provided = _stored(_parse(self._before) or [])
-        remaining, repeats = map(ast.dump, self._setup), []
+        remaining, repeats = map(self._wording, self._setup), []
         for statement in statements:
             if isinstance(statement, _IMPORTS) or ast.unparse(statement).endswith(" = ..."):
                 continue
-            if ast.dump(statement) not in remaining:
+            if self._wording(statement) not in remaining:
                 break
             repeats.append(statement)
         own = [node for statement in statements if statement not in repeats for node in ast.walk(statement)]
@@ -106,6 +107,11 @@ class Slot:
             if not any(other is not statement and other.lineno - 1 in span for other in statements):
                 lines[span.start : span.stop] = [""] * len(span)
         return "\n".join(lines).strip("\n")
+
+    def _wording(self, statement: ast.stmt) -> str:
+        """Without the modules before its calls, which a repeat may import under other names."""
+        variables = _stored(self._setup)
+        return _QUALIFIER.sub(lambda found: found[0] if found[1] in variables else "", ast.unparse(statement))
 
 
 def _stored(nodes: Iterable[ast.AST]) -> set[str]:

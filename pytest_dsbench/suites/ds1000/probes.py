@@ -3,6 +3,8 @@
 ``jobs.py`` has this file's text run in the solution's process.
 """
 
+import os
+import shutil
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -45,9 +47,20 @@ def spoil(scope: dict[str, Any], probe: str, usual: bool, source: str, is_offici
         given = scope.get("test_input")
         scope["result"] = spoilt("result", lambda: run()["result"], given if type(given) is tuple else [given])
         return
-    for name, value in run().items():
+    present = set(os.listdir())
+    variables = run()
+    _discard_products(present)
+    for name, value in variables.items():
         if not (name.startswith("__") or isinstance(value, ModuleType) or (name in scope and scope[name] is value)):
             scope[name] = function(name, value) if callable(value) else spoilt(name, partial(_same, value), ())
+
+
+def _discard_products(present: set[str]) -> None:
+    """Files and figures are results too."""
+    for name in set(os.listdir()) - present:
+        (shutil.rmtree if os.path.isdir(name) else os.remove)(name)
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
 
 
 def _same(value: object) -> object:

@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import Any
 
 from pytest_dsbench.core.records import Metric, Result
+from pytest_dsbench.suites.ds1000.extract import without_repeats
 from pytest_dsbench.suites.ds1000.problems import Problem
 
 _VERSION = 1
@@ -20,10 +21,11 @@ def identity(seed: int) -> str:
     return f"v{_VERSION}-{sha256(repr(sorted(_recipes().items())).encode()).hexdigest()[:12]} seed={seed}"
 
 
-def options_for(problem: Problem, seed: int, *, is_benchmark: bool) -> Mapping[str, Any]:
-    """What ``inside/strict.py`` takes."""
+def options_for(problem: Problem, code: str, seed: int, *, is_benchmark: bool) -> Mapping[str, Any]:
+    """What ``inside/strict.py`` takes. A right answer that repeats the prompt's input would overwrite a further one."""
     recipe = _recipes().get(int(problem.task.id.rpartition("-")[2]), {}) if is_benchmark else {}
-    return {"reference": problem.reference, "recipe": recipe, "seed": seed}
+    solution = without_repeats(code, problem.prompt, problem.template)
+    return {"reference": problem.reference, "solution": solution, "recipe": recipe, "seed": seed}
 
 
 def both_scores(results: Sequence[Result]) -> Sequence[Metric]:

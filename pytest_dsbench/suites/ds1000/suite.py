@@ -216,7 +216,7 @@ class Ds1000(Suite):
         settings, origin = self._settings, self.origin()
         strict = None
         if settings.tests == "strict":
-            strict = strictness.options_for(problem, settings.test_seed, is_benchmark=origin == "benchmark")
+            strict = strictness.options_for(problem, code, settings.test_seed, is_benchmark=origin == "benchmark")
         plot = self._plot(problem) if seed == SEED else None
         return self._grader.grade(problem, code, plot, strict=strict, known=origin != "custom", probe=probe, seed=seed)
 

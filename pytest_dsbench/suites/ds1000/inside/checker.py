@@ -47,8 +47,6 @@ class Checker:
         self._permissions = Permissions(payload["permitted"], find_out)
         self._remote = Remote(solver, payload, self._permissions, self._finish)
         self._started = self._passed_official = False
-        self._source: object = ""
-        """What the tests last ran: the solution with the code around it."""
         self._difference: Callable[[], str] | None = None
         self._details: dict[str, Any] = {}
         # The solution could open the log's pipe for reading, and tests may print what they expect.
@@ -89,7 +87,7 @@ class Checker:
             self._finish("environment_error", f"the strict tests' inputs could not be made: {log(error)}")
         self._details["strict_inputs"] = len(cases)
         try:
-            failure = strict.first_failure(cases, lambda variables: self._run([variables]))
+            failure = strict.first_failure(cases, lambda variables: self._run(strict.program, [variables]))
         except BaseException as error:  # Comparing an odd result.
             self._finish("wrong_answer", f"{RESULT}: {log(error)}")
         if failure:
@@ -108,12 +106,11 @@ class Checker:
         if not self._started:
             self._started = True
             os.write(self._report, b"started\n")
-        self._difference, self._source = None, source
-        self._run([scope for scope in scopes if scope is not None])
+        self._difference = None
+        self._run(source, [scope for scope in scopes if scope is not None])
 
-    def _run(self, scopes: Sequence[dict[str, Any]]) -> None:
-        source, probe = self._source, self._payload["probe"]
-        if probe:
+    def _run(self, source: object, scopes: Sequence[dict[str, Any]]) -> None:
+        if probe := self._payload["probe"]:
             source = f"({probe})({source!r}, is_official={not self._passed_official})"
         self._remote.run(source, scopes)
 

@@ -43,8 +43,12 @@ class Failure:
 class StrictTests:
     """Make it before the official tests run, which it watches. Use it once they have passed."""
 
-    def __init__(self, namespace: dict[str, Any], reference: str, recipe: Mapping[str, Any], seed: int) -> None:
+    def __init__(
+        self, namespace: dict[str, Any], reference: str, solution: str, recipe: Mapping[str, Any], seed: int
+    ) -> None:
         self._oracle, self._recipe, self._seed = Oracle(namespace, reference), recipe, seed
+        self.program = self._oracle.template.replace("[insert]", solution)
+        """What runs on the further inputs."""
         self._official: list[Case] = []
         self._unequal: list[tuple[Case, object]] = []
         """Results that are not plainly the expected value."""
