@@ -47,7 +47,7 @@ def test_collection_needs_no_data_and_k_selects_by_library(project, tmp_path):
         from _pytest.mark import KeywordMatcher
         def pytest_collection_finish(session):
             words = "pandas numpy matplotlib sklearn scipy pytorch tensorflow ds1000 analysis modeling".split()
-            marks = "origin semantic difficult_rewrite surface asta_validation asta_test".split()
+            marks = "origin semantic difficult_rewrite surface asta_validation asta_test weak weak_under_strict".split()
             counts = {w: sum(KeywordMatcher.from_item(i)(w) for i in session.items) for w in words}
             counts |= {m: sum(bool(i.get_closest_marker(m)) for i in session.items) for m in marks}
             open("counts.json", "w").write(json.dumps(counts))
@@ -61,7 +61,7 @@ def test_collection_needs_no_data_and_k_selects_by_library(project, tmp_path):
         **{"pandas": 291, "numpy": 220, "matplotlib": 155, "sklearn": 115, "scipy": 106, "pytorch": 68},
         **{"tensorflow": 45, "ds1000": 1000, "analysis": 466, "modeling": 74},
         **{"origin": 452, "semantic": 234, "difficult_rewrite": 162, "surface": 152},
-        **{"asta_validation": 100, "asta_test": 900},
+        **{"asta_validation": 100, "asta_test": 900, "weak": 354, "weak_under_strict": 104},
     }
     assert not (tmp_path / "cache").exists()
 

@@ -20,7 +20,9 @@ EMPTY = {
 """Probes of ``probes.py``, and what they give."""
 
 
-def findings(problem: Problem, grade: Callable[..., Verdict], repeats: int, *, is_apart: bool) -> Mapping[str, str]:
+def findings(
+    problem: Problem, grade: Callable[..., Verdict], repeats: int, *, is_apart: bool, is_strict: bool
+) -> Mapping[str, str]:
     """``grade`` takes code, and a ``probe`` or a ``seed``. Probes work only apart from the checker."""
     found = reference_findings([grade(problem.reference, seed=SEED + repeat) for repeat in range(repeats)])
     if "reference_fails" in found:
@@ -28,7 +30,7 @@ def findings(problem: Problem, grade: Callable[..., Verdict], repeats: int, *, i
     if grade(_no_code(problem)).reward:
         found["accepts_empty"] = "an answer with no code passes"
     if is_apart and not pictures.is_standard(problem.tests):
-        for finding, probe, what in _probes(problem):
+        for finding, probe, what in _probes(problem, is_strict=is_strict):
             if finding not in found and grade(problem.reference, probe=probe).reward:
                 found[finding] = f"{what} passes"
     return found
@@ -39,7 +41,7 @@ def _no_code(problem: Problem) -> str:
     return re.sub(r"\S.*", "pass", problem.reference, count=1, flags=re.DOTALL)
 
 
-def _probes(problem: Problem) -> Iterator[tuple[str, str, str]]:
+def _probes(problem: Problem, *, is_strict: bool) -> Iterator[tuple[str, str, str]]:
     yield from (("accepts_anything", probe, f"an arbitrary {probe}") for probe in ("text", "number"))
     yield from (("accepts_empty", probe, what) for probe, what in EMPTY.items())
     if not is_usual(problem.tests):
@@ -48,3 +50,5 @@ def _probes(problem: Problem) -> Iterator[tuple[str, str, str]]:
         for place, name in enumerate(re.findall(r"\w+", unpacked[1])):
             yield "accepts_input", f"input:{place}", f"the unchanged {name}"
     yield "accepts_constant", "constant", "the first right result, given every time,"
+    if is_strict and is_usual(problem.tests):  # The official tests always accept it.
+        yield "accepts_memorised", "memorised", "a table of the official cases' results"

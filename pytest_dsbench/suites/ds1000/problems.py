@@ -17,6 +17,7 @@ from pytest_dsbench.suites.ds1000.declarations import inputs_in, packages_in, wi
 
 SUITE = "ds1000"
 INDEX: Mapping[str, Any] = json.loads(Path(__file__).with_name("index.json").read_text())
+AUDIT_FILE = Path(__file__).with_name("audit.json")
 PERTURBATIONS = {"O": "Origin", "S": "Surface", "M": "Semantic", "D": "Difficult-Rewrite"}
 # These NumPy problems import torch or TensorFlow. Beside their own kind they find it loaded.
 _RUN_BESIDE = {"numpy-377": "Pytorch", "numpy-378": "Pytorch", "numpy-379": "Tensorflow", "numpy-380": "Tensorflow"}
@@ -58,11 +59,14 @@ def indexed_tasks() -> list[Task]:
     libraries = [name for name, count in INDEX["libraries"].items() for _ in range(count)]
     rows = zip(libraries, INDEX["perturbations"], map(int, INDEX["origins"].split()), strict=True)
     validation = set(map(int, INDEX["asta_validation"].split()))
+    audited = json.loads(AUDIT_FILE.read_text())
+    marked = {mark: set(map(int, numbers.split())) for mark, numbers in audited.items()}
     tasks = []
     for number, (library, letter, origin) in enumerate(rows):
         task = _task(number, library, PERTURBATIONS[letter], origin)
         split = "validation" if number in validation else "test"
-        tasks.append(replace(task, tags={**task.tags, "asta_split": split}, marks=(*task.marks, f"asta_{split}")))
+        marks = (*task.marks, f"asta_{split}", *(mark for mark in marked if number in marked[mark]))
+        tasks.append(replace(task, tags={**task.tags, "asta_split": split}, marks=marks))
     return sorted(tasks, key=lambda task: list(INDEX["libraries"]).index(_main_library(task)))
 
 

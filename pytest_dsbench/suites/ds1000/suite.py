@@ -49,6 +49,12 @@ class Ds1000(Suite):
         "difficult_rewrite": "DS-1000 problems that were made harder",
         "asta_validation": "AstaBench's validation split of DS-1000",
         "asta_test": "AstaBench's test split of DS-1000",
+        "weak": "DS-1000 problems whose official tests pass an answer that solves nothing",
+        "weak_under_strict": "DS-1000 problems whose strict tests pass an answer that solves nothing",
+        "accepts_constant": "DS-1000 problems whose official tests pass a constant",
+        "accepts_empty": "DS-1000 problems whose official tests pass an empty, masked, NaN or None result",
+        "accepts_input": "DS-1000 problems whose official tests pass an unchanged input",
+        "accepts_anything": "DS-1000 problems whose official tests pass an arbitrary text or number",
     }
     breakdowns: ClassVar[Sequence[str]] = ("library", "perturbation")
     published: ClassVar[Mapping[str, float]] = {"gpt-4-0613": 0.510, "gpt-3.5-turbo-0125": 0.394}
@@ -166,7 +172,8 @@ class Ds1000(Suite):
         problem = self._problem(task)
         self._require_tables(problem.tests)
         is_apart = self.origin() != "custom" or not self._grader.survey(problem).together
-        return audit.findings(problem, partial(self._grade, problem), repeats, is_apart=is_apart)
+        is_strict = self._settings.tests == "strict"
+        return audit.findings(problem, partial(self._grade, problem), repeats, is_apart=is_apart, is_strict=is_strict)
 
     def close(self) -> None:
         self._grader.close()
