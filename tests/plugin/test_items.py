@@ -133,7 +133,7 @@ def test_conftests_can_wrap_the_fixtures_and_an_id_can_be_pasted(project):
     )
     ids = [FIRST.replace("-000", f"-{number}") for number in ("000", "001", "002")]
     run = project.pytest(*ids, data=None, out=False, cwd=project.path / "deeper")
-    (run.folder,) = project.path.glob("deeper/reports/reference/*")
+    (run.folder,) = project.path.glob("deeper/reports/conftest/*")
     assert run.statuses == {"pandas-000": "passed", "pandas-001": "wrong_answer", "pandas-002": "internal_error"}
     assert "no room" in run.results["pandas-002"]["message"]
 
