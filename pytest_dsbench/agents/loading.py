@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_dsbench.agents.stored import Reference, Replay
 from pytest_dsbench.core.episode import Agent
-from pytest_dsbench.core.errors import Outage, SettingsError
+from pytest_dsbench.core.errors import Outage, SettingsError, restated
 from pytest_dsbench.core.records import Progress
 from pytest_dsbench.core.settings import AUTO, Settings
 from pytest_dsbench.core.suite import Judge, Suite
@@ -112,7 +112,7 @@ def _load(name: str, suites: Mapping[str, Suite], folders: Sequence[Path], setti
         try:
             agent.check()
         except Outage as problem:
-            raise type(problem)(f"{problem}{hint}", fatal=True) from None
+            raise restated(problem, f"{problem}{hint}", fatal=True) from None
 
     return agent if path else replace(agent, check=check_bare_name)
 

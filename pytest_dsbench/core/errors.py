@@ -89,6 +89,13 @@ class Outage(Exception):
         self.fatal = fatal
 
 
+def restated(outage: Outage, message: str, *, fatal: bool) -> Outage:
+    """A new one of the same class and status, whatever that class's constructor takes."""
+    new = Outage.__new__(type(outage), message)
+    vars(new).update(vars(outage), fatal=fatal)
+    return new
+
+
 class SettingsError(Outage):
     """The user asked for something that cannot be done. Raised before any task runs."""
 

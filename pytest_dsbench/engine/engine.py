@@ -13,7 +13,7 @@ from typing import Any, Protocol, Self
 
 from pytest_dsbench.agents.loading import LoadedAgent, load_agent, load_judge, load_model, with_model
 from pytest_dsbench.core.episode import Agent, Episode, MeteredModel
-from pytest_dsbench.core.errors import AgentError, EpisodeOver, Outage, SettingsError, Status
+from pytest_dsbench.core.errors import AgentError, EpisodeOver, Outage, SettingsError, Status, restated
 from pytest_dsbench.core.metering import Budget
 from pytest_dsbench.core.records import Attempt, Brief, Progress, Result, Submission, Task, Verdict
 from pytest_dsbench.core.replies import split_reply
@@ -228,7 +228,7 @@ class Engine:
         try:
             brief = self._suite_brief(task, sandbox)
         except Outage as outage:
-            return type(outage)(str(outage), fatal=outage.fatal)
+            return restated(outage, str(outage), fatal=outage.fatal)
         if error := self.graders.check_grader(task):
             ungradable = Outage(error.message)
             ungradable.status = error.status

@@ -41,7 +41,7 @@ assert scanned > 10_000_000
 
 @pytest.fixture(scope="module")
 def grade():
-    with Bench(data="starter", extract="official") as bench:
+    with Bench(data="starter", extract="official", grade_timeout=8) as bench:
         tasks = bench.tasks("ds1000")
 
         def grade(code, number=0):
