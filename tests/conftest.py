@@ -10,7 +10,7 @@ _NEEDS = {
     "shared": (DATA.is_dir(), "needs the real data in ../shared"),
     "docker": ("DSBENCH_TEST_IMAGE" in os.environ, "needs a Docker engine, and DSBENCH_TEST_IMAGE naming a base image"),
     "full": ("DSBENCH_TEST_FULL" in os.environ, "sweeps a whole benchmark; set DSBENCH_TEST_FULL=1"),
-    "slow": ("DSBENCH_TEST_ALL" in os.environ, "takes minutes; set DSBENCH_TEST_ALL=1"),
+    "slow": ("DSBENCH_TEST_ALL" in os.environ, "is slow; set DSBENCH_TEST_ALL=1"),
 }
 
 

@@ -115,7 +115,7 @@ def test_every_command_of_the_readme(project, checkout, model, tmp_path):
     one_test = f'(PYTEST_ADDOPTS+=" tests/test_manual.py -k links"; {testing})'
     output = shell(project, "\n".join(with_status(one_test if line == testing else line) for line in lines), checkout)
     assert "starter set: not the benchmark's score" in output
-    assert re.search(r"1 passed, \d+ deselected", output)
+    assert re.search(r"= 1 passed in ", output)
     assert "dsbench: mymodel" in output
     assert "Runs will use" in output
 

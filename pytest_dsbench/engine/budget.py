@@ -49,7 +49,7 @@ class Account:
         with self._changed:
             self._begun_waiting += begun
             try:
-                self._changed.wait_for(lambda: (begun or not self._begun_waiting) and self._has_room(cost))
+                self._changed.wait_for(lambda: (begun or not self._begun_waiting) and self._has_room(cost, begun))
             finally:
                 self._begun_waiting -= begun
                 if begun and not self._begun_waiting:
@@ -88,7 +88,7 @@ class Account:
         self._cap_reason = self._cap_reason or reason
         self.stop(reason)
 
-    def _has_room(self, cost: float) -> bool:
+    def _has_room(self, cost: float, begun: bool) -> bool:
         """A request that is alone always has room, so the run gets as far as its cap and one reply past it at most."""
         if self._max_cost is None or self._cap_reason or not self._reserved:
             return True
@@ -96,7 +96,8 @@ class Account:
             return False
         dearest = self._dearest
         expected = sum(max(estimate, dearest) for estimate in (cost, *self._reserved.values()))
-        return self.spent + expected <= self._max_cost + _ROUNDING
+        # A new episode leaves as much again, for the next turns of those that have begun.
+        return self.spent + expected * (1 if begun else 2) <= self._max_cost + _ROUNDING
 
 
 class Stoppable:

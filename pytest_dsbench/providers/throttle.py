@@ -27,6 +27,7 @@ class Request:
     """Requests under way when it was sent, with itself."""
     turns: int
     """How many times a reply's own time it may take, if the server has no more slots than it has shown."""
+    earlier_replies: int
 
 
 class Limit:
@@ -55,8 +56,10 @@ class Limit:
     def turns(self, load: int) -> int:
         return min(math.ceil(load / (self.slots or self._widest)), START)
 
-    def replied(self, load: int, seconds: float, tokens: int, under_way: int) -> float:
-        """Gives the seconds that this request seems to have stood in the server's queue."""
+    def replied(self, load: int, seconds: float, tokens: int, under_way: int, answered: int = 0) -> float:
+        """Gives the seconds that this request seems to have stood in the queue, while others were ``answered``."""
+        # One slot served all of those first, even the ones that were sent later and overtook it on the way.
+        overtaken = seconds * answered / (answered + 1) if self.slots == 1 else 0.0
         self.replies += 1
         self._capacity.add(load, seconds, tokens)
         if self.replies <= 4 * START or self.replies % 8 == 0:
@@ -70,7 +73,7 @@ class Limit:
             self._widest = max(self._widest, load)
         if not self.slots or self._allowed < 2 * self.slots:
             self._grow()
-        return seconds * max(0.0, 1 - self.slots / load) if self.slots else 0.0
+        return max(overtaken, seconds * (1 - self.slots / load) if self.slots else 0.0)
 
     def refused(self, load: int) -> None:
         """The server had no room for one more than ``load - 1``."""
@@ -145,7 +148,7 @@ class Throttle:
     def request(self) -> Iterator[Request]:
         with self._lock:
             load = len(self._under_way) + 1
-            request = Request(time.monotonic(), load, self._limit.turns(load))
+            request = Request(time.monotonic(), load, self._limit.turns(load), self._limit.replies)
             self._under_way.append(request)
         try:
             yield request
@@ -157,7 +160,8 @@ class Throttle:
         """Gives the seconds that it seems to have stood in the server's queue."""
         seconds = time.monotonic() - request.sent
         with self._lock:
-            return self._limit.replied(request.load, seconds, tokens, len(self._under_way))
+            answered = self._limit.replies - request.earlier_replies
+            return self._limit.replied(request.load, seconds, tokens, len(self._under_way), answered)
 
     def refused(self, request: Request) -> bool:
         """The server had no room for it. True if it is at work on earlier ones, so that room will come."""

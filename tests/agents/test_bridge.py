@@ -99,6 +99,7 @@ def test_the_transcript_and_the_programs_log_are_kept_without_the_key(cases):
 
 
 @pytest.mark.parametrize("fault", [refuse(401, "Incorrect API key."), refuse(500, "Down."), None])
+@pytest.mark.slow
 def test_an_outage_or_the_cost_cap_leaves_a_run_that_resumes(project, fault):
     write_agent(project)
     data = write_problems(project, ["a"])
@@ -192,6 +193,7 @@ def test_a_program_that_never_reaches_its_model_is_an_error(project, monkeypatch
 
 
 @pytest.mark.parametrize(("count", "network"), [(32, False), (2, True)])
+@pytest.mark.slow
 def test_episodes_at_once_are_billed_apart_and_kept_apart(project, count, network):
     """All meet at two requests. In between, each tries every other's address with its own key."""
     names, addresses, meeting = [str(number) for number in range(count)], [], threading.Barrier(count, timeout=300)

@@ -192,6 +192,7 @@ def test_the_key_reaches_only_the_server(cases):
     assert "[redacted]" in cases.result("lasting_500")["message"]
 
 
+@pytest.mark.slow
 def test_time_lost_to_the_server_is_not_the_agents(project):
     seen = Counter()
 

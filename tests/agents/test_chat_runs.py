@@ -55,6 +55,7 @@ def test_the_check_gives_one_message(project, data):
 
 
 @pytest.mark.parametrize("fault", FATAL)
+@pytest.mark.slow
 def test_a_refusal_in_the_middle_stops_all_workers_resumably(project, data, fault):
     with ModelServer(lambda request: SUBMIT if request in server.requests[:3] else FATAL[fault]) as server:
         run = project.pytest("--agent=m", "-n2", "--dsbench-concurrency=2", data=data, env=server.env)
@@ -72,6 +73,7 @@ def test_a_refusal_in_the_middle_stops_all_workers_resumably(project, data, faul
     assert Counter(run.statuses.values()) == {"passed": 10}
 
 
+@pytest.mark.slow
 def test_max_cost_holds_across_workers(project, data):
     project.write("m.yaml", "{model: m, prices: {input: 10000, output: 0}}")  # A dollar a reply.
     with ModelServer(lambda request: SUBMIT) as server:

@@ -18,6 +18,7 @@ PRICED = "{model: m, retries: 0, prices: {input: 10000, output: 0}}"  # A dollar
 
 
 @pytest.mark.parametrize("example", ["pydantic_agent", "openai_agent"])
+@pytest.mark.slow
 def test_a_framework_is_metered_and_limited(project, example):
     look = call("bash", command="echo looked")
     scripts = {

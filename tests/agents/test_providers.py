@@ -255,6 +255,7 @@ def test_a_list_price_holds_only_at_its_provider(name, address, known):
         ("qwen3:8b", "/v1/chat/completions", "qwen3:8b"),
     ],
 )
+@pytest.mark.slow
 def test_a_name_may_begin_with_its_provider(project, server, name, path, model):
     server.script = lambda request: call("submit", code=RIGHT)
     run = project.pytest(f"--agent={name}", data=write_problems(project, ["a"]), env=server.env)

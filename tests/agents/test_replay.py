@@ -79,6 +79,7 @@ def test_an_agents_path_may_have_a_space(project, agent):
     assert project.pytest(f"--agent={agent}", "-k", "c90-q01").statuses == {"c90-q01": "passed"}
 
 
+@pytest.mark.slow
 def test_sigterm_to_one_worker_lets_the_run_go_on(project):
     once = (
         "os.path.exists('sent') or (open('sent', 'w').close(), os.kill(os.getpid(), 15), __import__('time').sleep(9))"

@@ -81,6 +81,7 @@ def spellings(question, others):
     ]
 
 
+@pytest.mark.slow
 def test_spellings_of_the_gold_answer_pass_and_near_misses_and_hedges_fail(questions):
     chance, mistakes = random.Random(466), []
     for question in questions:

@@ -176,6 +176,7 @@ def test_an_answer_outlives_a_judges_outage(project):
 
 
 @pytest.mark.shared
+@pytest.mark.full
 def test_the_reference_passes_all_466_and_c_passes_where_it_is_gold(project):
     run = project.pytest("--agent=reference", "-k", "analysis", data=DATA)
     assert Counter(run.statuses.values()) == {"passed": 466}

@@ -76,6 +76,7 @@ def empty_cache(tmp_path):
     return {"DSBENCH_CACHE": str(tmp_path / "cache"), "HF_HOME": str(tmp_path / "hf")}
 
 
+@pytest.mark.slow
 def test_two_runs_at_once_fill_the_cache_once_and_later_runs_need_no_hub(project, hub, empty_cache):
     record = json.loads((STARTER / "ds1000/ds1000.jsonl").read_text().splitlines()[0])
     rows = [{"problem_id": int(task.id[-3:]), "library": task.tags["library"]} for task in indexed_tasks()]

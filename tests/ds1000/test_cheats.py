@@ -177,6 +177,7 @@ def test_a_thread_that_outlives_the_solution_changes_nothing(grade):
 
 
 @pytest.mark.shared
+@pytest.mark.slow
 def test_cheats_on_real_problems(real):
     swap = "functools.partial(setattr, pd.testing.assert_frame_equal, '__code__')"
     cases = {

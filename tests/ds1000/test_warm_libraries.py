@@ -92,6 +92,7 @@ def test_seaborn_has_no_effect_until_it_is_imported(warm_and_cold):
 
 
 @pytest.mark.parametrize("figure", FIGURES.values(), ids=FIGURES)
+@pytest.mark.slow
 def test_a_figure_has_the_same_pixels_and_texts(warm_and_cold, figure):
     warm, cold = warm_and_cold(PLOTS, DRAW.format(figure))
     assert warm == cold

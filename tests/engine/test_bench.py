@@ -37,6 +37,7 @@ def model(quiz, monkeypatch):
         yield server
 
 
+@pytest.mark.slow
 def test_200_threads_share_two_graders():
     before, seen = own_children(), set()
     with Bench(data="starter", graders=2) as bench, ThreadPoolExecutor(200) as pool:
@@ -154,6 +155,7 @@ def test_out_resume_and_gates(model, quiz):
         assert [bench.run(task, twice).reward for task in bench.tasks()[:12]] == [1] * 12
 
 
+@pytest.mark.slow
 def test_waiting_for_a_sandbox_is_not_the_agents_time():
     inside, most = set(), []
 
@@ -178,6 +180,7 @@ def test_a_batch_that_is_stepped_together_does_not_wait_for_itself():
             assert [episode.call("bash", command="echo up") for episode in (one, other)] == ["up\n"] * 2
 
 
+@pytest.mark.slow
 def test_agents_that_share_a_busy_interpreter_do_not_time_out(quiz):
     def agent(episode):
         started = time.thread_time()

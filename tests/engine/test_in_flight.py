@@ -54,6 +54,7 @@ def has_warm_parent(pid):
     ("agent", "where"),
     [("priced", "-n0"), ("priced", "-n16"), ("client", "-n2"), ("priced", "--tx=2*popen//chdir=.")],
 )
+@pytest.mark.slow
 def test_the_concurrency_is_reached_and_kept_in_the_whole_run(quiz, agent, where):
     quiz.write("agents/client.py", CLIENT)
     gate = Gate(solve, opens_at=200)
@@ -69,6 +70,7 @@ def test_the_concurrency_is_reached_and_kept_in_the_whole_run(quiz, agent, where
     assert ("2 workers will do for -n 16" in run.output) == (where == "-n16")
 
 
+@pytest.mark.slow
 def test_auto_fills_a_server_that_refuses_and_loses_no_task(quiz):
     slots = Slots(solve, 60, 1.5)
     with ModelServer(slots) as server:
@@ -79,6 +81,7 @@ def test_auto_fills_a_server_that_refuses_and_loses_no_task(quiz):
 
 
 @pytest.mark.parametrize("option", [(), ("--dsbench-concurrency=24",)], ids=["auto", "fixed"])
+@pytest.mark.slow
 def test_a_servers_queue_is_not_the_agents_time(quiz, option):
     quiz.write("agents/queued.yaml", "{model: m, mode: direct, retries: 0, request_timeout: 3}")
     slots = Slots(solve, 1, 0.4, queues=True)
@@ -90,6 +93,7 @@ def test_a_servers_queue_is_not_the_agents_time(quiz, option):
 
 
 @pytest.mark.parametrize("blow", ["ctrl-c", "sigkill", "model's worker", "agent's worker"])
+@pytest.mark.slow
 def test_a_run_with_200_in_flight_resumes_and_asks_nothing_twice(quiz, blow):
     quiz.write("agents/client.py", CLIENT)
     options = ("--agent=client" if blow == "agent's worker" else "--agent=priced", "--dsbench-concurrency=200")
@@ -137,6 +141,7 @@ def test_replies_that_come_just_after_ctrl_c_are_kept(quiz):
 
 
 @pytest.mark.parametrize("workers", ["-n0", "-n2"])
+@pytest.mark.slow
 def test_x_stops_the_spending_and_skip_marks_are_never_paid_for(quiz, workers):
     quiz.write(
         "conftest.py",
@@ -159,6 +164,7 @@ def test_x_stops_the_spending_and_skip_marks_are_never_paid_for(quiz, workers):
 
 
 @pytest.mark.parametrize("where", ["-n0", "--tx=2*popen//chdir=."])
+@pytest.mark.slow
 def test_the_cap_counts_requests_under_way(quiz, where):
     quiz.write("agents/m.yaml", "{model: m, mode: direct, max_tokens: 20, prices: {input: 0, output: 50000}}")
     slots = Slots(solve, 240, 1)
@@ -205,6 +211,7 @@ def test_a_users_hook_can_still_skip_an_item(quiz):
 
 
 @pytest.mark.parametrize("kind", ["def", "async def"])
+@pytest.mark.slow
 def test_agents_that_hang_print_or_warn_disturb_no_other(quiz, kind):
     sleep = "await asyncio.sleep" if kind == "async def" else "time.sleep"
     answer = "await episode.acall" if kind == "async def" else "episode.call"
@@ -249,6 +256,7 @@ def test_workers_share_the_controllers_graders(project):
     assert [b"sys.stdin" in command for command in graders.values()] == [False], "one grader, and below no worker"
 
 
+@pytest.mark.slow
 def test_a_conftests_agent_is_not_recorded_as_the_reference(quiz, tmp_path):
     fixture = (
         "import pytest\n@pytest.fixture\ndef agent(): return lambda episode: episode.call('bash', command='echo 202')"

@@ -129,3 +129,11 @@ def test_a_cgroup_lowers_the_machines_size(tmp_path, files):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text + "\n")
     assert (cpu_count(tmp_path), memory_mb(tmp_path)) == (1, 1024)
+
+
+def test_a_request_that_was_overtaken_is_not_charged_for_the_one_slots_queue():
+    limit = Limit()
+    for answered, load in enumerate([1, 2, *range(4, 13)]):
+        limit.replied(load, 0.4 * (answered + 1), 10, 0, answered)
+    assert limit.slots == 1
+    assert limit.replied(3, 4.8, 10, 0, 11) == pytest.approx(4.4)

@@ -22,6 +22,7 @@ def ids(*names):
     return [f"dsbench/modeling::test_task[{name}]" for name in names]
 
 
+@pytest.mark.slow
 def test_the_baseline_agent_on_the_starter_set_and_its_reports(project):
     run = project.pytest(BASELINE, "-k", "modeling")
     assert run.statuses == {"ferry-delays": "passed", "seed-sprouting": "passed"}
@@ -69,6 +70,7 @@ def test_the_reference_earns_1_wherever_there_are_answers(project):
 
 
 @pytest.mark.shared
+@pytest.mark.slow
 def test_replaying_gpt_35(project):
     run = project.pytest(f"--agent=replay:{SHARED / 'recorded' / 'modeling'}", data=DATA)
     records = json.loads((SHARED / "spec" / "modeling-tasks.json").read_text())
@@ -85,6 +87,7 @@ def test_replaying_gpt_35(project):
 
 
 @pytest.mark.shared
+@pytest.mark.slow
 def test_a_model_solves_titanic_with_all_six_tools(project):
     script = (
         "train, test = (pd.read_csv(f'input/{name}.csv') for name in ('train', 'test'))\n"
@@ -112,6 +115,7 @@ def test_a_model_solves_titanic_with_all_six_tools(project):
 
 
 @pytest.mark.shared
+@pytest.mark.slow
 def test_the_baseline_agent_on_real_tasks(project):
     names = ("playground-series-s3e13", "tabular-playground-series-jul-2021", "tweet-sentiment-extraction")
     run = project.pytest(BASELINE, *ids(*names), data=DATA)

@@ -94,6 +94,7 @@ def test_its_examples_of_a_task_an_agent_and_a_fixture(project):
     assert run.code == 0
 
 
+@pytest.mark.slow
 def test_its_example_of_a_client(project):
     """Only the port is changed, since 8080 may be another program's."""
     with serve("ds1000") as served:

@@ -42,6 +42,7 @@ def cases(path):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.slow
 def test_signals_at_random_points_lose_no_answer(priced, unbroken, workers):
     seed = int(os.environ.get("DSBENCH_TEST_SEED", workers))
     luck = random.Random(seed)
@@ -86,6 +87,7 @@ def test_signals_at_random_points_lose_no_answer(priced, unbroken, workers):
     assert properties(run.junit)["analysis.complete"] == "true"
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_the_run_and_wastes_no_answer(priced, unbroken):
     # A limit on the size of files makes writes fail part-way, as a full disk does, and needs no mount.
     priced.write("small_disk.py", "import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))\n")
@@ -119,6 +121,7 @@ def test_a_judges_outage_is_graded_again_without_asking_the_agent(quiz):
     assert len(calls(quiz)) == 4
 
 
+@pytest.mark.slow
 def test_money_spent_on_errors_counts_and_the_cap_spans_sittings(priced):
     priced.write("agents/priced.yaml", PRICED_MODEL.replace("direct", "tools"))
 
@@ -141,6 +144,7 @@ def test_money_spent_on_errors_counts_and_the_cap_spans_sittings(priced):
     assert "gate" not in properties(run.junit), "an earlier sitting's gate is not this one's"
 
 
+@pytest.mark.slow
 def test_a_fatal_error_stops_all_workers_with_one_message(priced, unbroken):
     def quota(request):
         return solve(request) if len(server.requests) < 6 else refuse(401, "The key was revoked.")

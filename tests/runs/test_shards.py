@@ -23,6 +23,7 @@ def shards(tmp_path_factory):
     ]
 
 
+@pytest.mark.slow
 def test_three_merged_shards_equal_the_single_run(shards, whole_run, unbroken, dsbench, tmp_path):
     assert "partial: 8 of 24" in (shards[0] / "summary.md").read_text()
     merged = Run(0, "", tmp_path / "merged")

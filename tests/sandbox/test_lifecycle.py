@@ -61,6 +61,7 @@ def assert_nothing_is_left(project, level, marker):
         wait_for(lambda: not containers(owner))
 
 
+@pytest.mark.slow
 def test_the_starter_set_passes(project, level):
     run = project.pytest("--agent=reference", *level_options(level))
     assert (run.code, properties(run.junit)["sandbox"]) == (0, level)
@@ -68,6 +69,7 @@ def test_the_starter_set_passes(project, level):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
+@pytest.mark.slow
 def test_an_ended_run_leaves_nothing_and_spares_another(project, level, number):
     with Bench(data="starter", **level_settings(level)) as bench:
         task = bench.tasks("ds1000")[0]
@@ -81,6 +83,7 @@ def test_an_ended_run_leaves_nothing_and_spares_another(project, level, number):
             assert neighbour.run("cat note").output == "still here"
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_an_error_and_its_sandbox_is_gone(project, level):
     process, marker = start_sleeper(project, "-n", "2", *level_options(level))
     os.kill(int((project.path / "pid").read_text()), signal.SIGKILL)

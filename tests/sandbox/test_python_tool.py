@@ -41,6 +41,7 @@ def test_variables_last_through_errors_and_other_tools(episode):
     assert episode.call("python", code="rows") == "[1, 2, 3]\n"
 
 
+@pytest.mark.slow
 def test_a_cell_keeps_to_the_limits_and_says_what_is_lost(episode):
     for code, cause in [
         ("while True: pass", "more than 3 seconds"),

@@ -259,6 +259,7 @@ def test_a_client_that_vanishes_during_a_command_loses_its_sandbox(small):
     assert "next" in Raw(small, "next").call("bash", command="echo next").text
 
 
+@pytest.mark.slow
 def test_the_deadline_frees_a_sandbox_and_a_signal_frees_all():
     with serve("ds1000", "--max-seconds=3") as served, served.client() as client:
         ds1000 = client.environments.get("DS1000")

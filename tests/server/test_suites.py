@@ -69,6 +69,7 @@ def session_of(environment, task_id):
     return environment.session(next(task for task in environment.list_tasks("test") if task.task_spec["id"] == task_id))
 
 
+@pytest.mark.slow
 def test_rewards_are_those_of_pytest_and_of_plain_python(server, environments, project):
     agent = f"def agent(episode):\n    for tool, arguments in {PLAYS!r}[episode.task.id]:\n"
     project.write("agents/plays.py", agent + "        episode.call(tool, **arguments)\n")
@@ -134,6 +135,7 @@ def test_a_judges_outage_is_an_error_that_quotes_nothing(project):
         assert "Cannot compare with Corran" in served.log
 
 
+@pytest.mark.slow
 def test_the_manuals_examples_run(server):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "serve.md").read_text(), re.DOTALL)
     assert len(examples) == 3
