@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pytest_dsbench.core.records import Verdict
 from pytest_dsbench.core.suite import reference_findings
 from pytest_dsbench.suites.ds1000 import pictures
+from pytest_dsbench.suites.ds1000.inside.cases import input_names
 from pytest_dsbench.suites.ds1000.jobs import SEED, is_usual
 from pytest_dsbench.suites.ds1000.problems import Problem
 
@@ -46,8 +47,8 @@ def _probes(problem: Problem, *, is_strict: bool) -> Iterator[tuple[str, str, st
     yield from (("accepts_empty", probe, what) for probe, what in EMPTY.items())
     if not is_usual(problem.tests):
         yield "accepts_input", "input:0", "a function that returns its first argument"
-    elif unpacked := re.search(r"^\(?([\w, ]+?)\)? = test_input\s*$", problem.template, re.MULTILINE):
-        for place, name in enumerate(re.findall(r"\w+", unpacked[1])):
+    else:
+        for place, name in enumerate(input_names(problem.template)):
             yield "accepts_input", f"input:{place}", f"the unchanged {name}"
     yield "accepts_constant", "constant", "the first right result, given every time,"
     if is_strict and is_usual(problem.tests):  # The official tests always accept it.

@@ -46,8 +46,7 @@ class Oracle:
 
     @cached_property
     def variables(self) -> list[str]:
-        found = re.search(r"^\(?([\w, ]+?)\)? = test_input\s*$", self.template, re.MULTILINE)
-        return re.findall(r"\w+", found[1]) if found else []
+        return input_names(self.template)
 
     @cached_property
     def generate_ans(self) -> Callable[[Any], Any] | None:
@@ -76,6 +75,12 @@ class Oracle:
     @cached_property
     def _compiled(self) -> CodeType:
         return compile(self.program, "<reference>", "exec", dont_inherit=True)
+
+
+def input_names(template: str) -> list[str]:
+    """The variables that a template unpacks its input to."""
+    found = re.search(r"^\(?([\w, ]+?)\)? = test_input\s*$", template, re.MULTILINE)
+    return re.findall(r"\w+", found[1]) if found else []
 
 
 def copied(value: object) -> object:
