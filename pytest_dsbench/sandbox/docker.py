@@ -17,6 +17,7 @@ from pytest_dsbench.core.records import Progress
 from pytest_dsbench.core.sandbox import WRITABLE, Layer, Link, SandboxSpec
 from pytest_dsbench.core.settings import Settings
 from pytest_dsbench.sandbox.client import SILENCE_SECONDS
+from pytest_dsbench.sandbox.handles import Handle
 from pytest_dsbench.sandbox.images import Images
 from pytest_dsbench.sandbox.owner import is_gone, this_owner
 
@@ -182,6 +183,7 @@ class ContainerLink:
         self._api = api
         self._container = container
         self._socket: Any = None
+        self._handle = Handle(self._free)
         self._unread = 0
         self._errors = b""
 
@@ -193,19 +195,21 @@ class ContainerLink:
 
     def send(self, data: bytes) -> None:
         # Another thread may be receiving, so the socket must not be switched to blocking.
-        self._socket.settimeout(SILENCE_SECONDS)
-        for start in range(0, len(data), _SENT_AT_ONCE):
-            self._socket.sendall(data[start : start + _SENT_AT_ONCE])
+        with self._handle.use():
+            self._socket.settimeout(SILENCE_SECONDS)
+            for start in range(0, len(data), _SENT_AT_ONCE):
+                self._socket.sendall(data[start : start + _SENT_AT_ONCE])
 
     def receive(self, size: int, timeout: float) -> bytes:
-        self._socket.settimeout(timeout)
-        while not self._unread:
-            stream, length = _STREAM_HEADER.unpack(self._exactly(_STREAM_HEADER.size))
-            if stream == 1:
-                self._unread = length
-            else:
-                self._errors = (self._errors + self._exactly(length))[-2000:]
-        data: bytes = self._socket.recv(min(size, self._unread))
+        with self._handle.use():
+            self._socket.settimeout(timeout)
+            while not self._unread:
+                stream, length = _STREAM_HEADER.unpack(self._exactly(_STREAM_HEADER.size))
+                if stream == 1:
+                    self._unread = length
+                else:
+                    self._errors = (self._errors + self._exactly(length))[-2000:]
+            data: bytes = self._socket.recv(min(size, self._unread))
         self._unread -= len(data)
         return data
 
@@ -213,13 +217,9 @@ class ContainerLink:
         from docker.errors import APIError
 
         if self._socket:
-            with suppress(OSError):
+            with suppress(OSError), self._handle.use():
                 self._socket.shutdown(socket.SHUT_RDWR)
-            # The SDK keeps its HTTP response here. Left open, Python 3.13 complains when it is collected.
-            if (response := getattr(self._attached, "_response", None)) is not None:
-                response.close()
-            self._attached.close()
-            self._socket.close()
+            self._handle.close()
         # The engine's own removal may be under way. Either way, return only when the container is gone.
         for _ in range(200):
             try:
@@ -232,6 +232,13 @@ class ContainerLink:
                 pass
             break
         return self._errors.decode(errors="replace")
+
+    def _free(self) -> None:
+        # The SDK keeps its HTTP response here. Left open, Python 3.13 complains when it is collected.
+        if (response := getattr(self._attached, "_response", None)) is not None:
+            response.close()
+        self._attached.close()
+        self._socket.close()
 
     def _exactly(self, size: int) -> bytes:
         data = b""

@@ -18,6 +18,7 @@ from pytest_dsbench.core.sandbox import Layer, Link, SandboxSpec
 from pytest_dsbench.core.settings import Settings, cache_dir
 from pytest_dsbench.sandbox.client import WorkerSandbox
 from pytest_dsbench.sandbox.environment import PYTHON, ensure_layer, interpreter
+from pytest_dsbench.sandbox.handles import Handle
 from pytest_dsbench.sandbox.inside.files import wipe
 
 SYSTEM = tuple(map(Path, ("/usr", "/bin", "/sbin", "/lib", "/lib64")))
@@ -107,26 +108,28 @@ class ProcessLink:
             env=env,
             start_new_session=True,
         )
+        assert self._process.stdin
+        assert self._process.stdout
+        self._input, self._output = self._process.stdin, self._process.stdout
+        self._sending, self._receiving = Handle(self._input.close), Handle(self._output.close)
 
     def send(self, data: bytes) -> None:
-        assert self._process.stdin
         rest = memoryview(data)
-        while rest:
-            rest = rest[self._process.stdin.write(rest) :]
+        with self._sending.use():
+            while rest:
+                rest = rest[self._input.write(rest) :]
 
     def receive(self, size: int, timeout: float) -> bytes:
-        assert self._process.stdout
-        poller = select.poll()
-        poller.register(self._process.stdout, select.POLLIN)
-        if not poller.poll(timeout * 1000):
-            raise TimeoutError
-        return os.read(self._process.stdout.fileno(), size)
+        with self._receiving.use():
+            poller = select.poll()
+            poller.register(self._output, select.POLLIN)
+            if not poller.poll(timeout * 1000):
+                raise TimeoutError
+            return os.read(self._output.fileno(), size)
 
     def close(self) -> str:
-        assert self._process.stdin
-        assert self._process.stdout
-        self._process.stdin.close()
-        self._process.stdout.close()
+        self._sending.close()
+        self._receiving.close()
         try:
             self._process.wait(20)
         except subprocess.TimeoutExpired:
