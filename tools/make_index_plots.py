@@ -12,7 +12,7 @@ from pytest_dsbench import Bench
 from pytest_dsbench.core.records import Task
 from pytest_dsbench.suites.ds1000 import pictures
 from pytest_dsbench.suites.ds1000.jobs import Job, run
-from pytest_dsbench.suites.ds1000.plots import INDEX_FILE, Plot, outline
+from pytest_dsbench.suites.ds1000.plots import INDEX_FILE, Plot
 from pytest_dsbench.suites.ds1000.problems import Problem
 
 GEOMETRY = re.compile(r"\b(get_position|_[xy])\b|bbox|extent|offset|renderer|canvas|savefig|transform")
@@ -59,7 +59,7 @@ def reads_geometry(tests):
 def measure(grader, tests):
     whole = _, word, seed = left_behind(grader, tests)
     distances = f"[(words + [{word}]).index({word}), (seeds + [{seed}]).index({seed})]"
-    plot = Plot(0, 0, 0, int(reads_geometry(tests)), outline(picture(grader, tests)))
+    plot = Plot(0, 0, 0, int(reads_geometry(tests)), picture(grader, tests))
     for lasting in range(tests.count("\n")):
         _, words, seeds = left_behind(grader, tests, replace(plot, lasting=lasting), distances)
         if left_behind(grader, tests, shorter := replace(plot, lasting=lasting, words=words, seeds=seeds)) == whole:
@@ -68,11 +68,11 @@ def measure(grader, tests):
 
 
 if __name__ == "__main__":
-    lines = ["task,lasting,words,seeds,redraw,width,height,red,green,blue,alpha"]
+    lines = ["task,lasting,words,seeds,redraw,width,height,red,green,blue,alpha,sha256"]
     with Bench(data=sys.argv[1]) as bench:
         suite = bench.suites["ds1000"]
         for name, problem in suite._problems.items():
             if pictures.is_standard(problem.tests):
-                *counts, sizes = astuple(measure(suite._grader, problem.tests))
-                lines.append(",".join(map(str, [name, *counts, *sizes])))
+                *counts, pixels = astuple(measure(suite._grader, problem.tests))
+                lines.append(",".join(map(str, [name, *counts, *pixels.split()])))
     INDEX_FILE.write_text("\n".join(lines) + "\n")

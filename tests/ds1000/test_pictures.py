@@ -22,11 +22,15 @@ def suite():
 @pytest.mark.full
 def test_the_index_is_true_of_each_reference(suite):
     assert len(known_plots()) == 155
+    exact = 0
     for name, plot in known_plots().items():
         tests = suite._problems[name].tests
         assert left_behind(suite._grader, tests, plot) == left_behind(suite._grader, tests), name
-        assert not plot.rules_out(picture(suite._grader, tests)), name
+        pixels = picture(suite._grader, tests)
+        assert not plot.rules_out(pixels), name
         assert plot.redraw == reads_geometry(tests), name
+        exact += pixels == plot.pixels
+    assert exact > 145  # Another processor may round a fitted line otherwise, which only costs time.
 
 
 @pytest.mark.shared
@@ -49,7 +53,7 @@ def test_a_wrong_index_would_show(suite, number, fact):
     ],
 )
 def test_only_a_plainly_different_picture_is_ruled_out(pixels, ruled_out):
-    assert Plot(0, 0, 0, 0, (500, 400, 1000, 900, 800, 0)).rules_out(pixels) is ruled_out
+    assert Plot(0, 0, 0, 0, "500 400 1000 900 800 0 digest").rules_out(pixels) is ruled_out
 
 
 @pytest.mark.shared
@@ -57,6 +61,17 @@ def test_only_a_plainly_different_picture_is_ruled_out(pixels, ruled_out):
 def test_the_same_picture_passes_where_the_assertions_fail(suite, change, status):
     problem = suite._problems["matplotlib-582"]  # Its own reference fails them.
     assert suite.grade(problem.task, Submission(f"{problem.reference}\n{change}")).status == status
+
+
+@pytest.mark.shared
+@pytest.mark.parametrize(("change", "is_sent"), [("", False), ("plt.figtext(0.5, 0.5, '.')", True)])
+def test_a_figure_stays_behind_only_if_its_picture_is_the_references(suite, change, is_sent):
+    problem = suite._problems["matplotlib-600"]
+    telling = (
+        "plt.Figure.__getstate__ = lambda f, own=plt.Figure.__getstate__: print('sent'.upper(), flush=True) or own(f)"
+    )
+    verdict = suite.grade(problem.task, Submission(f"{problem.reference}\n{change}\n{telling}"))
+    assert (verdict.status, "SENT" in verdict.log) == ("passed", is_sent)
 
 
 @pytest.mark.shared

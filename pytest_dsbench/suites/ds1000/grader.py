@@ -101,7 +101,9 @@ class Grader(Pool):
     def _plot(self, job: Job, plot: Plot | None) -> Report:
         problem, job = job.problem, replace(job, strict=None)
         assertions = replace(problem, tests=pictures.assertions_only(problem.tests, plot))
-        report = self._check(replace(job, problem=assertions, redraw=not plot or bool(plot.redraw)), problem)
+        if plot:
+            job = replace(job, redraw=bool(plot.redraw), pixels=plot.pixels)
+        report = self._check(replace(job, problem=assertions), problem)
         if report.status in (Status.PASSED, Status.INVALID, Status.ENVIRONMENT_ERROR):
             return report
         if plot and plot.rules_out(report.pixels):

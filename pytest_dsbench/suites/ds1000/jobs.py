@@ -39,6 +39,8 @@ class Job:
     write_back: bool = True
     """Whether the tests see what a function does to its arguments."""
     redraw: bool = True
+    pixels: str = ""
+    """A summary of the reference's picture, if it is known. A solution that saves this picture has passed."""
     strict: Mapping[str, Any] | None = None
     """The options of ``inside/strict.py``."""
     probe: str = ""
@@ -111,6 +113,7 @@ def _payload(job: Job) -> dict[str, Any]:
         "tests": tests,
         "solution": job.solution,
         "start": {"seed": job.seed, "shortcuts": shortcuts, "redraw": job.redraw},
+        "pixels": job.pixels,
         "wanted": ["result"] if usual else None,
         "masks": bool(re.search(r"mask|\bma\.", comparison, re.IGNORECASE)),
         "is_reference": job.is_reference,

@@ -22,28 +22,28 @@ class Plot:
     """and this many seeds for new generators."""
     redraw: int
     """1 if the assertions read a position on the canvas, which pyplot's drawing after ``savefig`` puts back."""
-    outline: tuple[int, ...]
-    """The picture's width, height and ink in each channel."""
+    pixels: str
+    """The checker's summary of the picture: its width, its height, the ink in each channel, and a digest."""
 
     def rules_out(self, pixels: str) -> bool:
         """Whether a picture with this summary from the checker is plainly not the reference's."""
-        found = outline(pixels)
-        if found[:2] != self.outline[:2]:
-            return _distance(found[:2], self.outline[:2]) > _SIZE_SLACK
-        return _distance(found[2:], self.outline[2:]) > _INK_SLACK * max(self.outline[2:])
-
-
-def outline(pixels: str) -> tuple[int, ...]:
-    return tuple(map(int, pixels.split()[:-1]))
+        found, own = _outline(pixels), _outline(self.pixels)
+        if found[:2] != own[:2]:
+            return _distance(found[:2], own[:2]) > _SIZE_SLACK
+        return _distance(found[2:], own[2:]) > _INK_SLACK * max(own[2:])
 
 
 @cache
 def known_plots() -> dict[str, Plot]:
     plots = {}
     for name, *cells in list(csv.reader(INDEX_FILE.read_text().splitlines()))[1:]:
-        lasting, words, seeds, redraw, *rest = map(int, cells)
-        plots[name] = Plot(lasting, words, seeds, redraw, tuple(rest))
+        lasting, words, seeds, redraw = map(int, cells[:4])
+        plots[name] = Plot(lasting, words, seeds, redraw, " ".join(cells[4:]))
     return plots
+
+
+def _outline(pixels: str) -> tuple[int, ...]:
+    return tuple(map(int, pixels.split()[:-1]))
 
 
 def _distance(one: tuple[int, ...], other: tuple[int, ...]) -> int:

@@ -5,6 +5,7 @@ import os
 import sys
 from binascii import b2a_base64
 from contextlib import suppress
+from functools import lru_cache
 from hashlib import sha256
 from io import BytesIO
 from typing import Any
@@ -46,6 +47,14 @@ def picture_facts(status: str) -> tuple[str, str]:
     return shown, _pixels(data) if status == "wrong_answer" else ""
 
 
+def has_pixels(pixels: str) -> bool:
+    """Whether the solution has saved the picture with this summary."""
+    try:
+        return _pixels(_drawn(OUTPUT_PICTURE)) == pixels
+    except OSError:
+        return False
+
+
 def _drawn(path: Any) -> bytes:
     with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
         data = file.read()
@@ -54,6 +63,7 @@ def _drawn(path: Any) -> bytes:
     return data
 
 
+@lru_cache(maxsize=1)
 def _pixels(data: bytes) -> str:
     """The size, the ink in each channel, and a digest."""
     with suppress(Exception):

@@ -17,6 +17,7 @@ from pytest_dsbench.suites.ds1000.inside.data.arrays import masked_as_nan
 from pytest_dsbench.suites.ds1000.inside.data.codec import Unreadable, loads
 from pytest_dsbench.suites.ds1000.inside.failures import EARLY_EXIT, FAILURES
 from pytest_dsbench.suites.ds1000.inside.inputs import pickled
+from pytest_dsbench.suites.ds1000.inside.picture import has_pixels
 from pytest_dsbench.suites.ds1000.inside.proxies import Permissions, Proxies
 from pytest_dsbench.suites.ds1000.inside.solver import Solver
 from pytest_dsbench.suites.ds1000.inside.surroundings import Surroundings, open_figures
@@ -55,6 +56,8 @@ class Remote:
         self._surroundings = Surroundings()
         self._figures: dict[int, object] = {}
         """Those that came from the solution."""
+        self._pixels: str = payload["pixels"]
+        """The reference picture's. Figures are slow to send, so they stay behind until that has been compared."""
         self._has_run = False
         self.changed_arguments = False
         self.raised: dict[int, tuple[BaseException, str, str]] = {}
@@ -68,6 +71,8 @@ class Remote:
         left = self._ask("run", source, given, self._payload["wanted"], draws=True)
         if type(left) is not list or any(type(scope) is not dict for scope in left):
             self._forged()
+        if self._pixels:
+            self._compare_pixels()
         for scope, values in zip(scopes, left, strict=False):
             if "numpy" in sys.modules and values.get("result") is masked_as_nan():
                 self._finish("wrong_answer", "The result is np.ma.masked, which stands for no value")
@@ -79,6 +84,16 @@ class Remote:
             os.kill(self._pid, signal.SIGKILL)
             return os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
         return 0
+
+    def _compare_pixels(self) -> None:
+        pixels, self._pixels = self._pixels, ""
+        if has_pixels(pixels):
+            self._finish("passed", "")
+        figures = self._ask("figures", draws=False)
+        try:
+            self._adopt(figures)
+        except Exception:
+            self._forged()
 
     def _attribute(self, target: object, name: str) -> object:
         return self._ask("attribute", target, name, draws=False)
@@ -122,7 +137,7 @@ class Remote:
         state, closed, figures = None, [], []
         if draws:
             shown = open_figures()
-            state = self._surroundings.news() | {"figures": "matplotlib.pyplot" in sys.modules}
+            state = self._surroundings.news() | {"figures": "matplotlib.pyplot" in sys.modules and not self._pixels}
             closed = [number for number, figure in self._figures.items() if shown.get(number) is not figure]
             figures = [figure for number, figure in shown.items() if self._figures.get(number) is not figure]
         try:

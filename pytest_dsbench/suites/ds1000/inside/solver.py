@@ -64,6 +64,9 @@ class Solver:
         exec(code, *scopes)
         return [{name: scope[name] for name in scope if _is_wanted(name, scope[name], wanted)} for scope in scopes]
 
+    def figures(self) -> object:
+        return open_figures()
+
     def attribute(self, target: object, name: str) -> object:
         return getattr(target, name)
 
