@@ -3,6 +3,7 @@
 That is the random generators, the submodules that the tests have imported, and the settings of plots and graphs.
 """
 
+import marshal
 import random
 import sys
 from collections.abc import Mapping
@@ -44,7 +45,7 @@ class Surroundings:
         state: dict[str, Any] = {
             "modules": [name for name in fresh if f"{name}.".startswith(_SHARED_PACKAGES) and "._" not in name],
             "style": {name: value for name, value in style.items() if value is not before.get(name, value)},
-            "random": (random.getstate(), _entropy.getstate()),
+            "random": marshal.dumps((random.getstate(), _entropy.getstate())),  # Our pickler would look at each number.
         }
         if numpy := sys.modules.get("numpy"):
             state["numpy"] = numpy.random.get_state()
@@ -61,8 +62,9 @@ def adopt(state: Mapping[str, Any]) -> None:
             import_module(name)
     if state["style"]:
         dict.update(sys.modules["matplotlib"].rcParams, state["style"])
-    random.setstate(state["random"][0])
-    _entropy.setstate(state["random"][1])
+    own, entropy = marshal.loads(state["random"])
+    random.setstate(own)
+    _entropy.setstate(entropy)
     if "numpy" in state:
         numpy = import_module("numpy")
         numpy.random.set_state(state["numpy"])

@@ -19,6 +19,7 @@ from pytest_dsbench.suites.ds1000.inside.data.standard import STANDARD_BUILDERS,
 from pytest_dsbench.suites.ds1000.inside.data.tables import TABLE_BUILDERS, take_table_apart
 
 _PLAIN = frozenset({type(None), bool, int, float, str})
+_TEXT = frozenset({str})
 _BUILDERS: dict[str, Callable[..., Any]] = STANDARD_BUILDERS | ARRAY_BUILDERS | TABLE_BUILDERS | FIGURE_BUILDERS
 _DEEPEST = 12_000
 """A figure is a graph, and following it goes deep."""
@@ -66,6 +67,7 @@ class _Writer:
         self._numbers: dict[int, int] = {}
         self._written: list[object] = []
         """Keeps temporary values alive, so that no id is used twice."""
+        self._names: dict[tuple[str, ...], int] = {}
         self._in_figure = 0
         # `x is np.nan` and `[np.nan] == [np.nan]` depend on this very object.
         self._nan = getattr(sys.modules.get("numpy"), "nan", _UNFINISHED)
@@ -86,7 +88,7 @@ class _Writer:
         if kind is list:
             return self._node("list", value)
         if kind is dict:
-            return ["dict", self._node("tuple", value), self._node("tuple", value.values())]
+            return self._dict(value)
         if base := travels_as(kind):
             self._in_figure += 1
             node = ["part", base.__module__, base.__qualname__, self.write(state_of(value))]
@@ -97,6 +99,17 @@ class _Writer:
                 return self._node(parts[0], parts[1:])
         return ["callback" if self._in_figure else "object", *self._keep(value)]
 
+    def _dict(self, value: dict[Any, Any]) -> list[Any]:
+        """A figure's hundreds of parts share a few sets of attribute names, so each set is spelled once."""
+        keys = tuple(value)
+        if not _TEXT.issuperset(map(type, keys)):
+            return ["dict", self._node("tuple", keys), self._node("tuple", value.values())]
+        names = self._names.get(keys, keys)
+        self._names.setdefault(keys, len(self._names))
+        node = self._node("named", value.values())
+        node.append(names)
+        return node
+
     def _node(self, tag: str, parts: Any) -> list[Any]:
         nan = self._nan
         return [tag, *[part if type(part) in _PLAIN and part is not nan else self.write(part) for part in parts]]
@@ -106,6 +119,7 @@ class _Reader:
     def __init__(self, blob: bytes, refer: Callable[..., object], masks: bool) -> None:
         self._blob, self._refer, self._masks = blob, refer, masks
         self._values: list[Any] = []
+        self._names: list[list[str]] = []
 
     def read(self, node: Any) -> Any:
         if type(node) is not list:
@@ -128,6 +142,11 @@ class _Reader:
         if tag == "list":
             self._values.append(value := [])
             value += self._parts(node)
+        elif tag == "named":
+            self._values.append(value := {})
+            if type(names := node.pop()) is list:
+                self._names.append(names)
+            value.update(zip(names if type(names) is list else self._names[names], self._parts(node), strict=True))
         elif tag == "dict":
             self._values.append(value := {})
             value.update(zip(self.read(node[1]), self.read(node[2]), strict=True))
