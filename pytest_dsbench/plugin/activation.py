@@ -18,7 +18,7 @@ from pytest_dsbench.engine.agent_calls import ends_itself
 from pytest_dsbench.engine.engine import Engine
 from pytest_dsbench.engine.fingerprint import fingerprint
 from pytest_dsbench.engine.resuming import check_same, run_to_resume
-from pytest_dsbench.plugin import fixtures, other_plugins
+from pytest_dsbench.plugin import fixtures, heap, other_plugins
 from pytest_dsbench.plugin.ahead import Ahead
 from pytest_dsbench.plugin.collection import Collection, take_benchmark_args
 from pytest_dsbench.plugin.controller import Controller
@@ -59,7 +59,7 @@ def activate(config: pytest.Config) -> None:
             plugins = _controller_plugins(config, interrupts)
         except Outage as problem:
             raise pytest.UsageError(redact(str(problem))) from None
-    for name, plugin in {**plugins, "fixtures": fixtures, "other-plugins": other_plugins}.items():
+    for name, plugin in {**plugins, "fixtures": fixtures, "heap": heap, "other-plugins": other_plugins}.items():
         config.pluginmanager.register(plugin, f"dsbench-{name}")
 
 
