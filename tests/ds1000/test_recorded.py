@@ -4,11 +4,12 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
 
-from support import DATA, SHARED
+from support import DATA, SHARED, Project
 
 pytestmark = pytest.mark.shared
 RECORDED = SHARED / "recorded/ds1000"
@@ -50,17 +51,16 @@ def test_a_sample_of_every_library(project):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("model", MODELS)
-def test_a_whole_set(project, model):
-    assert len(replay(project, model, "--dsbench-concurrency=256")) == 1000
+def test_whole_sets_at_any_concurrency_and_load(tmp_path_factory):
+    """The three run side by side, so that they share one spell of load."""
+    projects = [Project(tmp_path_factory.mktemp("recorded")) for _ in MODELS]
 
+    def replay_all(*options):
+        with ThreadPoolExecutor(len(MODELS)) as threads:
+            return list(threads.map(lambda project, model: replay(project, model, *options), projects, MODELS))
 
-@pytest.mark.full
-@pytest.mark.parametrize("model", MODELS)
-def test_neither_concurrency_nor_load_changes_a_verdict(project, model):
-    """DSBENCH_TEST_SAMPLE=1000 takes whole sets, and about twenty minutes for each on two cores."""
-    sample = (f"--dsbench-sample={os.environ.get('DSBENCH_TEST_SAMPLE', 40)}", f"--dsbench-seed={MODELS.index(model)}")
-    alone = replay(project, model, *sample, "--dsbench-concurrency=1", "--dsbench-graders=1")
+    alone = replay_all("--dsbench-concurrency=1", "--dsbench-graders=1")
+    assert list(map(len, alone)) == [1000] * 3
     with busy_cores():
-        crowded = replay(project, model, *sample, "--dsbench-concurrency=256", "--dsbench-epochs=2")
-    assert crowded == {name + epoch: status for name, status in alone.items() for epoch in ("", "@2")}
+        crowded = replay_all("--dsbench-concurrency=256", "--dsbench-epochs=2")
+    assert crowded == [{name + epoch: one[name] for name in one for epoch in ("", "@2")} for one in alone]
