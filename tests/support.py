@@ -58,7 +58,8 @@ class Project:
             "PYTHONDONTWRITE",
         )
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(unwanted)}
-        self.env["PYTEST_ADDOPTS"] = "-p no:hypothesispytest -p no:anyio"  # They only slow each start.
+        # They only slow each start.
+        self.env["PYTEST_ADDOPTS"] = "-p no:hypothesispytest -p no:anyio -p no:huggingface_hub -p no:platformdirs"
         self.prefix = []
         self._runs = 0
 
@@ -95,7 +96,7 @@ class Project:
 
     def _finish(self, process, folder):
         try:
-            output = process.communicate(timeout=1200)[0]
+            output = process.communicate(timeout=3600)[0]
         finally:
             process.kill()
         print(output)

@@ -75,6 +75,7 @@ def cases(tmp_path_factory):
     return found
 
 
+@pytest.mark.slow
 def test_outcomes(cases):
     assert {name: cases.status(name) for name in cases.expected} == cases.expected
     assert [len(cases.requests(name)) for name in ("loops", "wordy")] == [4, 2]

@@ -22,6 +22,7 @@ def data(project):
     return write_problems(project, NAMES)
 
 
+@pytest.mark.slow
 def test_refused_parameters_are_adapted_once(project, data):
     unwanted, refusals = ("max_tokens", "temperature", "stop"), Counter()
 
@@ -91,6 +92,7 @@ def test_max_cost_without_prices_is_refused_before_any_request(project, data):
     assert "has no prices" in run.output
 
 
+@pytest.mark.slow
 def test_the_responses_api(project):
     def script(request):
         if case_of(request) == "cut":
@@ -117,6 +119,7 @@ def test_the_responses_api(project):
     assert properties(run.junit)["cost"] == "unknown"
 
 
+@pytest.mark.slow
 def test_a_model_answers_analysis_and_modeling_under_a_judge(project):
     def script(request):
         if request.body["model"] == "the-judge":

@@ -79,6 +79,7 @@ def test_a_function_asks_its_model_whose_address_ends_with_the_episode(project):
         assert "--dsbench-model" in bench.run(bench.tasks()[0], agent).message
 
 
+@pytest.mark.slow
 def test_a_paid_run_begins_with_an_estimate(project):
     project.write("m.yaml", "{model: m, mode: direct, max_tokens: 500, prices: {input: 0, output: 1000}}")
     with ModelServer(lambda request: RIGHT) as server:

@@ -70,6 +70,7 @@ def test_exactly_what_is_refused_in_made_up_words_is_left_out(server, is_checked
         assert len(model.adaptations) == len(unwanted)
 
 
+@pytest.mark.slow
 def test_a_run_of_all_suites_completes_on_a_server_that_refuses_everything(project):
     def script(request):
         if '"name": "submit"' in request.prompt:

@@ -132,7 +132,7 @@ def test_robust_finds_every_real_reference():
 
 
 @pytest.mark.shared
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.filterwarnings("ignore:invalid escape")
 def test_robust_never_fails_a_recorded_answer_that_official_passes():
     """Only answers for which the two give different programs need to run."""

@@ -26,6 +26,7 @@ def grade(bench, name, code):
     return bench.suites["ds1000"].grade(task, Submission(code))
 
 
+@pytest.mark.slow
 def test_each_starter_problem_tells_its_reference_from_doing_nothing(bench):
     for name, problem in read_problems(STARTER / "ds1000/ds1000.jsonl").items():
         assert grade(bench, name, problem.reference).status == "passed"

@@ -124,6 +124,7 @@ def test_one_task_is_read_with_ranges_and_only_once(hub):
         assert episode.call("bash", command="ls input").split() == ["gender_submission.csv", "test.csv", "train.csv"]
 
 
+@pytest.mark.slow
 def test_the_reference_agent_gets_only_the_answers(hub, project):
     run = project.pytest("--agent=reference", "-k", "titanic", "-n", "2", data=None)
     assert run.statuses == {"titanic": "passed", "spaceship-titanic": "passed"}

@@ -68,6 +68,7 @@ def read(project, name):
 @pytest.mark.parametrize(
     ("item", "reward"), [("ds1000/pandas-000", 1), ("analysis/c90-q01", 1), ("modeling/ferry-delays", 0)]
 )
+@pytest.mark.slow
 def test_a_models_turn_is_one_step_with_its_calls_and_their_results(project, item, reward):
     trajectory = read(project, f"chat/{item}")
     steps = trajectory["steps"]

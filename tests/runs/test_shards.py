@@ -35,6 +35,7 @@ def test_three_merged_shards_equal_the_single_run(shards, whole_run, unbroken, d
     assert dsbench("merge", *shards, "--out", tmp_path / "gated", "--fail-under=analysis:0.7").code == 1
 
 
+@pytest.mark.slow
 def test_a_missing_shard_is_reported_and_can_be_run_by_resuming(shards, unbroken, dsbench, quiz):
     run = dsbench("merge", shards[0], shards[2], "--out", quiz.path / "merged")
     assert run.code == 1

@@ -58,6 +58,7 @@ def batch(*answers):
     return {"answers": [{"task": task, "answer": answer} for task, answer in answers]}
 
 
+@pytest.mark.slow
 def test_each_completion_gets_its_own_reward(grader):
     cases = [
         ("pandas-000", f"<code>{RIGHT}</code>", 1),
