@@ -15,8 +15,8 @@ _NEEDS = {
 
 
 def pytest_collection_modifyitems(items):
-    """Files with slow tests go first, so that no worker is left alone with one at the end."""
-    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    """Files with slow or Docker tests go first, so that no worker is left alone with one at the end."""
+    slow = {item.path for item in items if item.get_closest_marker("slow") or item.get_closest_marker("docker")}
     items.sort(key=lambda item: item.path not in slow)
 
 
