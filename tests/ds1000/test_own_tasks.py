@@ -10,7 +10,7 @@ import pytest
 from pytest_dsbench import Bench, Outage
 from pytest_dsbench.cli import main
 from pytest_dsbench.store.data import STARTER
-from support import Project, properties
+from support import Project, level_settings, properties
 
 SALES = "shop,amount\na,1\nb,5\na,2\n"
 CSV = {
@@ -193,14 +193,18 @@ assert not any(wanted in text[::-1] for text in held), "the tests are in this pr
     assert bench.score("csv", ALWAYS_EQUAL).reward == 0
 
 
-def test_an_agent_sees_the_inputs_and_nothing_else_of_the_folder(bench):
-    (task,) = (task for task in bench.tasks() if task.id == "csv")
-    with bench.episode(task) as episode:
+def test_an_agent_sees_the_inputs_and_nothing_else_of_the_folder(data, level):
+    (prompt,) = data.rglob("csv/prompt.md")
+    with (
+        Bench(data=data, **level_settings(level)) as bench,
+        bench.episode(next(t for t in bench.tasks() if t.id == "csv")) as episode,
+    ):
         assert "input/sales.csv" in episode.brief.instructions["direct"]
         assert SALES in episode.call("bash", command="cat input/*")
         listing = episode.call("bash", command="find / -name sales.csv -o -name prompt.md 2>/dev/null; ls input/../*")
-        assert "sales.csv" in listing
+        assert "sales.csv" in listing or level == "landlock"  # It forbids the search itself.
         assert "prompt.md" not in listing
+        assert "exit code 1" in episode.call("bash", command=f"cat {prompt}")
 
 
 def test_tags_select_tasks_and_split_the_score(project, data):

@@ -12,7 +12,7 @@ from model_server import ModelServer, call
 from serving import serve
 from uv import find_uv_bin
 
-from support import ROOT, Project, properties
+from support import ROOT, Project, level_settings, properties
 
 EXAMPLE = ROOT / "examples" / "dsbench-apiary"
 AGENT = """
@@ -103,7 +103,8 @@ def test_no_line_of_ours_mentions_the_example():
     assert not [path for path in files if b"apiary" in path.read_bytes().lower()]
 
 
-def test_the_recipes_work(project):
+@pytest.fixture
+def recipes(project):
     site, page = project.path / "site", (ROOT / "docs/extending.md").read_text()
     for pyproject in re.findall(r"```toml\n(.*?)```", page, re.DOTALL):
         register(site, pyproject)
@@ -111,8 +112,14 @@ def test_the_recipes_work(project):
         (site / name).write_text(code)
     project.env["PYTHONPATH"] = str(site)
 
+
+def test_the_recipe_for_a_suite_works(project, recipes):
     gold = project.pytest("--agent=reference", "dsbench/katas", data=None)
     assert gold.statuses == {"kata-mean": "passed", "kata-range": "passed"}
+
+
+def test_the_recipe_for_a_sandbox_works(project, recipes):
+    level_settings("bwrap")  # The recipe builds on it.
     assert "ok   sandbox nice: works" in project.dsbench("doctor", "--sandbox=nice").output
 
     def model(request):
