@@ -154,10 +154,11 @@ def test_x_stops_the_spending_and_skip_marks_are_never_paid_for(quiz, workers):
             items[4].add_marker(pytest.mark.xfail)
         """,
     )
-    with ModelServer(solve) as server:
+    # Without the gate, a later wrong answer could stop the run before c02-q04 is asked.
+    with ModelServer(Gate(solve, opens_at=10)) as server:
         run = finish(quiz, "--agent=priced", workers, "-x", "--dsbench-concurrency=10", env=server.env)
-    assert min(map(asked, server.requests)) == 105
-    assert len(server.requests) <= 24
+    assert sorted(map(asked, server.requests))[:10] == list(range(105, 115))
+    assert len(run.results) == len(server.requests) <= 24
     assert re.search(r"\d failed, \d+ passed, 4 skipped, 1 xfailed", run.output)
     assert "FAILED dsbench/analysis::test_task[c02-q04] wrong_answer" in run.output
     assert run.code == (pytest.ExitCode.TESTS_FAILED if workers == "-n0" else pytest.ExitCode.INTERRUPTED)
