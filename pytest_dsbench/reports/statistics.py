@@ -50,6 +50,7 @@ def sign_flip_test(differences: Grouped) -> tuple[float, float]:
     """The p-values of a sum this low and of one this high, if each group's sum were as likely to have the other sign.
 
     They are exact for whole numbers and for few groups, and otherwise come from seeded draws.
+    ``scipy.stats.permutation_test`` agrees, but would hold a leaderboard of many runs up for seconds.
     """
     import numpy as np
 

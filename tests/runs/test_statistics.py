@@ -92,6 +92,17 @@ def test_the_paired_test_counts_every_way_to_flip_the_groups_signs():
         assert sign_flip_test(list(enumerate(sums))) == pytest.approx(tails)
 
 
+@pytest.mark.parametrize(("groups", "tolerance"), [(2, 1e-9), (13, 1e-9), (14, 0.02), (74, 0.02)])
+def test_the_paired_test_agrees_with_scipys_on_continuous_rewards(groups, tolerance):
+    from scipy.stats import permutation_test
+
+    rng = random.Random(groups)
+    sums = [rng.gauss(-0.02, 0.2) for _ in range(groups)]
+    options = {"permutation_type": "samples", "random_state": 0}
+    theirs = [permutation_test([sums], sum, alternative=side, **options).pvalue for side in ("less", "greater")]
+    assert sign_flip_test(list(enumerate(sums))) == pytest.approx(theirs, abs=tolerance)
+
+
 def test_holms_adjustment_keeps_the_order_of_the_tests():
     assert holm([0.04, 0.01, 0.03, 0.6]) == pytest.approx([0.09, 0.04, 0.09, 0.6])
 
