@@ -57,7 +57,7 @@ class BridgedAgent(CommandAgent):
         ours = {"MODEL": config.model, "PROVIDER": config.provider, "EFFORT": config.reasoning_effort or ""}
         return super()._variables(episode) | {f"DSBENCH_{name}": value for name, value in ours.items()}
 
-    def _play(self, episode: Episode, script: str, final: Tool, answer: str) -> None:
+    def _run_script(self, episode: Episode, script: str, final: Tool, answer: str) -> None:
         meter = Meter(self.model, episode)
         with closing(Bridge(meter, self._config.allow_fields, records_tools=True)) as bridge:
             variables = bridge.variables(episode.sandbox.listen())

@@ -73,9 +73,9 @@ class CommandAgent:
         with episode.waiting():
             with episode.clock.paused():
                 script = self._set_up(episode, prompt, answer)
-            self._play(episode, script, final, answer)
+            self._run_script(episode, script, final, answer)
 
-    def _play(self, episode: Episode, script: str, final: Tool, answer: str) -> None:
+    def _run_script(self, episode: Episode, script: str, final: Tool, answer: str) -> None:
         episode.begin_turn()
         episode.record("tool_call", name="command", arguments={"command": self._config.command})
         finished = episode.sandbox.run(script, episode.seconds_left)

@@ -84,7 +84,7 @@ class Replay:
 
     def __call__(self, episode: Episode) -> None:
         if self._run:
-            self._run.play(episode)
+            self._run.replay(episode)
             return
         _record_question(self._suites[episode.task.suite], episode)
         answer = self._answers.get((episode.task.suite, episode.task.id))
@@ -110,7 +110,7 @@ class _RecordedRun:
         self._folder = folder
         self._errors = {(result.suite, result.name): result for result in run.results if result.reward is None}
 
-    def play(self, episode: Episode) -> None:
+    def replay(self, episode: Episode) -> None:
         key = episode.task.suite, item_name(episode.task.id, episode.epoch)
         attempt = read_attempt(self._folder, key)
         for event in attempt.transcript if attempt else ():

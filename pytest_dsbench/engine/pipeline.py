@@ -109,7 +109,7 @@ class Pipeline:
     def _run(self, entry: Entry) -> tuple[Result | None, str, str]:
         try:
             try:
-                attempt = self._recorder.begin_episode(entry.key) or self._play(entry)
+                attempt = self._recorder.begin_episode(entry.key) or self._attempt(entry)
             finally:
                 self._count(episodes=-1)
             if attempt is None or self._closed:
@@ -121,7 +121,7 @@ class Pipeline:
         except Exception as bug:
             return error_result(entry, Status.INTERNAL_ERROR, f"the engine raised {bug!r}"), traceback.format_exc(), ""
 
-    def _play(self, entry: Entry) -> Attempt | None:
+    def _attempt(self, entry: Entry) -> Attempt | None:
         attempt = None
         try:
             if not self._budget.stop_reason():

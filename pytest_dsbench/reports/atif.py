@@ -91,7 +91,7 @@ def _steps(transcript: Iterable[Mapping[str, Any]]) -> tuple[list[Json], list[Ma
             results = step.setdefault("observation", {"results": []})["results"]
             results.append({"source_call_id": call_id, "content": text})
         elif kind == "reply":
-            # The chat agent hands in its model's last message as the reply.
+            # The chat agent submits its model's last message as the reply.
             if not (steps and steps[-1]["source"] == "agent" and steps[-1]["message"] == text):
                 steps.append({"source": "agent", "message": text, "extra": extra})
         else:

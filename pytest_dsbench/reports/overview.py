@@ -56,7 +56,7 @@ def _suite(score: SuiteScore, results: Sequence[Result]) -> dict[str, Any]:
         "published": list(score.published.items()),
         "causes": [(status, Status(status).outcome, count) for status, count in score.statuses.items()],
         "breakdowns": {
-            tag: [{"name": value, **asdict(tally)} for value, tally in parts.items()]
+            tag: [{"name": value, **asdict(counts)} for value, counts in parts.items()]
             for tag, parts in score.breakdowns.items()
         },
         "figures": [(figure.label, figure.text) for figure in score.figures],

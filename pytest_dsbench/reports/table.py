@@ -46,8 +46,8 @@ def _score_lines(score: SuiteScore) -> Iterator[str]:
     yield _row(score.name, score.total, width) + (f"   ({'; '.join(score.caveats)})" if score.caveats else "")
     for tag, parts in score.breakdowns.items():
         yield f"  by {tag}"
-        yield from (_row(f"    {value}", tally, width) for value, tally in parts.items())
-    yield from (f"  {figure.label}: {figure.text}" for figure in score.figures)
+        yield from (_row(f"    {value}", counts, width) for value, counts in parts.items())
+    yield from (f"  {metric.label}: {metric.text}" for metric in score.figures)
     if score.statuses:
         yield "  not passed: " + ", ".join(f"{count} {status}" for status, count in score.statuses.items())
 
@@ -60,6 +60,6 @@ def _describe_usage(usage: Usage) -> str:
     )
 
 
-def _row(name: str, tally: Counts, width: int) -> str:
-    counts = f"{tally.passed:>8}{tally.failed:>8}{tally.errors:>8}"
-    return f"{name:{width}}{percent(tally.score):>8}{counts}   {span(tally.interval)}"
+def _row(name: str, counts: Counts, width: int) -> str:
+    cells = f"{counts.passed:>8}{counts.failed:>8}{counts.errors:>8}"
+    return f"{name:{width}}{percent(counts.score):>8}{cells}   {span(counts.interval)}"

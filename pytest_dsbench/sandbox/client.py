@@ -45,7 +45,7 @@ class Program:
 
 
 class WorkerSandbox:
-    """A ``Sandbox`` on any back end. It can also run jobs in warm parents."""
+    """A ``Sandbox`` on any backend. It can also run jobs in warm parents."""
 
     def __init__(self, backend: Callable[[], Backend], spec: SandboxSpec) -> None:
         self._backend = backend

@@ -45,7 +45,7 @@ def cases(path):
 @pytest.mark.slow
 def test_signals_at_random_points_lose_no_answer(priced, unbroken, workers):
     seed = int(os.environ.get("DSBENCH_TEST_SEED", workers))
-    luck = random.Random(seed)
+    rng = random.Random(seed)
     folder, options = (
         priced.path / "run",
         (*MODEL, f"-n{workers}", f"--dsbench-concurrency={max(1, workers)}", "--junitxml=own.xml"),
@@ -57,11 +57,11 @@ def test_signals_at_random_points_lose_no_answer(priced, unbroken, workers):
 
     with ModelServer(slowly) as server:
         for number, send in [(signal.SIGINT, os.killpg), (signal.SIGTERM, os.kill), (signal.SIGKILL, os.killpg)]:
-            goal = len(server.requests) + luck.randint(3, 5)
+            goal = len(server.requests) + rng.randint(3, 5)
             process = start(priced, *options, env=server.env)
             try:
                 wait_for(lambda: len(server.requests) >= goal)  # noqa: B023
-                time.sleep(luck.uniform(0, 0.12))
+                time.sleep(rng.uniform(0, 0.12))
                 send(process.pid, number)
                 code = process.wait(60)
             finally:

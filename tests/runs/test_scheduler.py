@@ -76,8 +76,8 @@ def simulate(tasks, workers, seconds, crashes=()):
 
 @pytest.mark.parametrize("workers", [2, 16])
 def test_workers_get_runs_of_neighbours_and_end_together(workers):
-    tasks, luck = indexed_tasks(), random.Random(1)
-    nodes, _ = simulate(tasks, workers, lambda task: 2 + luck.random() * (3 if "matplotlib" in task.id else 0.3))
+    tasks, rng = indexed_tasks(), random.Random(1)
+    nodes, _ = simulate(tasks, workers, lambda task: 2 + rng.random() * (3 if "matplotlib" in task.id else 0.3))
     warm_ups = sum(len(list(groupby(task.tags["library"] for task in node.ran))) for node in nodes)
     assert warm_ups <= 7 + 2.5 * workers
     numbers = [[int(task.id[-3:]) for task in node.ran] for node in nodes]
@@ -95,8 +95,8 @@ def test_two_workers_load_each_slow_library_once():
 
 @pytest.mark.parametrize("short", [[], indexed_tasks()], ids=["alone", "mixed"])
 def test_long_tasks_start_first_and_never_wait_for_a_busy_worker(short):
-    luck = random.Random(2)
-    nodes, starts = simulate(LONG + short, 16, lambda task: luck.uniform(60, 3600) if task in LONG else 2)
+    rng = random.Random(2)
+    nodes, starts = simulate(LONG + short, 16, lambda task: rng.uniform(60, 3600) if task in LONG else 2)
     last_long = max(starts[task] for task in LONG)
     assert all(node.ran[0] in LONG for node in nodes)
     assert all(starts[task] >= last_long - 2 for task in short)
@@ -105,8 +105,8 @@ def test_long_tasks_start_first_and_never_wait_for_a_busy_worker(short):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_every_task_runs_once_whichever_workers_die(seed):
-    luck = random.Random(seed)
-    tasks = LONG[: luck.randint(0, 9)] + indexed_tasks()[: luck.randint(1, 30)]
-    crashes = luck.sample(tasks, min(len(tasks), luck.randint(0, 4)))
-    _, starts = simulate(tasks, luck.randint(1, 8), lambda task: luck.random(), crashes)
+    rng = random.Random(seed)
+    tasks = LONG[: rng.randint(0, 9)] + indexed_tasks()[: rng.randint(1, 30)]
+    crashes = rng.sample(tasks, min(len(tasks), rng.randint(0, 4)))
+    _, starts = simulate(tasks, rng.randint(1, 8), lambda task: rng.random(), crashes)
     assert starts.keys() == set(tasks)

@@ -18,9 +18,9 @@ DS1000 = list(Counter(task.group for task in problems.indexed_tasks()).values())
 ANALYSIS = list(Counter(task.group for task in challenges.indexed_tasks()).values())
 
 
-def chances(luck, sizes, mean):
+def chances(rng, sizes, mean):
     """Each task's group and chance of passing. Siblings correlate by one third."""
-    own = [luck.betavariate(2 * mean, 2 * (1 - mean)) for _ in sizes]
+    own = [rng.betavariate(2 * mean, 2 * (1 - mean)) for _ in sizes]
     return [(group, own[group]) for group, size in enumerate(sizes) for _ in range(size)]
 
 
@@ -30,9 +30,9 @@ def chances(luck, sizes, mean):
     ids=["ds1000", "analysis", "small-and-high", "epochs", "low"],
 )
 def test_intervals_cover_about_95_percent(sizes, mean, epochs):
-    luck, covered = random.Random(0), []
+    rng, covered = random.Random(0), []
     for _ in range(1000):
-        rewards = [(group, float(luck.random() < p)) for group, p in chances(luck, sizes, mean) * epochs]
+        rewards = [(group, float(rng.random() < p)) for group, p in chances(rng, sizes, mean) * epochs]
         low, high = score_interval(rewards)
         covered.append(low <= mean <= high)
     print(f"coverage {fmean(covered):.3f}")
@@ -40,8 +40,8 @@ def test_intervals_cover_about_95_percent(sizes, mean, epochs):
 
 
 def test_intervals_cover_for_rewards_between_0_and_1():
-    luck = random.Random(0)
-    samples = ([(n, luck.random() * (luck.random() < 0.6)) for n in range(74)] for _ in range(1000))
+    rng = random.Random(0)
+    samples = ([(n, rng.random() * (rng.random() < 0.6)) for n in range(74)] for _ in range(1000))
     coverage = fmean(low <= 0.3 <= high for low, high in map(score_interval, samples))
     print(f"coverage {coverage:.3f}")
     assert 0.93 <= coverage <= 0.98
@@ -53,15 +53,15 @@ def test_intervals_cover_for_rewards_between_0_and_1():
     ids=["ds1000-noise", "analysis-noise", "real-drop"],
 )
 def test_the_gate_fails_noise_one_time_in_twenty_and_a_real_drop_nearly_always(sizes, drop, least, most):
-    luck, alarms, covered = random.Random(0), [], []
+    rng, alarms, covered = random.Random(0), [], []
     for _ in range(600):
         # Each run also has good and bad days on whole groups, which a test of single tasks would take for a change.
-        moods = [[luck.uniform(-0.2, 0.2) for _ in sizes] for _ in range(2)]
+        moods = [[rng.uniform(-0.2, 0.2) for _ in sizes] for _ in range(2)]
         pairs = []
-        for number, (group, p) in enumerate(chances(luck, sizes, 0.5)):
+        for number, (group, p) in enumerate(chances(rng, sizes, 0.5)):
             p = 0.35 + 0.45 * p
             before, after = (
-                float(luck.random() < p + mood[group] - less) for mood, less in zip(moods, (0, drop), strict=True)
+                float(rng.random() < p + mood[group] - less) for mood, less in zip(moods, (0, drop), strict=True)
             )
             pairs.append(Pair(str(number), str(group), before, after))
         found = Comparison.of("suite", pairs)

@@ -34,10 +34,10 @@ function suiteCard(suite) {
   const most = Math.max(...suite.causes.map((cause) => cause[2]));
   const cause = ([status, outcome, number]) =>
     bar({ status }, { "data-status": status }, h("span", status), track(number / most, null, outcome), h("span.value", count(number), h("small")));
-  const part = (tag) => (tally) => {
-    const q = tagQuery(tag, tally.name);
-    const label = h("span", tally.name, " ", h("small", `${tally.passed}/${tally.passed + tally.failed}`, tally.errors > 0 && `, ${plural(tally.errors, "error")}`));
-    return bar({ q }, { "data-search": q }, label, track(tally.score, tally.interval), score(tally.score, tally.interval));
+  const part = (tag) => (row) => {
+    const q = tagQuery(tag, row.name);
+    const label = h("span", row.name, " ", h("small", `${row.passed}/${row.passed + row.failed}`, row.errors > 0 && `, ${plural(row.errors, "error")}`));
+    return bar({ q }, { "data-search": q }, label, track(row.score, row.interval), score(row.score, row.interval));
   };
   return h(
     "section.card",

@@ -169,11 +169,11 @@ class ChoiceKey:
 def _amount(value: str) -> tuple[Number, str] | None:
     """The number in the likes of "Year 2" and "4 flights", and the words around it."""
     # The questions come from PDFs, which put spaces into numbers: "$54,8 50.23".
-    mended = re.sub(r"(?<=[\d,.]) (?=[\d,.)])", "", value)
-    found = numbers(mended)
-    if len(found) != 1 or not re.search(r"\d", mended) or (len(found[0].unit) == 1 and found[0].unit != "x"):
+    joined = re.sub(r"(?<=[\d,.]) (?=[\d,.)])", "", value)
+    found = numbers(joined)
+    if len(found) != 1 or not re.search(r"\d", joined) or (len(found[0].unit) == 1 and found[0].unit != "x"):
         return None
-    words = f"{mended[: found[0].start]} {mended[found[0].end :]}".strip().lower()
+    words = f"{joined[: found[0].start]} {joined[found[0].end :]}".strip().lower()
     return (found[0], words.removesuffix("s")) if re.fullmatch("[a-z/$€£]*", words) else None
 
 
