@@ -56,7 +56,8 @@ class Metered:
     @property
     def seconds_left(self) -> float:
         """Of the episode's working time. Waits for a sandbox, a grader or a rate limit do not count."""
-        return self.limits.seconds + self.clock.starved - self.clock.seconds
+        # The clock is read first, because reading `starved` can itself wait for the interpreter.
+        return self.limits.seconds - max(0.0, self.clock.seconds - self.clock.starved)
 
     def prefer_limits(self, limits: Mapping[str, Any]) -> None:
         """Replace the suite's defaults with the agent's own."""

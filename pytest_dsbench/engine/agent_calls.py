@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from pytest_dsbench.core.episode import Agent, Episode
 from pytest_dsbench.core.errors import AgentError
-from pytest_dsbench.util.clock import Lag
+from pytest_dsbench.util.clock import INTERPRETER, Lag
 from pytest_dsbench.util.threads import spawn
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 # Built-in agents end themselves on time. This is for agents that hang, so it comes later.
 _GRACE_SECONDS = 2.0
 _LOOP_THREAD = "dsbench-agents"
-_threads, _coroutines = Lag(), Lag()
+_coroutines = Lag()
 _starting = threading.Lock()
 
 
@@ -40,11 +40,11 @@ def call_agent(agent: Agent, episode: Episode, *, own_thread: bool) -> object:
     if threading.current_thread() is not threading.main_thread():
         with _starting:
             _start_heartbeat()
-    episode.clock.suffer(_threads)
+    episode.clock.suffer(INTERPRETER)
     if own_thread and not ends_itself(agent) and not inspect.iscoroutinefunction(agent):
         reply = _call_on_thread(agent, episode)
     else:
-        with episode.clock.running(_threads), _alarm(episode):
+        with episode.clock.running(INTERPRETER), _alarm(episode):
             reply = agent(episode)
     return _call_on_loop(reply, episode) if inspect.isawaitable(reply) else reply
 
@@ -54,7 +54,7 @@ def _call_on_thread(agent: Agent, episode: Episode) -> object:
 
     def call() -> object:
         thread.value = threading.get_ident()
-        with episode.clock.running(_threads):
+        with episode.clock.running(INTERPRETER):
             return agent(episode)
 
     def interrupt() -> None:
@@ -130,7 +130,7 @@ def _alarm(episode: Episode) -> Iterator[None]:
 def _start_heartbeat() -> None:
     def beat() -> None:
         while True:
-            time.sleep(_threads.beat())
+            time.sleep(INTERPRETER.beat())
 
     threading.Thread(target=beat, daemon=True).start()
 

@@ -1,5 +1,6 @@
 """Working time: wall time, less the time spent waiting for things that others are using."""
 
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -8,6 +9,7 @@ from contextvars import ContextVar
 from pathlib import Path
 
 _BEAT_SECONDS, _IDLE_BEAT_SECONDS = 0.02, 0.2
+_LATE_SECONDS = 0.001
 _current: ContextVar["Clock | None"] = ContextVar("clock", default=None)
 
 
@@ -19,7 +21,14 @@ class Lag:
 
     def __init__(self) -> None:
         self._reading = 0.0, float("inf"), 0  # The total so far, when the next beat is due, and the users.
+        self._contention = 0.0, float("inf")  # The total so far, and the last beat.
         self._lock = threading.Lock()
+
+    @property
+    def contended(self) -> float:
+        """The seconds, sleep included, of the beats that came late."""
+        (total, last), now = self._contention, time.monotonic()
+        return total + (max(0.0, now - last) if now - self._reading[1] > _LATE_SECONDS else 0.0)
 
     @property
     def seconds(self) -> float:
@@ -31,6 +40,7 @@ class Lag:
         with self._lock:
             users = self._reading[2]
             interval = _BEAT_SECONDS if users else _IDLE_BEAT_SECONDS
+            self._contention = self.contended, time.monotonic()
             self._reading = self.seconds, time.monotonic() + interval, users
         return interval
 
@@ -46,6 +56,40 @@ class Lag:
         with self._lock:
             _, due, users = self._reading
             self._reading = self.seconds, max(due, time.monotonic()), users + count
+
+
+INTERPRETER = Lag()
+
+
+class _ThreadWaits:
+    """How long this thread waits for a CPU or for the interpreter, by the kernel's counts. Only Linux keeps them.
+
+    The lag alone misses most of the second: its heartbeat sleeps while busy threads take turns, and soon gets one.
+    """
+
+    def __init__(self) -> None:
+        self._counts = Path(f"/proc/self/task/{threading.get_native_id()}/schedstat")
+        self._start = self._read()
+        self._seconds = 0.0
+
+    def seconds(self) -> float:
+        if (start := self._start) and (now := self._read()):
+            wall, contended, own, queued, wakeups = (new - old for old, new in zip(start, now, strict=True))
+            # A thread that wants the interpreter wakes once a switch interval to ask for it. One that polls can
+            # wake as often, which is no wait unless the interpreter is contended.
+            asking = min(wakeups * sys.getswitchinterval(), contended)
+            self._seconds = max(0.0, min(queued + asking, wall - own))
+        return self._seconds
+
+    def stop(self) -> None:
+        self.seconds()
+        self._start = ()
+
+    def _read(self) -> tuple[float, ...]:
+        with suppress(OSError):
+            own, queued, wakeups = map(int, self._counts.read_bytes().split())
+            return time.monotonic(), INTERPRETER.contended, own / 1e9, queued / 1e9, wakeups
+        return ()
 
 
 class Clock:
@@ -102,20 +146,14 @@ class Clock:
     @contextmanager
     def running(self, lag: Lag) -> Iterator[None]:
         """Run the timed code on this thread, as one of the users of ``lag``."""
-        thread = threading.get_native_id()
-        before = latest = _run_queue_seconds(thread)
-
-        def waited() -> float:
-            nonlocal latest
-            latest = max(latest, _run_queue_seconds(thread))  # The count ends with the thread.
-            return latest - before
-
-        self._hindrances.append(waited)
+        waits = _ThreadWaits()
+        earlier = self.starved
+        self._hindrances.append(lambda: earlier + waits.seconds())
         try:
             with lag.used(), self.current():
                 yield
         finally:
-            waited()
+            waits.stop()
 
 
 @contextmanager
@@ -130,9 +168,3 @@ def exclude(seconds: float) -> None:
     """Take time off the current clock, if there is one."""
     if clock := _current.get():
         clock.exclude(seconds)
-
-
-def _run_queue_seconds(thread: int) -> float:
-    with suppress(OSError):  # Only Linux keeps count.
-        return int(Path(f"/proc/self/task/{thread}/schedstat").read_bytes().split()[1]) / 1e9
-    return 0.0

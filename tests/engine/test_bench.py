@@ -180,21 +180,40 @@ def test_a_batch_that_is_stepped_together_does_not_wait_for_itself():
             assert [episode.call("bash", command="echo up") for episode in (one, other)] == ["up\n"] * 2
 
 
-@pytest.mark.slow
-def test_agents_that_share_a_busy_interpreter_do_not_time_out(quiz):
+def computing(seconds):
     def agent(episode):
         started = time.thread_time()
-        while time.thread_time() - started < 0.15:
-            pass
+        while time.thread_time() - started < seconds:
+            sum(range(2000))
         return twice(episode)
 
-    async def blocking(episode):
-        await asyncio.sleep(0.3)
-        time.sleep(0.1)
-        return twice(episode)
+    return agent
 
+
+async def blocking(episode):
+    await asyncio.sleep(0.3)
+    time.sleep(0.1)
+    return twice(episode)
+
+
+def polling(episode):
+    for _ in range(30_000):
+        time.sleep(0.001)
+    return twice(episode)
+
+
+@pytest.mark.parametrize(
+    ("agent", "count", "status"),
+    [
+        (computing(0.15), 30, "passed"),
+        (computing(0.7), 6, "passed"),
+        (blocking, 40, "passed"),
+        (polling, 20, "timeout"),
+    ],
+    ids=["many compute", "a few compute", "coroutines block", "many poll"],
+)
+@pytest.mark.slow
+def test_agents_that_share_an_interpreter_get_the_verdict_that_they_would_alone(quiz, agent, count, status):
     with Bench(data=quiz.path / "quiz", max_seconds=2) as bench:
-        for busy in (agent, blocking):
-            assert {result.status for result in bench.run_many(bench.tasks()[:40], busy, concurrency=40)} == {
-                "passed"
-            }, busy
+        results = bench.run_many(bench.tasks()[:count], agent, concurrency=count)
+        assert [result.status for result in results] == [status] * count
