@@ -12,6 +12,7 @@ _PROMPT_TOKENS = 50
 """Reading a prompt takes about as long as writing this many."""
 _LEAST_VARIANCE = 0.15**2
 _SIGNIFICANCE = 15
+_FEWEST_GAPS, _STEADIER = 4, 2
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,11 @@ class Capacity:
 
     def add(self, load: int, seconds: float, tokens: int) -> None:
         """``load`` counts the requests that were under way when this one was sent, and itself."""
-        level, time = _level(load), math.log(seconds + _OVERHEAD_SECONDS)
+        level = _level(load)
         if level in self._outdated or level not in self._levels:
             self._outdated.discard(level)
             self._levels[level] = deque(maxlen=_KEPT)
-        self._levels[level].append(_Sample(load, (time, time - math.log(tokens + _PROMPT_TOKENS))))
+        self._levels[level].append(_Sample(load, _times(seconds, tokens)))
 
     def renew(self, lowest_load: int) -> None:
         """Replies may have become slower for other reasons, so new ones are to replace what is known."""
@@ -71,6 +72,39 @@ class Capacity:
             return None
         # Few replies come at a low load, so several may fit. Too many would charge an agent for the queue.
         return round(min(load for load, error in errors.items() if error <= least + 2 * variance))
+
+
+class FirstReplies:
+    """The first requests leave together and can overtake one another, so their loads may not be their places in line.
+
+    One slot shows in any order: the gaps between its replies are their own times, and steadier than their whole times.
+    """
+
+    def __init__(self) -> None:
+        self._replies: list[tuple[int, int, float, int]] = []
+        self._wholes: deque[_Sample] = deque()
+        self._gaps: deque[_Sample] = deque()
+
+    def add(self, load: int, answered: int, seconds: float, gap: float, tokens: int) -> None:
+        self._replies.append((load, answered, seconds, tokens))
+        self._wholes.append(_Sample(load, _times(seconds, tokens)))
+        self._gaps.append(_Sample(load, _times(min(gap, seconds), tokens)))
+
+    def has_one_slot(self) -> bool:
+        gaps, wholes = (min(_Level.of(samples).squares) for samples in (self._gaps, self._wholes))
+        count = len(self._replies)
+        return count >= _FEWEST_GAPS and _STEADIER * max(gaps, count * _LEAST_VARIANCE) < wholes
+
+    def capacity(self) -> Capacity:
+        capacity, has_one_slot = Capacity(), self.has_one_slot()
+        for load, answered, seconds, tokens in self._replies:
+            capacity.add(answered + 1 if has_one_slot else load, seconds, tokens)
+        return capacity
+
+
+def _times(seconds: float, tokens: int) -> tuple[float, float]:
+    time = math.log(seconds + _OVERHEAD_SECONDS)
+    return time, time - math.log(tokens + _PROMPT_TOKENS)
 
 
 def _level(load: int) -> int:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from pytest_dsbench.providers.capacity import Capacity
+from pytest_dsbench.providers.capacity import Capacity, FirstReplies
 from pytest_dsbench.util.clock import queueing
 
 START = 16
@@ -37,7 +37,7 @@ class Limit:
         self.replies = 0
         self.slots: int | None = None
         """Of a server that queues."""
-        self._capacity = Capacity()
+        self._capacity, self._first = Capacity(), FirstReplies()
         self._allowed = START
         self._widest = 1
         self._step = 0
@@ -56,13 +56,22 @@ class Limit:
     def turns(self, load: int) -> int:
         return min(math.ceil(load / (self.slots or self._widest)), START)
 
-    def replied(self, load: int, seconds: float, tokens: int, under_way: int, answered: int = 0) -> float:
-        """Gives the seconds that this request seems to have stood in the queue, while others were ``answered``."""
-        # One slot served all of those first, even the ones that were sent later and overtook it on the way.
-        overtaken = seconds * answered / (answered + 1) if self.slots == 1 else 0.0
+    def replied(
+        self, load: int, seconds: float, tokens: int, under_way: int, answered: int = 0, gap: float = math.inf
+    ) -> float:
+        """Gives the seconds that this request seems to have stood in the queue, while others were ``answered``.
+
+        The last of those came ``gap`` seconds ago.
+        """
         self.replies += 1
-        self._capacity.add(load, seconds, tokens)
-        if self.replies <= 4 * START or self.replies % 8 == 0:
+        if self.replies <= START:
+            self._first.add(load, answered, seconds, gap, tokens)
+            self._capacity = self._first.capacity()
+        else:
+            self._capacity.add(load, seconds, tokens)
+        if self.replies <= 2 * START and self._first.has_one_slot():  # Some of the first may be under way until then.
+            self.slots = 1
+        elif self.replies <= 4 * START or self.replies % 8 == 0:
             self.slots = self._capacity.slots()
         if self.slots:
             self._allowed = max(min(self._allowed, 4 * self.slots), 1)
@@ -73,6 +82,8 @@ class Limit:
             self._widest = max(self._widest, load)
         if not self.slots or self._allowed < 2 * self.slots:
             self._grow()
+        # One slot served all of those first, even the ones that were sent later and overtook it on the way.
+        overtaken = seconds * answered / (answered + 1) if self.slots == 1 else 0.0
         return max(overtaken, seconds * (1 - self.slots / load) if self.slots else 0.0)
 
     def refused(self, load: int) -> None:
@@ -113,7 +124,7 @@ class Throttle:
         self._places = 0
         self._under_way: list[Request] = []
         self._waiting: deque[threading.Event] = deque()
-        self._sent, self._next_send = 0, 0.0
+        self._sent, self._next_send, self._last_reply = 0, 0.0, -math.inf
         self._lock = threading.Lock()
 
     @property
@@ -148,7 +159,8 @@ class Throttle:
     def request(self) -> Iterator[Request]:
         with self._lock:
             load = len(self._under_way) + 1
-            request = Request(time.monotonic(), load, self._limit.turns(load), self._limit.replies)
+            turns = self._limit.turns(max(load, self._places))  # Those about to be sent can overtake it.
+            request = Request(time.monotonic(), load, turns, self._limit.replies)
             self._under_way.append(request)
         try:
             yield request
@@ -158,10 +170,11 @@ class Throttle:
 
     def replied(self, request: Request, tokens: int) -> float:
         """Gives the seconds that it seems to have stood in the server's queue."""
-        seconds = time.monotonic() - request.sent
         with self._lock:
+            now = time.monotonic()
+            gap, self._last_reply = now - self._last_reply, now
             answered = self._limit.replies - request.earlier_replies
-            return self._limit.replied(request.load, seconds, tokens, len(self._under_way), answered)
+            return self._limit.replied(request.load, now - request.sent, tokens, len(self._under_way), answered, gap)
 
     def refused(self, request: Request) -> bool:
         """The server had no room for it. True if it is at work on earlier ones, so that room will come."""

@@ -1,6 +1,7 @@
 """The rules that set the pace, on a simulated clock, and the pools' sizes."""
 
 import heapq
+import math
 import random
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
@@ -8,16 +9,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from pytest_dsbench.providers.throttle import MOST, Limit
+from pytest_dsbench.providers.throttle import MOST, Limit, Throttle
 from pytest_dsbench.util.machine import cpu_count, memory_mb
 from pytest_dsbench.util.slots import Slots
 
 
-def simulate(slots, reply, *, queues, tasks=1000):
-    """``reply(number)`` gives a reply's seconds and tokens."""
+def simulate(slots, reply, *, queues, tasks=1000, jitter=None):
+    """``reply(number)`` gives a reply's seconds and tokens. ``jitter`` shuffles the first requests on their way."""
     limit, events, line = Limit(), [], deque()
-    seen = SimpleNamespace(refused=0, work=0.0, charged=[], limits=[], now=0.0)
+    seen = SimpleNamespace(refused=0, work=0.0, charged=[], own=[], limits=[], now=0.0)
     left, places, working = deque(range(tasks)), 0, 0
+    earlier, last = {}, -math.inf
 
     def start(number, sent, load):
         seconds, tokens = reply(number)
@@ -26,6 +28,7 @@ def simulate(slots, reply, *, queues, tasks=1000):
     while left or events:
         while left and places < limit.value:
             places, number, load = places + 1, left.popleft(), working + len(line) + 1
+            earlier[number] = limit.replies
             if working < slots:
                 working += 1
                 start(number, seen.now, load)
@@ -35,6 +38,8 @@ def simulate(slots, reply, *, queues, tasks=1000):
                 seen.refused += 1
                 limit.refused(load)
                 heapq.heappush(events, (seen.now + 2, number, None))
+        if jitter and not limit.replies:
+            jitter.shuffle(line)
         seen.now, number, request = heapq.heappop(events)
         places -= 1
         if request is None:
@@ -46,7 +51,10 @@ def simulate(slots, reply, *, queues, tasks=1000):
         else:
             working -= 1
         seen.work += seconds
-        seen.charged.append(seen.now - sent - limit.replied(load, seen.now - sent, tokens, working + len(line)))
+        answered, gap, last = limit.replies - earlier[number], seen.now - last, seen.now
+        queued = limit.replied(load, seen.now - sent, tokens, working + len(line), answered, gap)
+        seen.charged.append(seen.now - sent - queued)
+        seen.own.append(seconds)
         seen.limits.append(limit.value)
     seen.fill = seen.work / (seen.now * slots)
     return seen
@@ -79,6 +87,20 @@ def test_a_server_that_keeps_up_gets_all_and_no_time_is_forgiven(kind):
         seen = simulate(10_000, replies(kind, seed), queues=True)
         assert seen.limits[-1] == MOST
         assert sum(seen.charged) >= 0.98 * seen.work
+
+
+@pytest.mark.parametrize("kind", ["even", "by tokens", "random"])
+def test_one_slots_queue_is_forgiven_in_whatever_order_the_requests_arrive(kind):
+    """The first few replies come before a queue can be told."""
+    for seed in range(100):
+        seen = simulate(1, replies(kind, seed), queues=True, tasks=40, jitter=random.Random(seed))
+        assert max(seen.charged) <= 8 * max(seen.own)
+
+
+def test_a_request_may_wait_for_those_that_can_overtake_it():
+    throttle = Throttle(adaptive=True)
+    with throttle.place(), throttle.place(), throttle.place(), throttle.request() as request:
+        assert (request.load, request.turns) == (1, 3)
 
 
 def test_tasks_that_take_longer_do_not_pass_for_a_queue_for_ever():
