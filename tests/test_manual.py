@@ -109,6 +109,7 @@ def test_every_command_of_the_readme(project, checkout, model, tmp_path):
             (installed / path.name).symlink_to(path)
     project.env |= {"PYTHONPATH": str(installed), "PIP_COMPILE": "false", "PIP_DISABLE_PIP_VERSION_CHECK": "true"}
     project.env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{project.env['PATH']}"
+    project.env["DOCKER_HOST"] = f"unix://{tmp_path}/none"  # `doctor` would have an engine ask Docker Hub for an image.
     lines = commands("README.md", model)
     (testing,) = (line for line in lines if "[test]" in line)
     assert testing in (ROOT / ".ci/run").read_text()
