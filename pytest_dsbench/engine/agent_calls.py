@@ -8,13 +8,12 @@ import time
 from collections.abc import Awaitable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
-from functools import cache
 from typing import TYPE_CHECKING
 
 from pytest_dsbench.core.episode import Agent, Episode
 from pytest_dsbench.core.errors import AgentError
 from pytest_dsbench.util.clock import INTERPRETER, Lag
-from pytest_dsbench.util.threads import spawn
+from pytest_dsbench.util.threads import once, spawn
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
 _GRACE_SECONDS = 2.0
 _LOOP_THREAD = "dsbench-agents"
 _coroutines = Lag()
-_starting = threading.Lock()
 
 
 def ends_itself(agent: Agent) -> bool:
@@ -38,8 +36,7 @@ def on_event_loop() -> bool:
 def call_agent(agent: Agent, episode: Episode, *, own_thread: bool) -> object:
     """The agent's reply. A plain function can be ended only on its ``own_thread``, or on the main one."""
     if threading.current_thread() is not threading.main_thread():
-        with _starting:
-            _start_heartbeat()
+        _start_heartbeat()
     episode.clock.suffer(INTERPRETER)
     if own_thread and not ends_itself(agent) and not inspect.iscoroutinefunction(agent):
         reply = _call_on_thread(agent, episode)
@@ -82,10 +79,8 @@ def _call_on_loop(reply: Awaitable[object], episode: Episode) -> object:
         except (SystemExit, KeyboardInterrupt, asyncio.CancelledError) as error:  # The first two would end the loop.
             raise AgentError(f"the agent raised {error!r}") from None
 
-    with _starting:
-        loop = _event_loop()
     episode.clock.suffer(_coroutines)
-    future = asyncio.run_coroutine_threadsafe(call(), loop)
+    future = asyncio.run_coroutine_threadsafe(call(), _event_loop())
     try:
         return _await_reply(future, episode)
     finally:
@@ -126,7 +121,7 @@ def _alarm(episode: Episode) -> Iterator[None]:
         signal.signal(signal.SIGALRM, previous)
 
 
-@cache
+@once
 def _start_heartbeat() -> None:
     def beat() -> None:
         while True:
@@ -135,7 +130,7 @@ def _start_heartbeat() -> None:
     threading.Thread(target=beat, daemon=True).start()
 
 
-@cache
+@once
 def _event_loop() -> "AbstractEventLoop":
     import asyncio
 

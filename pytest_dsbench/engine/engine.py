@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Protocol, Self
@@ -30,6 +30,7 @@ from pytest_dsbench.util.clock import Clock
 from pytest_dsbench.util.machine import allow_many_files
 from pytest_dsbench.util.output import captured
 from pytest_dsbench.util.text import keep_environment_secret, one_line, suggestion
+from pytest_dsbench.util.threads import once
 
 fatal_listener: ContextVar[Callable[[str], None] | None] = ContextVar("fatal_listener", default=None)
 """Hears of this thread's fatal outages in place of ``on_fatal``, so that they stop one batch of episodes alone."""
@@ -58,7 +59,7 @@ class Engine:
         allow_many_files()
         self.settings = Settings.parse(settings)
         backend_names(self.settings)  # A wrong name is refused even if no task turns out to need a sandbox.
-        self.backend = cache(partial(choose_backend, self.settings))
+        self.backend = once(partial(choose_backend, self.settings))
         self.pools = Pools(self.settings)
         self.account = Account(self.settings.max_cost)
         self.budget: RunBudget = self.account

@@ -6,7 +6,6 @@ import re
 import subprocess
 import sys
 from dataclasses import dataclass
-from functools import cache
 from hashlib import sha256
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from pytest_dsbench.core.records import Progress
 from pytest_dsbench.core.sandbox import Layer
 from pytest_dsbench.core.settings import cache_dir
 from pytest_dsbench.store.cache import building, exclusive
+from pytest_dsbench.util.threads import once
 
 PYTHON = "3.11"
 COMPILE = ("-I", "-m", "compileall", "-qq", "-j", "0", "-x", "/tests/")
@@ -100,7 +100,7 @@ def without_shortcut(layer: Layer) -> str:
     return "\n".join(entry for entry in entries if not entry.startswith((f"{package}==", "nvidia-")))
 
 
-@cache
+@once
 def interpreter() -> Interpreter:
     """The Python that runs inside: ours if it has the right version, else one that uv finds or fetches."""
     if platform.python_version().startswith(f"{PYTHON}."):

@@ -5,12 +5,12 @@ A process holds a lock for as long as it lives. The kernel frees it, however the
 
 import secrets
 import socket
-from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pytest_dsbench.core.settings import cache_dir
+from pytest_dsbench.util.threads import once
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -40,7 +40,7 @@ def forget_ended() -> None:
         is_gone(file.stem)
 
 
-@cache
+@once
 def _claim() -> "tuple[str, BaseFileLock]":
     from filelock import FileLock
 

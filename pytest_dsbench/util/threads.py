@@ -1,9 +1,10 @@
-"""Threads that never keep the process from ending."""
+"""Threads that never keep the process from ending, and values that threads make only once."""
 
 import contextvars
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import cache
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -25,3 +26,14 @@ def spawn(function: Callable[[], T]) -> Future[T]:
 
     threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
     return future
+
+
+def once(make: Callable[[], T]) -> Callable[[], T]:
+    """With ``functools.cache`` alone, threads that come at the same time would each make their own."""
+    made, making = cache(make), threading.Lock()
+
+    def get() -> T:
+        with making:
+            return made()
+
+    return get

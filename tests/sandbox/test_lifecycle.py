@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 from tempfile import gettempdir, mkdtemp
@@ -16,7 +17,7 @@ import pytest
 from pytest_dsbench import Bench
 from pytest_dsbench.core.errors import SandboxError
 from pytest_dsbench.sandbox.docker import OWNER_LABEL
-from pytest_dsbench.sandbox.owner import this_owner
+from pytest_dsbench.sandbox.owner import is_gone, this_owner
 from support import DATA, SHARED, Run, level_options, level_settings, processes_with, properties, wait_for
 
 SLEEPER = """
@@ -91,6 +92,29 @@ def test_a_killed_worker_is_an_error_and_its_sandbox_is_gone(project, level):
     assert run.statuses == {"pandas-000": "passed", "pandas-001": "worker_lost"}
     assert (run.junit.get("tests"), run.junit.get("errors")) == ("2", "1")
     assert_nothing_is_left(project, level, marker)
+
+
+def test_a_run_whose_first_sandboxes_start_at_once_is_not_taken_for_ended():
+    script = """
+import gc
+from concurrent.futures import ThreadPoolExecutor
+from pytest_dsbench.sandbox.owner import this_owner
+with ThreadPoolExecutor(16) as threads:
+    owners = list(threads.map(lambda _: this_owner(), range(16)))
+gc.collect()
+print(*owners, flush=True)
+input()
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as run:
+        owners = run.stdout.readline().decode().split()
+        assert [is_gone(owner) for owner in owners] == [False] * 16
+        run.communicate(b"\n")
+    assert is_gone(owners[0])
+
+
+def test_threads_that_start_at_once_share_one_backend():
+    with Bench(data="starter") as bench, ThreadPoolExecutor(8) as threads:
+        assert len(set(threads.map(lambda _: bench.backend(), range(8)))) == 1
 
 
 def test_closing_from_another_thread_stops_a_command(level):
