@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import accumulate
 from statistics import fmean
 
@@ -12,8 +12,7 @@ Grouped = Sequence[tuple[Hashable, float]]
 """Each value after the group that it belongs to."""
 
 CONFIDENCE = 0.95
-_MOST_GROUPS_ENUMERATED = 13
-_DRAWS = 20_000
+_MOST_EPOCHS = 64
 
 
 def score_interval(rewards: Grouped) -> Interval:
@@ -49,31 +48,19 @@ def difference_interval(differences: Grouped) -> Interval:
 def sign_flip_test(differences: Grouped) -> tuple[float, float]:
     """The p-values of a sum this low and of one this high, if each group's sum were as likely to have the other sign.
 
-    They are exact for whole numbers and for few groups, and otherwise come from seeded draws.
-    ``scipy.stats.permutation_test`` agrees, but would hold a leaderboard of many runs up for seconds.
+    They are exact for passes and failures, with epochs too. Other rewards get SciPy's permutation test, which is exact
+    for up to 13 groups and takes seeded draws for more.
     """
     import numpy as np
 
     sums = np.array(sorted(total for total in map(sum, _by_group(differences)) if abs(total) > 1e-12))
-    sizes = np.rint(np.abs(sums)).astype(int)
-    if np.all(np.abs(np.abs(sums) - sizes) < 1e-12):
-        chances = np.ones(1)  # Of each total of the groups that rise.
-        for size, groups in Counter(sizes.tolist()).items():
-            totals = np.zeros(size * groups + 1)
-            totals[::size] = _binomial(groups)
-            chances = np.convolve(chances, totals)
-        risen = sizes[sums > 0].sum()
-        return min(1.0, float(chances[: risen + 1].sum())), min(1.0, float(chances[risen:].sum()))
-    is_exact = len(sums) <= _MOST_GROUPS_ENUMERATED
-    if is_exact:
-        flips = (np.arange(2 ** len(sums))[:, None] >> np.arange(len(sums)) & 1).astype(np.uint8)
-    else:
-        noise = np.frombuffer(np.random.default_rng(0).bytes(_DRAWS * len(sums) // 8), np.uint8)
-        flips = np.unpackbits(noise).reshape(_DRAWS, len(sums))
-    # Flipping some signs gives a sum as low as the real one exactly if the flipped add up to 0 or more.
-    flipped, real = np.einsum("dg,g->d", flips, sums), int(not is_exact)
-    as_low, as_high = int(np.sum(flipped >= -1e-9)), int(np.sum(flipped <= 1e-9))
-    return (as_low + real) / (len(flips) + real), (as_high + real) / (len(flips) + real)
+    if len(sums) == 1:  # SciPy refuses a single value, whose size makes no difference.
+        sums = np.sign(sums)
+    for epochs in range(1, _MOST_EPOCHS + 1):
+        passes = np.rint(sums * epochs)
+        if np.all(np.abs(sums - passes / epochs) < 1e-12):
+            return _counted_tails(passes.astype(int).tolist())
+    return _permuted_tails(tuple(sums))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -107,6 +94,30 @@ def _by_group(values: Grouped) -> Iterable[list[float]]:
     for group, value in values:
         groups[group].append(value)
     return groups.values()
+
+
+def _counted_tails(sums: Sequence[int]) -> tuple[float, float]:
+    """McNemar's exact test, for groups of any size."""
+    import numpy as np
+
+    chances = np.ones(1)  # Of each total of the groups that rise.
+    for size, groups in Counter(map(abs, sums)).items():
+        totals = np.zeros(size * groups + 1)
+        totals[::size] = _binomial(groups)
+        chances = np.convolve(chances, totals)
+    risen = sum(total for total in sums if total > 0)
+    return min(1.0, float(chances[: risen + 1].sum())), min(1.0, float(chances[risen:].sum()))
+
+
+@lru_cache(maxsize=1024)  # The viewer ranks the same runs again whenever one of them changes.
+def _permuted_tails(sums: tuple[float, ...]) -> tuple[float, float]:
+    import numpy as np
+    from scipy.stats import permutation_test
+
+    both_ways = np.outer([1, -1], sums)
+    options = {"permutation_type": "samples", "alternative": "less", "axis": -1, "batch": 1000}
+    low, high = permutation_test([both_ways], np.sum, random_state=np.random.default_rng(0), **options).pvalue
+    return float(low), float(high)
 
 
 @cache

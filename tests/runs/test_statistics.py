@@ -1,9 +1,12 @@
 """Seeded simulations. Groups have the sizes of the real ones, and a difficulty of their own."""
 
 import itertools
+import math
 import random
+import subprocess
+import sys
 from collections import Counter
-from statistics import fmean
+from statistics import NormalDist, fmean
 
 import pytest
 from runs.kit import make_run
@@ -79,8 +82,10 @@ def test_for_single_tasks_the_paired_test_is_mcnemars_exact_test(lost, won):
     changes = list(enumerate([-1.0] * lost + [1.0] * won + [0.0] * 50))
     exact = binomtest(lost, lost + won, alternative="greater").pvalue
     assert sign_flip_test(changes)[0] == pytest.approx(exact)
-    halves = [(task, change / 2) for task, change in changes]
-    assert sign_flip_test(halves) == pytest.approx(sign_flip_test(changes), abs=0.005), "from draws, if there are many"
+    for epochs in (2, 3, 10, 64):
+        assert sign_flip_test([(task, change / epochs) for task, change in changes])[0] == pytest.approx(exact)
+    drawn = sign_flip_test([(task, change / math.pi) for task, change in changes])
+    assert drawn == pytest.approx(sign_flip_test(changes), abs=0.005), "from draws, if there are many"
 
 
 def test_the_paired_test_counts_every_way_to_flip_the_groups_signs():
@@ -92,15 +97,22 @@ def test_the_paired_test_counts_every_way_to_flip_the_groups_signs():
         assert sign_flip_test(list(enumerate(sums))) == pytest.approx(tails)
 
 
-@pytest.mark.parametrize(("groups", "tolerance"), [(2, 1e-9), (13, 1e-9), (14, 0.02), (74, 0.02)])
-def test_the_paired_test_agrees_with_scipys_on_continuous_rewards(groups, tolerance):
-    from scipy.stats import permutation_test
-
+@pytest.mark.parametrize("groups", [1, 2, 7, 13])
+def test_the_paired_test_is_exact_on_few_continuous_rewards(groups):
     rng = random.Random(groups)
     sums = [rng.gauss(-0.02, 0.2) for _ in range(groups)]
-    options = {"permutation_type": "samples", "random_state": 0}
-    theirs = [permutation_test([sums], sum, alternative=side, **options).pvalue for side in ("less", "greater")]
-    assert sign_flip_test(list(enumerate(sums))) == pytest.approx(theirs, abs=tolerance)
+    totals = [sum(signed) for signed in itertools.product(*((value, -value) for value in sums))]
+    tails = fmean(total <= sum(sums) for total in totals), fmean(total >= sum(sums) for total in totals)
+    assert sign_flip_test(list(enumerate(sums))) == pytest.approx(tails)
+
+
+def test_the_draws_on_many_continuous_rewards_are_the_same_in_any_process_and_order():
+    rng = random.Random(0)
+    changes = [(group, rng.gauss(-0.02, 0.2)) for group in range(74)]
+    code = f"from pytest_dsbench.reports.statistics import sign_flip_test; print(sign_flip_test({changes[::-1]}))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == f"{sign_flip_test(changes)}\n"
+    normal = NormalDist(0, math.hypot(*(change for _, change in changes))).cdf(sum(change for _, change in changes))
+    assert sign_flip_test(changes) == pytest.approx((normal, 1 - normal), abs=0.02)
 
 
 def test_holms_adjustment_keeps_the_order_of_the_tests():
