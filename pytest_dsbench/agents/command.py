@@ -16,7 +16,8 @@ from pytest_dsbench.core.sandbox import Finished
 from pytest_dsbench.core.tools import is_path
 from pytest_dsbench.providers.config import expanded
 from pytest_dsbench.sandbox.programs import BINS, Packages, ensure_installed
-from pytest_dsbench.util.text import keep_named_secrets, one_line, redact
+from pytest_dsbench.util.secrets import keep_named_secrets, redact
+from pytest_dsbench.util.text import one_line
 
 PROMPT_FILE = "prompt.md"
 MAX_KEPT_BYTES = 32 << 20

@@ -8,7 +8,7 @@ from importlib import import_module
 
 from pytest_dsbench.cli import commands
 from pytest_dsbench.core.errors import Outage
-from pytest_dsbench.util.text import redact
+from pytest_dsbench.util.secrets import redact
 
 
 def main(argv: Sequence[str] | None = None) -> int:

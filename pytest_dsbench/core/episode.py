@@ -21,7 +21,8 @@ from pytest_dsbench.core.records import (
 from pytest_dsbench.core.sandbox import Sandbox
 from pytest_dsbench.core.tools import checked_arguments
 from pytest_dsbench.core.transcript import Transcript
-from pytest_dsbench.util.text import cut_middle, redact, redact_bytes
+from pytest_dsbench.util.secrets import redact, redact_bytes
+from pytest_dsbench.util.text import cut_middle
 from pytest_dsbench.util.threads import spawn
 
 MAX_ANSWER_CHARACTERS = 1_000_000

@@ -10,7 +10,7 @@ from typing import Any, NoReturn, Protocol
 from pytest_dsbench.core.errors import EpisodeOver, Outage, Status, Stopped
 from pytest_dsbench.core.records import EpisodeLimits, Submission, Usage, Verdict
 from pytest_dsbench.util.clock import Clock
-from pytest_dsbench.util.text import redact
+from pytest_dsbench.util.secrets import redact
 
 
 class Budget(Protocol):

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pytest_dsbench.core.records import Image
-from pytest_dsbench.util.text import redact
+from pytest_dsbench.util.secrets import redact
 
 _DEEPEST_RECORD = 20
 _LARGEST_KEPT_IMAGE = 2 << 20

@@ -29,7 +29,8 @@ from pytest_dsbench.sandbox.tools import with_python
 from pytest_dsbench.util.clock import Clock
 from pytest_dsbench.util.machine import allow_many_files
 from pytest_dsbench.util.output import captured
-from pytest_dsbench.util.text import keep_environment_secret, one_line, suggestion
+from pytest_dsbench.util.secrets import keep_environment_secret
+from pytest_dsbench.util.text import one_line, suggestion
 from pytest_dsbench.util.threads import once
 
 fatal_listener: ContextVar[Callable[[str], None] | None] = ContextVar("fatal_listener", default=None)

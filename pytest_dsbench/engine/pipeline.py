@@ -18,7 +18,7 @@ from pytest_dsbench.engine.engine import Engine, fatal_listener
 from pytest_dsbench.engine.entries import Entry, error_result, result_of
 from pytest_dsbench.engine.state import Recorder
 from pytest_dsbench.util.machine import cpu_count
-from pytest_dsbench.util.text import redact
+from pytest_dsbench.util.secrets import redact
 from pytest_dsbench.util.threads import spawn
 
 BACKLOG = 1024

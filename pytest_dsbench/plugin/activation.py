@@ -36,7 +36,7 @@ from pytest_dsbench.plugin.workers import (
     spare_workers,
 )
 from pytest_dsbench.store.journal import agent_folder
-from pytest_dsbench.util.text import redact
+from pytest_dsbench.util.secrets import redact
 
 
 def activate(config: pytest.Config) -> None:

@@ -32,7 +32,7 @@ from pytest_dsbench.reports.reports import write_reports
 from pytest_dsbench.reports.scores import SuiteScore, suite_scores
 from pytest_dsbench.store.folder import Key, Run, RunInfo
 from pytest_dsbench.store.journal import agent_folder, new_run_folder, refuse_used
-from pytest_dsbench.util.text import redact
+from pytest_dsbench.util.secrets import redact
 
 
 class Controller:

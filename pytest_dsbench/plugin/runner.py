@@ -21,7 +21,7 @@ from pytest_dsbench.plugin.interrupts import Interrupts
 from pytest_dsbench.plugin.state import SharedState
 from pytest_dsbench.reports.junit import case_properties, headline
 from pytest_dsbench.store.folder import Key
-from pytest_dsbench.util.text import redact
+from pytest_dsbench.util.secrets import redact
 
 RUNNER = pytest.StashKey["Runner"]()
 _RESULT = pytest.StashKey[Result]()

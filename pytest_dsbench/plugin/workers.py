@@ -19,7 +19,7 @@ from pytest_dsbench.plugin.remote import Line
 from pytest_dsbench.plugin.runner import Runner
 from pytest_dsbench.plugin.state import WorkerInfo
 from pytest_dsbench.store.folder import differences
-from pytest_dsbench.util.text import redact
+from pytest_dsbench.util.secrets import redact
 from pytest_dsbench.util.threads import spawn
 
 _ASK_VERSION = """

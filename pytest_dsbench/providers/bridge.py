@@ -24,7 +24,8 @@ from pytest_dsbench.providers.meter import Meter
 from pytest_dsbench.providers.model import ModelError
 from pytest_dsbench.providers.screening import objection
 from pytest_dsbench.providers.streams import events, is_stream
-from pytest_dsbench.util.text import cut_middle, one_line, redact_bytes
+from pytest_dsbench.util.secrets import redact_bytes
+from pytest_dsbench.util.text import cut_middle, one_line
 from pytest_dsbench.util.threads import spawn
 
 KEEP_ALIVE_SECONDS = 15

@@ -20,7 +20,8 @@ from pydantic import (
 
 from pytest_dsbench.core.errors import SettingsError
 from pytest_dsbench.core.registry import SUITES
-from pytest_dsbench.util.text import keep_secret, suggestion
+from pytest_dsbench.util.secrets import keep_secret
+from pytest_dsbench.util.text import suggestion
 
 CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 """The names under which servers know the limit on one reply."""

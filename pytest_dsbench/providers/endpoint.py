@@ -17,7 +17,7 @@ from pytest_dsbench.providers.config import ModelConfig, expanded
 from pytest_dsbench.providers.dialects import Dialect, Json
 from pytest_dsbench.providers.errors import classify
 from pytest_dsbench.providers.streams import Chunks, receive
-from pytest_dsbench.util.text import keep_secret
+from pytest_dsbench.util.secrets import keep_secret
 
 CONNECT_SECONDS = 15
 _SURROGATE = re.compile("[\ud800-\udfff]")

@@ -16,7 +16,7 @@ from pytest_dsbench.core.errors import DataError, Status
 from pytest_dsbench.core.records import Attempt, Result, Submission, Usage, Verdict
 from pytest_dsbench.store.data import MAX_TEXT_BYTES, read_text
 from pytest_dsbench.util.files import write_whole
-from pytest_dsbench.util.text import redact
+from pytest_dsbench.util.secrets import redact
 
 FORMAT = 1
 SUBMISSION_FILES = {str: "submission.txt", bytes: "submission.csv"}

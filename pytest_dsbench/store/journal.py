@@ -19,7 +19,7 @@ from pytest_dsbench.core.errors import SettingsError
 from pytest_dsbench.core.records import Attempt, Result, Usage
 from pytest_dsbench.store.folder import PICTURE_FILE, SUBMISSION_FILES, Key, Run, read_episode, task_folder, total_usage
 from pytest_dsbench.util.files import write_whole
-from pytest_dsbench.util.text import redact
+from pytest_dsbench.util.secrets import redact
 
 _RESERVE_BYTES = 32 << 20
 

@@ -1,16 +1,11 @@
 """Decodes users' files, and makes untrusted text safe to store and show."""
 
-import os
 import re
-from collections.abc import Mapping
 
-_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?)(_|$)", re.IGNORECASE)
-# Local servers take placeholders such as "EMPTY" or "ollama". Masking those would mangle honest text.
-_SHORTEST_SECRET = 10
-_SHORTEST_WORD = 12
+from pytest_dsbench.util.secrets import redact
+
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _BINARY_HEAD = 4096
-_secrets: set[str] = set()
 
 
 def decode(data: bytes) -> str | None:
@@ -21,33 +16,6 @@ def decode(data: bytes) -> str | None:
     readings = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1e9, preemptive_behaviour=False)
     found = min(readings, key=lambda reading: reading.encoding != "utf_8" and not reading.bom, default=None)
     return None if found is None or "\0" in str(found)[:_BINARY_HEAD] else str(found)
-
-
-def keep_secret(value: str) -> None:
-    """Have ``redact`` mask ``value`` from now on."""
-    if len(value) >= (_SHORTEST_WORD if value.replace("_", "").isalpha() else _SHORTEST_SECRET):
-        _secrets.add(value)
-
-
-def keep_environment_secret() -> None:
-    keep_named_secrets(os.environ)
-
-
-def keep_named_secrets(variables: Mapping[str, str]) -> None:
-    """Mask the value of every variable that is named like a key."""
-    for name, value in variables.items():
-        if _SECRET_NAME.search(name) and not os.path.isabs(value):
-            keep_secret(value.strip())
-
-
-def redact(text: str) -> str:
-    for secret in sorted(_secrets.copy(), key=len, reverse=True):
-        text = text.replace(secret, "[redacted]")
-    return text
-
-
-def redact_bytes(data: bytes) -> bytes:
-    return redact(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
 
 def printable(text: str) -> str:
