@@ -13,6 +13,7 @@ from fastapi import Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from openreward.environments import Server
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from pytest_dsbench.core.errors import SettingsError
 from pytest_dsbench.core.records import Progress
@@ -20,8 +21,9 @@ from pytest_dsbench.engine.engine import Engine
 from pytest_dsbench.engine.splits import Split, split
 from pytest_dsbench.server.batch import Batches
 from pytest_dsbench.server.environments import environment_for
-from pytest_dsbench.server.gate import Gate, is_loopback
+from pytest_dsbench.server.gate import ADMITTED, Gate, is_loopback
 from pytest_dsbench.server.session import Capacity
+from pytest_dsbench.util.peers import UNCHECKED, PeerCheck, own_user_check
 from pytest_dsbench.util.text import one_line
 
 # Longer than clients keep a connection, because they repeat a call whose connection closes.
@@ -64,16 +66,33 @@ def serve(engine: Engine, suites: Sequence[str], options: Options, say: Progress
         host = f"[{options.host}]" if ":" in options.host else options.host
         say(", ".join(f"{environment.name()}: {len(environment.tasks)} tasks" for environment in environments))
         say(f"Sandbox: {backend}, at most {engine.pools.sandboxes.size} for agents")
+        admits = None if options.token else own_user_check()
+        if not (admits or options.token):
+            say(f"{UNCHECKED} Set DSBENCH_TOKEN to keep them out.")
         # After shutting down, uvicorn raises its signal again. That must not wait for a grader's thread.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         say(f"Serving on http://{host}:{listener.getsockname()[1]}")
-        _Uvicorn(gate, engine).run([listener])
+        _Uvicorn(gate, engine, admits).run([listener])
+
+
+def _protocol(admits: PeerCheck | None) -> type[asyncio.Protocol]:
+    """uvicorn's HTTP, which also tells the gate whether ``admits`` accepts the connection."""
+
+    # The gate cannot ask for itself: a request's client address can come from its X-Forwarded-For header.
+    class Protocol(HttpToolsProtocol):
+        def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+            super().connection_made(transport)
+            admitted = admits is None or bool(self.client and self.server and admits(self.client, self.server))
+            self.app_state = {**self.app_state, ADMITTED: admitted}
+
+    return Protocol
 
 
 class _Uvicorn(uvicorn.Server):
-    def __init__(self, gate: Gate, engine: Engine) -> None:
+    def __init__(self, gate: Gate, engine: Engine, admits: PeerCheck | None) -> None:
         config = uvicorn.Config(
             gate,
+            http=_protocol(admits),
             ws="none",
             log_level="warning",
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,

@@ -20,6 +20,9 @@ from pytest_dsbench.util.text import one_line
 
 MAX_REQUEST_BYTES = 4 << 20
 MAX_BATCH_BYTES = 128 << 20
+ADMITTED = "dsbench.admitted"
+"""The key in a request's state that says whether its connection may do without a token."""
+_OTHER_USER = "This server answers only the user who started it. To let others in, start it with DSBENCH_TOKEN set."
 _SERVER_ROUTES = frozenset(
     {"health", "version", "list_environments", "create_session", "create", "ping", "delete", "delete_session"}
 )
@@ -92,6 +95,8 @@ class Gate:
             offered = (headers.get("x-api-key", ""), headers.get("authorization", "").removeprefix("Bearer "))
             if not any(hmac.compare_digest(token.encode("latin-1"), self._token) for token in offered):
                 raise HTTPException(401, "The token is missing or wrong. Give dsbench serve's token as the API key.")
+        elif not request.scope["state"].get(ADMITTED):
+            raise HTTPException(403, _OTHER_USER)
         elif not is_loopback(_host_name(headers.get("host", "localhost"))):
             # Otherwise a web page could run commands here, by pointing its own name at this machine.
             raise HTTPException(403, "Without a token, this server answers only to localhost and loopback addresses.")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from pytest_dsbench.cli.commands import say
 from pytest_dsbench.core.errors import SettingsError
+from pytest_dsbench.util.peers import UNCHECKED, PeerCheck, own_user_check
 
 if TYPE_CHECKING:
     from pytest_dsbench.reports.viewer.server import Viewer
@@ -22,6 +23,7 @@ def configure(parser: ArgumentParser) -> None:
     how = parser.add_mutually_exclusive_group()
     how.add_argument("--port", type=int, metavar="N", help=f"on 127.0.0.1; default: {PORT}, or a free one; 0: any")
     how.add_argument("--export", type=Path, metavar="DIR", help="write the same pages as a static site, and end")
+    parser.add_argument("--all-users", action="store_true", help="let the other users of this machine read the runs")
 
 
 def run(arguments: Namespace) -> int:
@@ -33,22 +35,25 @@ def run(arguments: Namespace) -> int:
         _export(folder, arguments.export.expanduser())
         return 0
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's threads would only spin beside sums this small.
-    with _listen(folder, arguments.port) as viewer:
+    admits = None if arguments.all_users else own_user_check()
+    with _listen(folder, arguments.port, admits) as viewer:
         say(f"The runs under {folder.resolve()} are at {viewer.url} (Ctrl-C to stop)")
+        if not (admits or arguments.all_users):
+            say(UNCHECKED)
         viewer.serve_forever()
     return 0
 
 
-def _listen(folder: Path, port: int | None) -> "Viewer":
+def _listen(folder: Path, port: int | None, admits: PeerCheck | None) -> "Viewer":
     from pytest_dsbench.reports.viewer.server import Viewer
 
     try:
-        return Viewer(folder, PORT if port is None else port)
+        return Viewer(folder, PORT if port is None else port, admits)
     except OverflowError:
         raise SettingsError(f"--port={port} is not valid: it must be from 0 to 65535.") from None
     except OSError as problem:
         if port is None and problem.errno == errno.EADDRINUSE:
-            return Viewer(folder, 0)
+            return Viewer(folder, 0, admits)
         raise SettingsError(f"Port {port or PORT} cannot be used: {problem.strerror}. Try --port=0.") from None
 
 

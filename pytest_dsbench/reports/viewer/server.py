@@ -10,16 +10,20 @@ from pytest_dsbench.core.errors import DataError
 from pytest_dsbench.reports.page import to_json
 from pytest_dsbench.reports.viewer.catalog import Catalog
 from pytest_dsbench.reports.viewer.documents import Documents, NotFound
+from pytest_dsbench.util.peers import PeerCheck
 
 _ITEM_CHARACTERS = 4_000_000
 _OWN_NAMES = ("127.0.0.1", "localhost", "[::1]")
+_OTHER_USER = "Only the user who started dsbench view may read these runs. With --all-users, everyone may."
 
 
 class Viewer(ThreadingHTTPServer):
     request_queue_size = 64
 
-    def __init__(self, root: Path, port: int) -> None:
+    def __init__(self, root: Path, port: int, admits: PeerCheck | None = None) -> None:
+        """``admits`` decides which connections get answers. Without it, all do."""
         super().__init__(("127.0.0.1", port), _Handler)
+        self.admits = admits
         self.documents = Documents(Catalog(root), _ITEM_CHARACTERS)
         self.documents.catalog.scan()
         self.page = self.documents.page(live=True)
@@ -32,8 +36,10 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         host = self.headers.get("Host", "").lower()
         path = [unquote(part) for part in self.path.partition("?")[0].split("/")[1:]]
+        if self.server.admits and not self.server.admits(self.client_address, self.connection.getsockname()):
+            self._send_json(HTTPStatus.FORBIDDEN, {"problem": _OTHER_USER})
         # Another site can point its own name at this address, and would then be allowed to read the replies.
-        if host not in _OWN_NAMES and host.rpartition(":")[0] not in _OWN_NAMES:
+        elif host not in _OWN_NAMES and host.rpartition(":")[0] not in _OWN_NAMES:
             self._send_json(HTTPStatus.FORBIDDEN, {"problem": f"Open this page as {self.server.url}"})
         elif path == [""]:
             self._send(HTTPStatus.OK, "text/html; charset=utf-8", self.server.page)
