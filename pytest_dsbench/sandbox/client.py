@@ -206,6 +206,7 @@ def _setup(spec: SandboxSpec, places: Mapping[str, Any]) -> dict[str, Any]:
         "TZ": "UTC",
         "PYTHONHASHSEED": "0",
         "PYTHONDONTWRITEBYTECODE": "1",
+        "PIP_DISABLE_PIP_VERSION_CHECK": "1",
         "MPLBACKEND": "Agg",
         "TF_CPP_MIN_LOG_LEVEL": "3",
         **dict.fromkeys(_THREAD_VARIABLES, str(spec.limits.cpus)),

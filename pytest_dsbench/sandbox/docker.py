@@ -56,13 +56,14 @@ class Docker:
     def check(self) -> None:
         if self._engine["OSType"] != "linux":
             raise SandboxError("the engine runs Windows containers; switch it to Linux containers")
-        from docker.errors import ImageNotFound
+        from docker.errors import NotFound
 
         with engine_errors(f"find the base image {self._base}. Pull it, or name another with --dsbench-image"):
             try:
                 self.api.inspect_image(self._base)
-            except ImageNotFound:
-                self.api.inspect_distribution(self._base)
+            except NotFound:
+                with suppress(NotFound):  # Podman lacks this route. The pull will tell whether the image exists.
+                    self.api.inspect_distribution(self._base)
         self.remove_leftovers()
 
     def prepare(self, layers: Sequence[Layer], progress: Progress) -> None:

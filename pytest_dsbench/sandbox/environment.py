@@ -3,10 +3,12 @@
 import os
 import platform
 import re
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
 from hashlib import sha256
+from importlib.metadata import distribution
 from pathlib import Path
 
 from pytest_dsbench.core.errors import BrokenEnvironment
@@ -20,6 +22,7 @@ PYTHON = "3.11"
 COMPILE = ("-I", "-m", "compileall", "-qq", "-j", "0", "-x", "/tests/")
 """A layer is read-only inside, so its bytecode is made beforehand. The libraries' own tests are half of it."""
 _SEAL = ".seal"
+_PIP = '#!/bin/sh\nexec "${0%/*}/python" -m pip "$@"\n'
 _in_use: dict[Path, int] = {}
 
 
@@ -120,16 +123,24 @@ def interpreter() -> Interpreter:
 
 
 def empty_venv(executable: Path) -> Path:
-    """A virtual environment around ``executable``, so that nothing installed beside it can be imported."""
-    folder = cache_dir() / "environments" / f"python-{sha256(bytes(executable)).hexdigest()[:12]}"
+    """A virtual environment around ``executable``, so that nothing installed beside it can be imported.
+
+    It has a copy of our pip, because the system's would list the system's packages.
+    """
+    key = sha256(bytes(executable) + b" with pip").hexdigest()[:12]
+    folder = cache_dir() / "environments" / f"python-{key}"
     if folder.exists():
         return folder
     with exclusive(folder):
         if not folder.exists():
             with building(folder) as draft:
                 (draft / "bin").mkdir()
-                for name in ("python", "python3"):
-                    (draft / "bin" / name).symlink_to(executable)
+                for version in ("", "3", PYTHON):
+                    (draft / f"bin/python{version}").symlink_to(executable)
+                    (draft / f"bin/pip{version}").write_text(_PIP)
+                    (draft / f"bin/pip{version}").chmod(0o755)
+                pip = str(distribution("pip").locate_file("pip"))
+                shutil.copytree(pip, draft / f"lib/python{PYTHON}/site-packages/pip")
                 (draft / "pyvenv.cfg").write_text(f"home = {executable.parent}\ninclude-system-site-packages = false\n")
                 subprocess.run(["chmod", "-R", "a+rX", draft], check=True)
     return folder

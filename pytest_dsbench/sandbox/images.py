@@ -22,9 +22,13 @@ from pytest_dsbench.store.cache import exclusive
 REPOSITORY = "dsbench-env"
 BASE_LABEL = "dsbench.base"
 LAYERS_LABEL = "dsbench.layers"
-_RECIPE_VERSION = 1
+_RECIPE_VERSION = 2
 _INDEX_VARIABLES = ("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL")
 
+# With a pip of its own, because the base image's would list the base image's packages.
+_VENV = f"""\
+USER root
+RUN command -v bash && python{PYTHON} -m venv /opt/venv && /opt/venv/bin/pip uninstall --yes --quiet setuptools"""
 _INSTALL = """\
 set -eu
 if [ -s /build/ca.pem ]; then export PIP_CERT=/build/ca.pem SSL_CERT_FILE=/build/ca.pem; fi
@@ -70,8 +74,7 @@ class Images:
                 image, have = largest["Id"], layer_keys(largest)
             else:
                 have = set()
-                steps = f"USER root\nRUN command -v bash && python{PYTHON} -m venv --without-pip /opt/venv"
-                image = self._build(self._base, steps, {}, family, have, progress)
+                image = self._build(self._base, _VENV, {}, family, have, progress)
             for layer in layers:
                 if layer.key not in have:
                     progress(f"building the {layer.name} image (once)")
@@ -83,11 +86,11 @@ class Images:
 
     def _family(self, progress: Progress) -> str:
         """Names the base image by its content, so that a new one under the old tag counts as new."""
-        from docker.errors import ImageNotFound
+        from docker.errors import NotFound
 
         try:
             base = self._api.inspect_image(self._base)
-        except ImageNotFound:
+        except NotFound:  # The SDK knows ImageNotFound by Docker's wording alone.
             progress(f"pulling {self._base} (once)")
             _follow(self._api.pull(self._base, stream=True, decode=True), f"pull {self._base}", progress)
             base = self._api.inspect_image(self._base)
