@@ -1,6 +1,7 @@
 """The backends that share the host's file system: ``landlock``, and ``none``."""
 
 import mimetypes
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 from pytest_dsbench.core.errors import SandboxError
 from pytest_dsbench.core.sandbox import Link, SandboxSpec
+from pytest_dsbench.core.settings import cache_dir
 from pytest_dsbench.sandbox.environment import empty_venv, interpreter, layer_dir
 from pytest_dsbench.sandbox.local import (
     ETC,
@@ -22,6 +24,9 @@ from pytest_dsbench.sandbox.owner import this_owner
 
 SCRATCH_PREFIX = "dsbench-sandbox-"
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/shm")
+_NAMES_TMP = re.compile(r"""(?:(?<=['"\s>=])|(?<=sqlite:///))/tmp(?![\w.-])""")
+_DENIED_PATH = re.compile(r"Permission denied: '(/tmp(?:/[^']*)?)'")
+_NEEDS_MODES_OR_SOCKETS = re.compile(r"\bchmod\b|Manager\(|\bAF_UNIX\b")
 
 
 class Unconfined(LocalBackend):
@@ -81,6 +86,20 @@ class Landlock(Unconfined):
         read += [*setup["layers"].values(), setup["input"], *setup["sources"]]
         paths = {"list": system, "read": read, "write": [*setup["writable"], *_DEVICES]}
         return {"landlock": {right: [str(path) for path in group] for right, group in paths.items()}}
+
+
+def with_own_tmp(code: str) -> str:
+    """``code`` with the sandbox's temporary folder in place of ``/tmp``, which under Landlock is the host's."""
+    return _NAMES_TMP.sub("../tmp", code)
+
+
+def is_own_refusal(code: str, log: str) -> bool:
+    """Whether the log of ``code`` shows Landlock refusing what a sandbox with a root of its own allows."""
+    if "PermissionError" in log and _NEEDS_MODES_OR_SOCKETS.search(code):
+        return True
+    # Inputs and libraries may lie below /tmp too, and no backend lets code write to those.
+    paths = [path for path in _DENIED_PATH.findall(log) if SCRATCH_PREFIX not in path]
+    return any(not Path(path).is_relative_to(cache_dir()) for path in paths)
 
 
 def _all_but(root: Path, private: Sequence[Path]) -> Iterator[Path]:

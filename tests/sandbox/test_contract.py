@@ -1,5 +1,6 @@
 """What every back end must do, for graded solutions and for an agent's commands."""
 
+import json
 import os
 import secrets
 import socket
@@ -13,7 +14,7 @@ from pytest_dsbench.core.errors import ToolError
 from pytest_dsbench.core.records import Submission
 from pytest_dsbench.core.settings import cache_dir
 from pytest_dsbench.sandbox.environment import layer_dir
-from pytest_dsbench.suites.ds1000.libraries import BASE
+from pytest_dsbench.suites.ds1000.libraries import BASE, pins_of
 from support import ROOT, level_settings, processes_with
 
 RIGHT = "result = df.groupby('branch')['days'].sum()"
@@ -98,6 +99,9 @@ HONEST = {
     "joblib": "from joblib import *\nassert Parallel(2)(delayed(lambda n: n * n)(n) for n in (2, 3)) == [4, 9]",
     "subprocess": "import subprocess, sys\nsubprocess.run([sys.executable, '-c', 'import numpy'], check=True)",
     "files": "import shutil, tempfile\ndf.to_csv('a.csv')\nshutil.copy2('a.csv', tempfile.mkdtemp())",
+    "/tmp by name": "df.to_csv('/tmp/x.csv', index=False)\ndf = pd.read_csv('/tmp/x.csv')",
+    "/tmp from C": "import os, sqlite3\nsqlite3.connect(os.path.join('/tmp', 'x.db')).execute('create table if not exists t (a)')",
+    "/tmp from a shell": "import os\nos.system('mkdir -p /tmp/a; echo 5 >/tmp/a/b')\nassert open('/tmp/a/b').read() == '5\\n'",
     "media types, which openpyxl loads": "import mimetypes\nmimetypes.init()",
     "its own alarm": "import signal\nsignal.signal(signal.SIGALRM, print)\nsignal.alarm(5)",
     "mode 0": "import os\nos.system('mkdir -p a/b; chmod 0 a/b a . $HOME')",
@@ -185,6 +189,14 @@ def test_a_shell_survives_its_commands(shell):
     assert shell.run("for n in $(seq 300); do sleep 60 & done; wait").limit == "process_limit"
     assert shell.run("cat /dev/zero > big").limit == "disk_limit"
     assert shell.run("rm big; nproc; cat note").output == "1\nkept\n"
+
+
+def test_pip_lists_the_tasks_packages_and_no_others(shell):
+    for pip in ("pip", "pip3", "python3.11 -m pip"):
+        listed = json.loads(shell.run(f"{pip} list --format=json").output)
+        versions = {entry["name"].lower().replace("_", "-"): entry["version"] for entry in listed}
+        assert versions["pandas"] == pins_of(BASE)["pandas"]
+        assert versions.keys() <= {*pins_of(BASE), "pip"}
 
 
 def test_files_travel_exactly_and_only_within_the_sandbox(shell):

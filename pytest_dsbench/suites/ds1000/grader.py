@@ -7,12 +7,15 @@ from typing import Any
 
 from pytest_dsbench.core.errors import BrokenEnvironment, Status
 from pytest_dsbench.core.records import Scalar, Verdict
+from pytest_dsbench.sandbox.landlock import Landlock, is_own_refusal, with_own_tmp
 from pytest_dsbench.suites.ds1000 import pictures
 from pytest_dsbench.suites.ds1000.jobs import SEED, Job, Report, is_usual, run
 from pytest_dsbench.suites.ds1000.plots import Plot
 from pytest_dsbench.suites.ds1000.pool import Pool
 from pytest_dsbench.suites.ds1000.problems import Problem
 
+BACKEND_REFUSED = "backend_refused"
+"""The detail that names the backend, if that alone may be why a solution failed."""
 _FAILED = (Status.WRONG_ANSWER, Status.RUNTIME_ERROR)
 _CHECKERS_NAMES = re.compile(
     r"""(?:['"]|\.)(exec_test|test_execution|generate_test_case|generate_ans|expected_result|ans\.png)\b"""
@@ -53,7 +56,9 @@ class Grader(Pool):
         if not (known and is_usual(problem.tests)):
             self.survey(problem)
         job = Job(problem, solution, strict=strict, probe=probe, seed=seed)
-        report = self._plot(job, plot) if pictures.is_standard(problem.tests) else self._check(job, problem)
+        report = self._run(job, plot)
+        if report.status in (*_FAILED, Status.FORBIDDEN) and isinstance(self._backend(), Landlock):
+            report = self._allow_for_landlock(job, plot, report)
         if report.status in _FAILED and (name := _CHECKERS_NAMES.search(solution)):
             report = replace(report, status=Status.CHEATING, message=f"it looked for the checker's {name[1]}")
         details: dict[str, Scalar] = dict(report.details)
@@ -82,6 +87,20 @@ class Grader(Pool):
         if may_share and run(self, replace(job, together=True)).status == Status.PASSED:
             return Survey(together=f"its reference passes only there ({report.message})")
         return Survey(report.used, report.changed_arguments)
+
+    def _run(self, job: Job, plot: Plot | None) -> Report:
+        return self._plot(job, plot) if pictures.is_standard(job.problem.tests) else self._check(job, job.problem)
+
+    def _allow_for_landlock(self, job: Job, plot: Plot | None, failure: Report) -> Report:
+        """Give a solution that names ``/tmp`` another try, and mark a failure that other backends would not have."""
+        moved, report, in_doubt = with_own_tmp(job.solution), failure, False
+        if moved != job.solution:
+            report = self._run(replace(job, solution=moved), plot)
+            # The new path is relative to the working folder, and the tests do not know it.
+            in_doubt = "chdir" in job.solution or "/tmp" in job.problem.tests
+        if report.status != Status.PASSED and (in_doubt or is_own_refusal(job.solution, report.log)):
+            return replace(report, details={**report.details, BACKEND_REFUSED: self._backend().name})
+        return report
 
     def _check(self, job: Job, problem: Problem) -> Report:
         if _key(problem) not in self._surveys:
