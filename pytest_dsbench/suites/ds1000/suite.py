@@ -9,7 +9,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from pytest_dsbench.core.errors import DataError, Outage, Status
+from pytest_dsbench.core.errors import DataError, Outage, SandboxError, Status
 from pytest_dsbench.core.records import Brief, EpisodeLimits, Metric, Progress, Result, Submission, Task, Verdict
 from pytest_dsbench.core.sandbox import Layer, Limits, Sandbox, SandboxSpec
 from pytest_dsbench.core.suite import Context, Suite
@@ -20,7 +20,7 @@ from pytest_dsbench.store.data import data_folder
 from pytest_dsbench.suites.ds1000 import audit, example, extract, recorded, source, strictness
 from pytest_dsbench.suites.ds1000.environments import Environments
 from pytest_dsbench.suites.ds1000.folders import read_all
-from pytest_dsbench.suites.ds1000.grader import Grader
+from pytest_dsbench.suites.ds1000.grader import BACKEND_REFUSED, Grader
 from pytest_dsbench.suites.ds1000.instructions import instructions_for
 from pytest_dsbench.suites.ds1000.jobs import SEED
 from pytest_dsbench.suites.ds1000.libraries import BASE, LAYERS, WITHOUT_AVX512, absent_for, in_order, layers_for
@@ -166,6 +166,12 @@ class Ds1000(Suite):
             for table in missing:
                 source.fetch_table(self._folder, table, lambda line: None)
             verdict = self._grade(problem, code)
+        # Only in a measured run. In training, a policy could provoke the error to escape its penalty.
+        if self._settings.agent and BACKEND_REFUSED in verdict.details:
+            raise SandboxError(
+                f"the {verdict.details[BACKEND_REFUSED]} sandbox refused what others allow, so this answer has no "
+                f"grade. Use --dsbench-sandbox=bwrap or docker. {verdict.message}"
+            )
         return replace(verdict, log=f"--- graded code\n{code}\n--- output\n{verdict.log}")
 
     def audit(self, task: Task, repeats: int) -> Mapping[str, str]:
