@@ -55,6 +55,7 @@ class BridgedAgent(CommandAgent):
     def _variables(self, episode: Episode) -> dict[str, str]:
         config = self.model.config
         ours = {"MODEL": config.model, "PROVIDER": config.provider, "EFFORT": config.reasoning_effort or ""}
+        ours["API"] = config.api if "api" in config.model_fields_set else ""
         return super()._variables(episode) | {f"DSBENCH_{name}": value for name, value in ours.items()}
 
     def _run_script(self, episode: Episode, script: str, final: Tool, answer: str) -> None:
