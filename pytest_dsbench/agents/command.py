@@ -16,6 +16,7 @@ from pytest_dsbench.core.sandbox import Finished
 from pytest_dsbench.core.tools import is_path
 from pytest_dsbench.providers.config import expanded
 from pytest_dsbench.sandbox.programs import BINS, Packages, ensure_installed
+from pytest_dsbench.sandbox.tools import about_sandbox
 from pytest_dsbench.util.secrets import keep_named_secrets, redact
 from pytest_dsbench.util.text import one_line
 
@@ -65,7 +66,7 @@ class CommandAgent:
         return self._mounts | ({_INSTALLED: ensure_installed(self.packages, progress)} if self.packages else {})
 
     def __call__(self, episode: Episode) -> None:
-        episode.prefer_limits(own_limits(self._config))
+        self._set_limits(episode)
         final = next(tool for tool in episode.tools if tool.final)
         answer = self._config.answer.get(episode.task.suite, "submission.csv" if is_path(final) else "answer.txt")
         prompt = self._prompt(episode, final, answer)
@@ -75,6 +76,14 @@ class CommandAgent:
             with episode.clock.paused():
                 script = self._set_up(episode, prompt, answer)
             self._run_script(episode, script, final, answer)
+
+    def _set_limits(self, episode: Episode) -> None:
+        """A suite's default for tokens is meant for the task, so the program's own prompt comes on top of it."""
+        own = own_limits(self._config)
+        episode.prefer_limits(own)
+        if self._config.overhead_tokens and "tokens" not in own:
+            overhead = episode.limits.turns * self._config.overhead_tokens
+            episode.prefer_limits({"tokens": episode.limits.tokens + overhead})
 
     def _run_script(self, episode: Episode, script: str, final: Tool, answer: str) -> None:
         episode.begin_turn()
@@ -112,18 +121,34 @@ class CommandAgent:
 
     def _prompt(self, episode: Episode, final: Tool, answer: str) -> str:
         suite, argument = episode.task.suite, final.parameters["required"][0]
-        handing_in = f"Use your own tools in place of any named here. In place of calling {final.name}, "
+        handing_in = "Use your own tools in place of any named here. "
+        handing_in += f'In place of calling {final.name} ("{final.description}"), '
         if is_path(final):
             handing_in += f"leave your file at {answer}."
         else:
             about = final.parameters["properties"][argument]["description"]
             handing_in += f"write your {argument} to the file {answer}. {about}"
         system = self._config.system_prompt.get(suite, f"{episode.instructions}\n{handing_in}")
+        if system:  # An empty one asks for the bare task.
+            system += f"\n{self._conditions(episode)}"
         task = self._config.user_prompt.get(suite, "{prompt}").replace("{prompt}", episode.prompt)
         if episode.images:
             task += "\n\nThe task's images are " + ", ".join(_image_path(image.name) for image in episode.images) + "."
         episode.restate(system, task, episode.images)
         return f"{system}\n\n{task}".lstrip("\n")
+
+    def _conditions(self, episode: Episode) -> str:
+        """What the sandbox holds, and the limits. The program never sees the tools that would tell it."""
+        brief, sandbox, limits = episode.brief, episode.sandbox.limits, episode.limits
+        # A brief that gives the data as text has no bash tool, but its sandbox is that of its fallback.
+        contents = about_sandbox([*brief.tools, *(brief.fallback.tools if brief.fallback else ())])
+        allowance = f"{limits.seconds:g} seconds"
+        if self._config.model:
+            allowance = f"{limits.turns} turns, {limits.tokens:,} tokens and {allowance}"
+        return (
+            f"{contents} A command may take {sandbox.seconds:g} seconds. You and your commands share "
+            f"{sandbox.memory_mb} MB of memory, and needing more ends the episode. You have {allowance} in all."
+        ).lstrip()
 
     def _variables(self, episode: Episode) -> dict[str, str]:
         ours = {"DSBENCH_PROMPT": PROMPT_FILE, "DSBENCH_SUITE": episode.task.suite, "DSBENCH_TASK": episode.task.id}

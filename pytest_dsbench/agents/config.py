@@ -7,7 +7,17 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
-from pytest_dsbench.providers.config import BySuite, Limits, ModelConfig, Section, Text, UserPrompts, Variable, listed
+from pytest_dsbench.providers.config import (
+    BySuite,
+    Count,
+    Limits,
+    ModelConfig,
+    Section,
+    Text,
+    UserPrompts,
+    Variable,
+    listed,
+)
 
 
 def as_variables(value: object) -> object:
@@ -81,6 +91,8 @@ class CommandConfig(Section):
     system_prompt: Annotated[dict[str, str], BySuite] = {}
     user_prompt: UserPrompts = {}
     limits: Limits | None = None
+    overhead_tokens: Count | None = None
+    """The size of the program's own prompt and tools, which each of its requests repeats."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -88,6 +100,8 @@ class CommandConfig(Section):
             raise ValueError("keep: each path must end in a file name of its own")
         if self.allow_fields and not self.model:
             raise ValueError("allow_fields would have no effect without model")
+        if self.overhead_tokens and not self.model:
+            raise ValueError("overhead_tokens would have no effect without model")
         return self
 
 

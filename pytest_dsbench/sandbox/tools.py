@@ -6,6 +6,9 @@ from pytest_dsbench.core.records import Tool
 from pytest_dsbench.core.sandbox import Finished, Limits, Sandbox
 from pytest_dsbench.core.tools import tool
 
+_BASH_PURPOSE = "Run a bash command and see its output. "
+_BASH_STATE = " Files last between calls; processes, variables and the current folder do not."
+
 
 def bash_tool(sandbox: Sandbox, about: str) -> Tool:
     """The tool that runs an agent's commands. ``--dsbench-python-tool`` puts a ``python`` tool beside it.
@@ -19,8 +22,7 @@ def bash_tool(sandbox: Sandbox, about: str) -> Tool:
     """
     limits = sandbox.limits
     description = (
-        f"Run a bash command and see its output. {about} Files last between calls; processes, variables "
-        f"and the current folder do not. A call may take {limits.seconds:g} seconds and {limits.memory_mb} MB."
+        f"{_BASH_PURPOSE}{about}{_BASH_STATE} A call may take {limits.seconds:g} seconds and {limits.memory_mb} MB."
     )
     return tool(
         "bash",
@@ -28,6 +30,12 @@ def bash_tool(sandbox: Sandbox, about: str) -> Tool:
         lambda command: describe(sandbox.run(command), limits),
         command=("string", "The command, which may span several lines."),
     )
+
+
+def about_sandbox(tools: Sequence[Tool]) -> str:
+    """What the ``bash`` tool among these says that the sandbox holds, for an agent that has a shell of its own."""
+    description = next((entry.description for entry in tools if entry.name == "bash"), "")
+    return description.removeprefix(_BASH_PURPOSE).partition(_BASH_STATE)[0]
 
 
 def with_python(tools: Sequence[Tool], sandbox: Sandbox) -> list[Tool]:

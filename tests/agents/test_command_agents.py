@@ -1,13 +1,14 @@
 """Programs as agents, in real sandboxes."""
 
 import shlex
+from contextlib import suppress
 
 import pytest
 from model_server import KEY, ModelServer
 from named_problems import RIGHT, Cases, everything_written, write_problems
 
 from pytest_dsbench import Bench
-from pytest_dsbench.core.errors import SettingsError
+from pytest_dsbench.core.errors import AgentError, EpisodeOver, SettingsError
 from support import ROOT, Project
 
 OTHER = "undeclared-7c1d9e02aa"
@@ -68,6 +69,51 @@ def test_only_declared_variables_get_in_and_they_are_masked(cases):
     assert "MY_AUTH=[redacted]" in output
     assert "OPENAI_API_KEY" not in output
     assert KEY.encode() not in everything_written(cases.run)
+
+
+def prompt_of(project, task, agent, **settings):
+    """The prompt.md that a command agent gets."""
+    project.write("agents/a.yaml", f"{{command: 'true', keep: [prompt.md], {agent}}}")
+    with Bench(project.path, agent="a", data="starter", **settings) as bench, bench.episode(task) as episode:
+        with suppress(EpisodeOver, AgentError):  # It neither answers nor asks its model.
+            bench.load_agent().play(episode)
+        return episode.files["prompt.md"].decode()
+
+
+@pytest.mark.parametrize(
+    ("task", "workbooks", "facts"),
+    [
+        ("c90-q01", "files", ["numpy-financial", "120 seconds", "2048 MB", "You have 1800 seconds"]),
+        ("c90-q01", "auto", ["numpy-financial", "2048 MB"]),
+        ("seed-sprouting", "files", ["lightgbm", "no network", "may take 900 seconds", "not see the score"]),
+        ("pandas-000", "files", ["versions used for grading", "2048 MB"]),
+    ],
+)
+def test_a_command_is_told_what_the_tools_would_say(project, task, workbooks, facts):
+    prompt = prompt_of(project, task, "", workbooks=workbooks)
+    assert [fact for fact in facts if fact not in prompt] == []
+    assert " turns" not in prompt
+
+
+def test_only_an_empty_system_prompt_leaves_the_limits_out(project):
+    assert "2048 MB" in prompt_of(project, "pandas-000", "system_prompt: Be brief.")
+    assert "2048 MB" not in prompt_of(project, "pandas-000", "system_prompt: ''")
+
+
+@pytest.mark.parametrize(
+    ("limits", "settings", "stated"),
+    [
+        ("{}", {}, "20 turns, 320,000 tokens and 1800 seconds"),
+        ("{turns: 50, seconds: 60}", {}, "50 turns, 350,000 tokens and 60 seconds"),
+        ("{turns: 50}", {"max_turns": 5}, "5 turns, 305,000 tokens"),
+        ("{tokens: 9000}", {}, "20 turns, 9,000 tokens"),
+        ("{}", {"max_tokens": 7000}, "20 turns, 7,000 tokens"),
+    ],
+)
+def test_limits_are_stated_and_only_the_default_allows_for_overhead(project, limits, settings, stated):
+    with ModelServer(None) as server:
+        agent = f"model: {{model: m, base_url: '{server.url}'}}, overhead_tokens: 1000, limits: {limits}"
+        assert stated in prompt_of(project, "pandas-000", agent, **settings)
 
 
 def test_declared_network_reaches_a_server(project):

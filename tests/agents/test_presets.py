@@ -24,6 +24,7 @@ AGENTS = [
     pytest.param("mini-swe-agent:gpt-5.5", marks=pytest.mark.full),
     pytest.param("mini-swe-agent:anthropic:claude-sonnet-5-5", marks=pytest.mark.full),
     pytest.param("mini-swe-agent:google:gemini-3.8-flash", marks=pytest.mark.full),
+    pytest.param("mini-swe-agent:gpt-5.6-sol", marks=pytest.mark.full),
 ]
 COUNT = """
 import pandas as pd
@@ -161,6 +162,62 @@ def test_time_cost_and_an_outage_stop_a_cli(project, script, option, status):
             server.script = lambda request: RIGHT
             project.pytest("--agent=a.yaml", f"--dsbench-resume={run.folder}", data=data, out=False, env=server.env)
             assert run.statuses == {"pandas-000": "passed"}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("model", "path"),
+    [
+        ("{model: gpt-5.6}", "responses"),
+        ("{model: gpt-6.1-sol, reasoning_effort: high}", "responses"),
+        ("{model: my-deployment, api: responses}", "responses"),
+        ("{model: gpt-6.1-sol, api: chat}", "completions"),
+        ("{model: gpt-oss-120b}", "completions"),
+    ],
+)
+def test_mini_swe_agent_uses_responses_where_chat_has_no_tools(project, model, path):
+    project.write("a.yaml", f"{{preset: mini-swe-agent, model: {model}}}")
+    with ApiServer(solve) as server:
+        run = project.pytest("--agent=a.yaml", "-k", "pandas-000", env=server.env)
+    assert run.statuses == {"pandas-000": "passed"}
+    assert {request.path.rpartition("/")[2] for request in server.requests} == {path}
+    if "high" in model:
+        assert server.requests[0].body["reasoning"]["effort"] == "high"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("agent", AGENTS[:5])
+def test_the_default_tokens_allow_for_a_clis_own_prompt(project, agent):
+    """For 20 turns, each with 14,000 tokens of the task's on top of all that the CLI sends first."""
+
+    def script(request):
+        first = len(json.dumps(server.requests[0].body)) // 4
+        reply = loop(request) if len(server.requests) < 20 else say(f"```python\n{RIGHT}\n```")
+        return replace(reply, usage=(first + 14_000, 0, 0, 0))
+
+    with ApiServer(script) as server:
+        run = project.pytest(f"--agent={agent}", "-k", "pandas-000", env=server.env)
+    assert len(server.requests) == 20
+    assert run.statuses["pandas-000"] != "token_limit"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("agent", "seconds"),
+    [
+        ("claude-code:claude-sonnet-5-5", 135),
+        ("gemini-cli:gemini-3.1-pro-preview", 305),
+        ("codex:gpt-6.1-sol", 35),
+        ("mini-swe-agent:gpt-5.5", 35),
+    ],
+)
+def test_a_command_outlasts_the_clis_own_timeout(project, agent, seconds):
+    def script(request):
+        return solve(request) if request.results else shell(request, f"sleep {seconds}; echo $((6 * 7))nd")
+
+    with ApiServer(script) as server:
+        project.pytest(f"--agent={agent}", "-k", "seed-sprouting", env=server.env)
+    assert "42nd" in server.requests[1].results[0]
 
 
 @pytest.mark.full

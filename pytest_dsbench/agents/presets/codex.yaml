@@ -1,6 +1,7 @@
 # OpenAI's Codex CLI: pytest --agent=codex:MODEL
 install: {npm: ["@openai/codex@0.177.3"]}
 model: {provider: openai, api: responses}
+overhead_tokens: 15000
 keep: [~/codex.jsonl]
 command: |
   export CODEX_HOME=$HOME/.codex TMPDIR=$HOME/tmp  # It will not put apply_patch below TMPDIR.
@@ -10,6 +11,7 @@ command: |
   web_search = "disabled"
   check_for_update_on_startup = false
   allow_login_shell = false  # A login shell would reset PATH, and lose the task's Python.
+  background_terminal_max_timeout = ${DSBENCH_COMMAND_SECONDS}000  # One wait can last a whole command.
   analytics.enabled = false
   feedback.enabled = false
 

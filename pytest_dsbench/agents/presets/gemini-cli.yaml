@@ -1,6 +1,7 @@
 # Google's Gemini CLI: pytest --agent=gemini-cli:MODEL
 install: {npm: ["@google/gemini-cli@0.72.0"]}
 model: {provider: google}
+overhead_tokens: 15000
 keep: [~/gemini.jsonl]
 env: {GEMINI_CLI_NO_RELAUNCH: true}
 # Left alone, it swaps some models for newer ones, and gives side jobs to others.
@@ -12,7 +13,7 @@ command: |
     "general": {"enableAutoUpdate": false, "enableAutoUpdateNotification": false},
     "privacy": {"usageStatisticsEnabled": false},
     "telemetry": {"enabled": false},
-    "tools": {"exclude": ["google_web_search", "web_fetch"]},
+    "tools": {"exclude": ["google_web_search", "web_fetch"], "shell": {"inactivityTimeout": $DSBENCH_COMMAND_SECONDS}},
     "experimental": {"dynamicModelConfiguration": true},
     "modelConfigs": {
       "modelIdResolutions": {"$DSBENCH_MODEL": {"default": "$DSBENCH_MODEL", "contexts": []}},
