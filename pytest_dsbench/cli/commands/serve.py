@@ -20,7 +20,7 @@ def configure(parser: ArgumentParser) -> None:
         "--token",
         type=str.strip,
         default=os.environ.get("DSBENCH_TOKEN", ""),
-        help="the API key that lets others in; all clients must send it (default: DSBENCH_TOKEN, which other users cannot see)",
+        help="an API key, which opens it to others (default: DSBENCH_TOKEN, which other users cannot see)",
     )
     for option, metavar, default, least, most, about in (
         ("--port", "N", 8080, 0, 65535, "0 takes a free port"),
