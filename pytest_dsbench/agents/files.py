@@ -147,7 +147,9 @@ def _parse(path: Path) -> Any:
         raise SettingsError(str(problem)) from None
     except yaml.MarkedYAMLError as problem:
         line = problem.problem_mark.line + 1 if problem.problem_mark else 1
-        raise SettingsError(f"{path}:{line}: not valid YAML: {problem.problem}.") from None
+        # A password that starts with * or ! is read as an alias or a tag, which PyYAML quotes.
+        cause = re.sub(r"(alias|tag|handle) ['\"].*", r"\1; put the value in quotes", str(problem.problem))
+        raise SettingsError(f"{path}:{line}: not valid YAML: {cause}.") from None
     except Exception as problem:  # PyYAML lets all kinds escape from a value with the wrong tag.
         raise SettingsError(f"{path}: not valid YAML: {getattr(problem, 'reason', type(problem).__name__)}.") from None
 

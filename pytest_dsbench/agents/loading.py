@@ -18,6 +18,7 @@ from pytest_dsbench.core.records import Progress
 from pytest_dsbench.core.settings import AUTO, Settings
 from pytest_dsbench.core.suite import Judge, Suite
 from pytest_dsbench.store.data import answer_paths
+from pytest_dsbench.util.secrets import keep_secrets_in, redact_json
 from pytest_dsbench.util.text import suggestion
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ def load_agent(name: str, suites: Mapping[str, Suite], folders: Sequence[Path], 
     """``folders`` are those whose ``agents/`` is searched, in order."""
     agent = _load(name, suites, folders, settings)
     agent.notes.extend(_unused_settings(agent, folders, settings))
-    return agent
+    return replace(agent, settings=redact_json(agent.settings))
 
 
 def _unused_settings(agent: LoadedAgent, folders: Sequence[Path], settings: Settings) -> Iterator[str]:
@@ -256,6 +257,7 @@ def _command_agent(config: "CommandConfig", path: Path, settings: Settings) -> L
             f"--dsbench-max-cost cannot be kept, because what the command in {path} spends is unknown. "
             "Name its model there, and the bridge will count."
         )
+    keep_secrets_in(config.command)
     private = answer_paths(settings)
     agent = BridgedAgent(config, path, private, settings) if config.model else CommandAgent(config, path, private)
     hidden: dict[str, Any] = {"env": True, "mounts": True, "model": {"base_url", "headers"}}

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Protocol
 
 from pytest_dsbench.core.errors import AgentError, Outage, Status, ToolError
@@ -21,7 +20,7 @@ from pytest_dsbench.core.records import (
 from pytest_dsbench.core.sandbox import Sandbox
 from pytest_dsbench.core.tools import checked_arguments
 from pytest_dsbench.core.transcript import Transcript
-from pytest_dsbench.util.secrets import redact, redact_bytes
+from pytest_dsbench.util.secrets import hide_keys, redact, redact_bytes
 from pytest_dsbench.util.text import cut_middle
 from pytest_dsbench.util.threads import spawn
 
@@ -180,9 +179,9 @@ class Episode(Metered):
                 self.abort(outage)
                 raise
             finally:
-                output = cut_middle(redact(output), self.limits.tool_output)
-                self.record("tool_result", name=tool, text=output)
-            return output
+                # Masked before it is cut, so that no half of a key is left.
+                self.record("tool_result", name=tool, text=cut_middle(redact(output), self.limits.tool_output))
+            return cut_middle(hide_keys(output), self.limits.tool_output)
 
     async def acall(self, tool: str, /, **arguments: object) -> str:
         """``call`` for an ``async`` agent. Other episodes go on meanwhile."""
@@ -215,8 +214,7 @@ class Episode(Metered):
             content = submission.content
             if isinstance(content, str) and len(content) > MAX_ANSWER_CHARACTERS:
                 self.fail(Status.INVALID, f"the answer is longer than {MAX_ANSWER_CHARACTERS:,} characters")
-            safe = redact(content) if isinstance(content, str) else redact_bytes(content)
-            self._ending = replace(submission, content=safe)
+            self._ending = submission
 
     def record(self, kind: str, **content: object) -> None:
         """Add an event to the transcript, as plain JSON with no key in it."""

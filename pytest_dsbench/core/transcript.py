@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pytest_dsbench.core.records import Image
-from pytest_dsbench.util.secrets import redact
+from pytest_dsbench.util.secrets import MASK, is_key_name, redact
 
 _DEEPEST_RECORD = 20
 _LARGEST_KEPT_IMAGE = 2 << 20
@@ -20,6 +20,8 @@ class Transcript:
         self._started = started
 
     def add(self, kind: str, content: Mapping[str, object]) -> None:
+        if kind == "request":
+            content = _without_keys(content)
         self.events.append(_plain({"kind": kind, "time": round(time.monotonic() - self._started, 3), **content}))
 
     def set_opening(self, system: str, prompt: str, images: Sequence[Image]) -> None:
@@ -37,6 +39,13 @@ def _shown(images: Sequence[Image]) -> dict[str, list[str]]:
         for image in images
     ]
     return {"images": [image.name for image in images], **({"image_urls": urls} if urls else {})}
+
+
+def _without_keys(value: Any) -> Any:
+    """A request's parameters, masked by their names: a key in ``extra_body`` may be a number, or too short to find."""
+    if isinstance(value, Mapping):
+        return {name: MASK if is_key_name(str(name)) else _without_keys(inner) for name, inner in value.items()}
+    return [_without_keys(inner) for inner in value] if isinstance(value, list) else value
 
 
 def _plain(value: object, depth: int = 0) -> Any:

@@ -162,6 +162,8 @@ class AnthropicEndpoint(Endpoint):
             default_query=access.query,
             max_retries=0,
         )
+        if not self._is_own:  # The SDK has read ANTHROPIC_CUSTOM_HEADERS, and has no option against that.
+            client._custom_headers = access.headers
         client.messages  # noqa: B018
         return client
 

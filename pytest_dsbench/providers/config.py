@@ -20,7 +20,7 @@ from pydantic import (
 
 from pytest_dsbench.core.errors import SettingsError
 from pytest_dsbench.core.registry import SUITES
-from pytest_dsbench.util.secrets import keep_secret
+from pytest_dsbench.util.secrets import is_key_name, keep_secret
 from pytest_dsbench.util.text import suggestion
 
 CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
@@ -200,7 +200,7 @@ def expanded(values: Mapping[str, str]) -> dict[str, str]:
     def lookup(found: re.Match[str]) -> str:
         if not (value := os.environ.get(found[1], "")):
             raise SettingsError(f"The agent file needs the variable {found[1]}, which is not set.", fatal=True)
-        keep_secret(value.strip())
+        keep_secret(value.strip(), is_key=is_key_name(found[1]))
         return value
 
     return {name: re.sub(rf"\$\{{({_VARIABLE})\}}", lookup, value) for name, value in values.items()}

@@ -17,7 +17,7 @@ from pytest_dsbench.providers.config import ModelConfig, expanded
 from pytest_dsbench.providers.dialects import Dialect, Json
 from pytest_dsbench.providers.errors import classify
 from pytest_dsbench.providers.streams import Chunks, receive
-from pytest_dsbench.util.secrets import keep_secret
+from pytest_dsbench.util.secrets import keep_body_secrets, keep_field, keep_key, keep_secrets_in, keep_url_secrets
 
 CONNECT_SECONDS = 15
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -53,18 +53,31 @@ class Endpoint(ABC):
     """The provider's own address."""
     tail: ClassVar[str]
     """A pattern for what users paste after an address."""
+    own_domains: ClassVar[tuple[str, ...]] = ()
+    """Further domains under which every host is the provider's."""
 
     def __init__(self, config: ModelConfig) -> None:
         self._config = config
         known = (name for name in self.key_variables if os.environ.get(name, "").strip())
         self.key_variable = config.api_key_env or next(known, self.key_variables[0])
-        self._key = os.environ.get(self.key_variable, "").strip()
-        own = config.base_url or os.environ.get(self.url_variable, "").strip()
-        self._needs_key = bool(config.api_key_env) or not own or not self.hosted
-        self._url = (own or self.hosted).strip()
+        key = os.environ.get(self.key_variable, "").strip()
+        chosen = config.base_url or os.environ.get(self.url_variable, "").strip()
+        self._url = (chosen or self.hosted).strip()
+        self._is_own = not config.base_url or self._is_providers(self._url)
+        """Whether the server may have what the provider's variables hold."""
+        self._sends_key = self._is_own or bool(config.api_key_env)
+        self._key = key if self._sends_key else ""
+        self._needs_key = bool(config.api_key_env) or not chosen or (self._is_own and not self.hosted)
         self._loading = threading.Lock()
         self._client: Any = None
-        keep_secret(self._key)
+        keep_key(key)
+        keep_url_secrets(self._url)
+        keep_body_secrets(config.extra_body)
+        if not key:  # The key itself may have been written in place of its variable's name.
+            keep_secrets_in(self.key_variable)
+        for name, value in config.headers.items():
+            with suppress(SettingsError):  # `access` reports a variable that is not set.
+                keep_field(name, expanded({name: value})[name])
 
     @property
     @abstractmethod
@@ -98,7 +111,17 @@ class Endpoint(ABC):
     @property
     def name(self) -> str:
         """The address, without the parts that may hold a password."""
-        return re.sub(r"(?<=//)[^/]*@|\?.*", "", self._url).rstrip("/")
+        return re.sub(r"(?<=//)[^/]*@|[?#].*", "", self._url).rstrip("/")
+
+    @property
+    def key_advice(self) -> str:
+        """What to do when the server refuses a request for its key."""
+        if self._sends_key:
+            return f"Check the key in {self.key_variable}."
+        return (
+            f"The key in {self.key_variable} was not sent, because base_url names another server. To send a key, "
+            f"name its variable in the agent file, as in `api_key_env: {self.key_variable}`."
+        )
 
     @cached_property
     def access(self) -> Access:
@@ -155,19 +178,33 @@ class Endpoint(ABC):
 
         return receive(request, seconds, self._config.stall_timeout)
 
+    def _is_providers(self, url: str) -> bool:
+        """Whether ``url`` is on the provider's own API, or on the server that the provider's variable names."""
+        with suppress(ValueError):
+            scheme, host, port = _origin(url)
+            domains = filter(None, (urlsplit(self.hosted).hostname, *self.own_domains))
+            if scheme == "https" and any(f".{host}".endswith(f".{domain}") for domain in domains):
+                return True
+            return (scheme, host, port) == _origin(os.environ.get(self.url_variable, "").strip())
+        return False
+
     def _address(self) -> tuple[str, dict[str, str]]:
         source = "base_url" if self._config.base_url else self.url_variable
         if not self._url:
             raise SettingsError(f"An Azure model needs base_url, or the variable {source}.", fatal=True)
         with suppress(ValueError):
             parts = urlsplit(self._url)
-            keep_secret(parts.password or "")
             if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and " " not in self._url:
                 path = re.sub(f"({self.tail})$", "", parts.path.rstrip("/"))
                 return f"{parts.scheme}://{parts.netloc}{path}", dict(parse_qsl(parts.query))
-        raise SettingsError(
-            f"{source} must be an address such as http://localhost:8000/v1, not {self.name}.", fatal=True
-        )
+        # In an address that does not parse, all before the last @ may be a password.
+        shown = re.sub(r"(?s)^(\w+://)?.*@|[?#].*", r"\1", self._url)
+        raise SettingsError(f"{source} must be an address such as http://localhost:8000/v1, not {shown}.", fatal=True)
+
+
+def _origin(url: str) -> tuple[str, str | None, int]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
 
 
 def _json_or_text(text: str) -> object:

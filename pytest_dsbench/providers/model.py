@@ -31,7 +31,7 @@ _DENSEST_TEXT = 1.25
 _LONG_REPLY_TOKENS = 8192
 _FATAL = (Kind.KEY, Kind.QUOTA, Kind.MODEL, Kind.NOT_FOUND)
 _ADVICE = {
-    Kind.KEY: "Check the key in {key}.",
+    Kind.KEY: "{key}",
     Kind.QUOTA: "The account's quota is used up.",
     **dict.fromkeys((Kind.MODEL, Kind.NOT_FOUND), "Check the model's name and the address{ending}."),
     Kind.OVERSIZED: "A smaller context_window or max_tokens in an agent file makes requests smaller.",
@@ -236,5 +236,5 @@ class Model:
     def _explained(self, error: RequestError) -> str:
         tries = f" ({error.tries} tries)" * (error.tries > 1)
         ending = ", which usually ends in /v1" * (self.config.provider == "openai")
-        advice = error.advice or _ADVICE.get(error.kind, "").format(key=self.endpoint.key_variable, ending=ending)
+        advice = error.advice or _ADVICE.get(error.kind, "").format(key=self.endpoint.key_advice, ending=ending)
         return f"{self.config.model} at {self.endpoint.name}: {str(error).rstrip('.')}{tries}. {advice}".rstrip()

@@ -190,6 +190,10 @@ class OpenAIEndpoint(Endpoint):
     def _connect(self, access: Access) -> Any:
         options = {"api_key": access.key, "default_headers": access.headers, "default_query": access.query}
         client = self._new_client(access.url, {**options, "max_retries": 0})
+        if not self._is_own or self._config.provider == "azure":
+            # The SDK has read OPENAI_ORG_ID, OPENAI_CUSTOM_HEADERS and the like, and has no option against that.
+            client.organization = client.project = client.admin_api_key = None
+            client._custom_headers = access.headers
         client.responses if self._config.api == "responses" else client.chat.completions  # noqa: B018
         return client
 
@@ -223,6 +227,7 @@ class AzureEndpoint(OpenAIEndpoint):
     url_variable = "AZURE_OPENAI_ENDPOINT"
     key_variables = ("AZURE_OPENAI_API_KEY",)
     hosted = ""
+    own_domains = ("openai.azure.com", "cognitiveservices.azure.com", "services.ai.azure.com")
     tail = "(/openai(/v1)?)?(/chat/completions|/responses)?"
 
     @property

@@ -16,7 +16,7 @@ from pytest_dsbench.core.errors import DataError, Status
 from pytest_dsbench.core.records import Attempt, Result, Submission, Usage, Verdict
 from pytest_dsbench.store.data import MAX_TEXT_BYTES, read_text
 from pytest_dsbench.util.files import write_whole
-from pytest_dsbench.util.secrets import redact
+from pytest_dsbench.util.secrets import hide_keys, unmask_answer
 
 FORMAT = 1
 SUBMISSION_FILES = {str: "submission.txt", bytes: "submission.csv"}
@@ -24,6 +24,10 @@ PICTURE_FILE = "picture.png"
 _ONE_FOLDER = re.compile(r"(?!\.\.?$)[^/\\\0]+")
 _MALFORMED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
 _ERRORS = frozenset(status for status in Status if status.outcome == "error")
+_STILL_MASKED = (
+    "part of the stored answer is masked, because a variable or the agent file held it as a possible key. "
+    "To grade it again, set any variable to that text"
+)
 _Record = TypeVar("_Record")
 
 Key = tuple[str, str]
@@ -82,7 +86,8 @@ class RunInfo:
         return [(suite, item) for suite, selection in self.suites.items() for item in selection.items]
 
     def save(self, folder: Path) -> None:
-        write_whole(folder / "run.json", redact(json.dumps(asdict(self), indent=1)).encode())
+        # Only keys: a value that just may be a secret can be a task's id, which a resume must find here.
+        write_whole(folder / "run.json", hide_keys(json.dumps(asdict(self), indent=1)).encode())
 
 
 @dataclass(frozen=True)
@@ -174,8 +179,8 @@ def read_episode(folder: Path, key: Key) -> dict[str, Any] | None:
     return record if isinstance(record, dict) else None
 
 
-def read_attempt(folder: Path, key: Key) -> Attempt | None:
-    """An item's last episode, unless part of it is missing or damaged."""
+def read_attempt(folder: Path, key: Key, *, unmasked: bool = False) -> Attempt | None:
+    """An item's last episode, unless part of it is missing or damaged. Grading needs its answer ``unmasked``."""
     if (record := read_episode(folder, key)) is None:
         return None
     submission = verdict = None
@@ -183,7 +188,11 @@ def read_attempt(folder: Path, key: Key) -> Attempt | None:
         if stored := record["submission"]:
             is_text = stored["file"] == SUBMISSION_FILES[str]
             data = (task_folder(folder, key) / SUBMISSION_FILES[str if is_text else bytes]).read_bytes()
-            submission = Submission(data.decode(errors="surrogatepass") if is_text else data, stored["is_reply"])
+            given = unmask_answer(data, stored.get("masked", ())) if unmasked else data
+            if given is None:
+                verdict = Verdict(Status.DATA_ERROR, _STILL_MASKED, reward=None)
+            else:
+                submission = Submission(given.decode(errors="surrogatepass") if is_text else given, stored["is_reply"])
         else:
             ending = record["verdict"]
             verdict = Verdict(Status(ending["status"]), ending["message"], ending["reward"], ending["details"])

@@ -19,7 +19,7 @@ from pytest_dsbench.core.errors import SettingsError
 from pytest_dsbench.core.records import Attempt, Result, Usage
 from pytest_dsbench.store.folder import PICTURE_FILE, SUBMISSION_FILES, Key, Run, read_episode, task_folder, total_usage
 from pytest_dsbench.util.files import write_whole
-from pytest_dsbench.util.secrets import redact
+from pytest_dsbench.util.secrets import mask_answer, redact, redact_json
 
 _RESERVE_BYTES = 32 << 20
 
@@ -116,9 +116,12 @@ class Journal:
         if submission := attempt.submission:
             content = submission.content
             name = SUBMISSION_FILES[str if isinstance(content, str) else bytes]
-            self._put(key, name, content.encode(errors="surrogatepass") if isinstance(content, str) else content)
+            data, masked = mask_answer(content.encode(errors="surrogatepass") if isinstance(content, str) else content)
+            self._put(key, name, data)
             record["submission"] = {"file": name, "is_reply": submission.is_reply}
-        self._put(key, "episode.json", redact(json.dumps(record, indent=1)).encode())
+            if masked:
+                record["submission"]["masked"] = masked
+        self._put(key, "episode.json", json.dumps(redact_json(record), indent=1).encode())
 
     def add_result(self, result: Result, log: str = "", picture: str = "") -> None:
         """It replaces an earlier error, and takes over what that one cost."""
