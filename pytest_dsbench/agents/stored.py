@@ -112,7 +112,7 @@ class _RecordedRun:
 
     def replay(self, episode: Episode) -> None:
         key = episode.task.suite, item_name(episode.task.id, episode.epoch)
-        attempt = read_attempt(self._folder, key)
+        attempt = read_attempt(self._folder, key, unmasked=True)
         for event in attempt.transcript if attempt else ():
             episode.record(**event)
         episode.details.update(attempt.details if attempt else {})

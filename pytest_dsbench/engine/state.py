@@ -52,7 +52,7 @@ class RunState:
 
     def begin_episode(self, key: Key) -> Attempt | None:
         journal = self.journal
-        attempt = read_attempt(journal.folder, key) if journal else None
+        attempt = read_attempt(journal.folder, key, unmasked=True) if journal else None
         if attempt and not (attempt.verdict and attempt.verdict.reward is None):
             self.end_episode(key, None)
             return replace(attempt, transcript=())

@@ -24,7 +24,7 @@ from pytest_dsbench.providers.meter import Meter
 from pytest_dsbench.providers.model import ModelError
 from pytest_dsbench.providers.screening import objection
 from pytest_dsbench.providers.streams import events, is_stream
-from pytest_dsbench.util.secrets import redact_bytes
+from pytest_dsbench.util.secrets import hide_keys, redact_error
 from pytest_dsbench.util.text import cut_middle, one_line
 from pytest_dsbench.util.threads import spawn
 
@@ -76,7 +76,7 @@ class Bridge:
                 body = (
                     json.dumps(error.body).encode() if isinstance(error.body, dict) else error_body(status, str(error))
                 )
-            exchange.refuse(status, redact_bytes(body))
+            exchange.refuse(status, redact_error(body.decode()).encode())
         except Exception as bug:
             self._episode.abort(Outage(f"the bridge raised {bug!r}"))
 
@@ -139,7 +139,8 @@ class Bridge:
         data = turn.result()
         if hides_usage and is_stream(data):
             data = b"\n\n".join(block for block, event in events(data) if not event or event.get("choices"))
-        exchange.answer(redact_bytes(data), stream=is_stream(data))
+        data = hide_keys(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        exchange.answer(data, stream=is_stream(data))
 
     def _turn(self, exchange: Exchange, route: Route, body: Json) -> bytes:
         headers = {name: value for name, value in exchange.headers.items() if _PASSED_HEADERS.fullmatch(name)}

@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from pytest_dsbench.util.secrets import redact_error
 from pytest_dsbench.util.text import one_line
 
 LONGEST_WAIT = 900
@@ -60,7 +61,7 @@ class RequestError(Exception):
     def __init__(
         self, kind: Kind, text: str, *, parameter: str = "", wait: float | None = None, status: int = 0
     ) -> None:
-        super().__init__(text)
+        super().__init__(redact_error(text))
         self.kind, self.parameter, self.wait, self.status = kind, parameter, wait, status
         self.body: object = None
         """The server's own words, for a program behind the bridge."""

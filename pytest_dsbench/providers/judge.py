@@ -7,6 +7,7 @@ from pytest_dsbench.providers.config import ModelConfig
 from pytest_dsbench.providers.dialects import Conversation
 from pytest_dsbench.providers.errors import Kind
 from pytest_dsbench.providers.model import Model, ModelError
+from pytest_dsbench.util.secrets import hide_keys
 
 
 class ModelJudge:
@@ -33,7 +34,7 @@ class ModelJudge:
 
     def complete(self, system: str, user: str) -> Completion:
         try:
-            reply = self._model.ask(Conversation(system, user))
+            reply = self._model.ask(Conversation(system, hide_keys(user)))
         except Outage as problem:
             raise JudgeError(f"the judge failed: {problem}", fatal=problem.fatal) from None
         text = split_reply(reply.text).answer.strip()
