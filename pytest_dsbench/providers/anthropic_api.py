@@ -8,10 +8,10 @@ from typing import Any
 
 from pytest_dsbench.core.records import Image, Usage
 from pytest_dsbench.providers.config import ModelConfig
-from pytest_dsbench.providers.dialects import Conversation, Json, Reply, ToolResult, read_calls
+from pytest_dsbench.providers.dialects import Billing, Conversation, Json, Reply, ToolResult, read_calls
 from pytest_dsbench.providers.endpoint import CONNECT_SECONDS, Access, Endpoint, Route
 from pytest_dsbench.providers.errors import classify, finish_reason
-from pytest_dsbench.providers.fields import count, present, text_of
+from pytest_dsbench.providers.fields import count, dollars, present, text_of
 from pytest_dsbench.providers.streams import Chunks
 from pytest_dsbench.util.text import one_line
 
@@ -104,20 +104,10 @@ class Messages:
         reasoning = "\n".join(block["thinking"] for block in blocks if block["type"] == "thinking")
         if not (text or calls):
             blocks.append(_text("(no reply)"))
-        finish, usage = text_of(body.get("stop_reason")), body.get("usage")
-        written = count(usage, "cache_creation_input_tokens") or 0
-        fresh, cached = count(usage, "input_tokens"), count(usage, "cache_read_input_tokens") or 0
-        counts = Usage(
-            None if fresh is None else fresh + cached + written,
-            cached,
-            count(usage, "output_tokens"),
-            count(usage, "output_tokens_details", "thinking_tokens"),
-        )
-        writes = written, min(written, count(usage, "cache_creation", "ephemeral_1h_input_tokens") or 0)
-        model = text_of(body.get("model"))
-        return Reply(
-            text, reasoning, calls, finish_reason(finish) or _FINISH.get(finish, finish), counts, model, blocks, writes
-        )
+        said = text_of(body.get("stop_reason"))
+        finish = finish_reason(said) or _FINISH.get(said, said)
+        usage, billing = _usage(body["usage"] if isinstance(body.get("usage"), dict) else {})
+        return Reply(text, reasoning, calls, finish, usage, text_of(body.get("model")), blocks, billing)
 
     def results(self, body: Json) -> list[ToolResult]:
         blocks = [b for message in body["messages"] if isinstance(message["content"], list) for b in message["content"]]
@@ -184,6 +174,25 @@ class AnthropicEndpoint(Endpoint):
     def _signed(self, access: Access, route: Route) -> Access:
         headers = {"x-api-key": access.key, "anthropic-version": "2023-06-01", **access.headers}
         return replace(access, url=access.url + route.path, headers=headers)
+
+
+def _usage(usage: Json) -> tuple[Usage, Billing]:
+    # Compaction and advisors are billed, but are not in the top-level counts.
+    apart = [step for step in usage.get("iterations") or () if step.get("type") not in ("message", "fallback_message")]
+
+    def total(*path: str) -> int:
+        return sum(count(step, *path) or 0 for step in (usage, *apart))
+
+    cached, written = total("cache_read_input_tokens"), total("cache_creation_input_tokens")
+    counts = Usage(
+        None if count(usage, "input_tokens") is None else total("input_tokens") + cached + written,
+        cached,
+        None if count(usage, "output_tokens") is None else total("output_tokens"),
+        count(usage, "output_tokens_details", "thinking_tokens"),
+    )
+    for_an_hour = total("cache_creation", "ephemeral_1h_input_tokens")
+    tier, speed = text_of(usage.get("service_tier")), text_of(usage.get("speed"))
+    return counts, Billing(written, for_an_hour, tier, speed, dollars(usage.get("cost")))
 
 
 def _text(text: str) -> Json:

@@ -36,6 +36,20 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Billing:
+    """What a reply says about its price, beside its token counts."""
+
+    cache_writes: int = 0
+    """Input tokens that went into the prompt cache, at a higher price."""
+    hour_cache_writes: int = 0
+    """Those of them that are kept for an hour."""
+    service_tier: str = ""
+    speed: str = ""
+    cost: float | None = None
+    """The dollars that a gateway says it has charged."""
+
+
+@dataclass(frozen=True)
 class Reply:
     text: str = ""
     reasoning: str = ""
@@ -45,8 +59,7 @@ class Reply:
     model: str = ""
     items: Sequence[Json] = ()
     """The reply as the next request must repeat it."""
-    cache_writes: tuple[int, int] = (0, 0)
-    """Input tokens that went into the prompt cache, at a higher price: all, and those kept for an hour."""
+    billing: Billing = field(default_factory=Billing)
     raw: bytes = field(default=b"", repr=False)
     """For the bridge, the server's answer as it came."""
 

@@ -1,5 +1,6 @@
 """Reads the loosely typed fields of a server's JSON."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,12 @@ def text_of(content: object, *kinds: str) -> str:
     if isinstance(content, list):
         return "".join(part.get("text") or part.get("refusal") or "" for part in content if part["type"] in kinds)
     return content if isinstance(content, str) else ""
+
+
+def dollars(value: object) -> float | None:
+    if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < math.inf:
+        return float(value)
+    return None
 
 
 def count(usage: object, *path: str) -> int | None:

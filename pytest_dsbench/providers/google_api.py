@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote
 
 from pytest_dsbench.core.records import Usage
 from pytest_dsbench.providers.config import ModelConfig
-from pytest_dsbench.providers.dialects import Conversation, Json, Reply, ToolResult, read_calls
+from pytest_dsbench.providers.dialects import Billing, Conversation, Json, Reply, ToolResult, read_calls
 from pytest_dsbench.providers.endpoint import Access, Endpoint, Route
 from pytest_dsbench.providers.errors import classify, finish_reason
 from pytest_dsbench.providers.fields import count, present, text_of
@@ -92,7 +92,8 @@ class GenerateContent:
         calls = list(read_calls([(call.get("id"), call["name"], call.get("args") or {}) for call in _calls(parts)]))
         finish = "stop" if candidate["finishReason"] == "STOP" else finish_reason(candidate["finishReason"]) or "error"
         finish = "tool_calls" if calls and finish == "stop" else finish
-        return Reply(text, reasoning, calls, finish, usage, model, parts or [{"text": "(no reply)"}])
+        billing = Billing(service_tier=text_of((body.get("usageMetadata") or {}).get("serviceTier")).lower())
+        return Reply(text, reasoning, calls, finish, usage, model, parts or [{"text": "(no reply)"}], billing)
 
     def results(self, body: Json) -> list[ToolResult]:
         results: list[ToolResult] = []

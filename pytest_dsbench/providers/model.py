@@ -226,7 +226,7 @@ class Model:
 
     def _read(self, data: bytes, route: Route, observer: Observer) -> Reply:
         reply = decode(data, route.dialect)
-        reply = replace(reply, usage=self.tariff.priced(reply.usage, reply.cache_writes))
+        reply = replace(reply, usage=self.tariff.priced(reply.usage, reply.billing))
         if reply.finish_reason in ("error", "content_filter"):
             observer.spent(reply.usage)
             kind = Kind.FILTER if reply.finish_reason == "content_filter" else Kind.TRANSIENT

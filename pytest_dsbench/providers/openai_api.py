@@ -10,10 +10,10 @@ from urllib.parse import quote
 
 from pytest_dsbench.core.records import Image, Tool, Usage
 from pytest_dsbench.providers.config import CAPS, SAMPLING, ModelConfig
-from pytest_dsbench.providers.dialects import Conversation, Json, Reply, ToolResult, read_calls
+from pytest_dsbench.providers.dialects import Billing, Conversation, Json, Reply, ToolResult, read_calls
 from pytest_dsbench.providers.endpoint import CONNECT_SECONDS, Access, Endpoint, Route
 from pytest_dsbench.providers.errors import classify, finish_reason
-from pytest_dsbench.providers.fields import count, present, text_of
+from pytest_dsbench.providers.fields import count, dollars, present, text_of
 from pytest_dsbench.providers.streams import Chunks
 from pytest_dsbench.util.text import one_line
 
@@ -57,7 +57,7 @@ class ChatCompletions:
         message: Json = {}
         ending: Json = {}
         for event in events:
-            whole |= {name: event[name] for name in ("model", "usage") if event.get(name)}
+            whole |= {name: event[name] for name in ("model", "usage", "service_tier") if event.get(name)}
             for choice in event.get("choices") or ():
                 if not choice.get("index"):
                     delta = choice.get("delta") or {}
@@ -86,7 +86,8 @@ class ChatCompletions:
             ]
         reasoning = text_of(message.get("reasoning_content") or message.get("reasoning"), "text")
         usage = _usage(body.get("usage"), "prompt", "completion")
-        return Reply(text, reasoning, calls, known or finish, usage, text_of(body.get("model")), [item])
+        model = text_of(body.get("model"))
+        return Reply(text, reasoning, calls, known or finish, usage, model, [item], _billing(body, "prompt"))
 
     def results(self, body: Json) -> list[ToolResult]:
         given = [message for message in body["messages"] if message.get("role") == "tool"]
@@ -147,8 +148,7 @@ class Responses:
         while items and items[-1]["type"] == "reasoning":  # It may only be repeated with what followed it.
             items.pop()
         usage = _usage(body.get("usage"), "input", "output")
-        written = count(body.get("usage"), "input_tokens_details", "cache_write_tokens") or 0
-        return Reply(text, reasoning, calls, finish, usage, text_of(body.get("model")), items, (written, 0))
+        return Reply(text, reasoning, calls, finish, usage, text_of(body.get("model")), items, _billing(body, "input"))
 
     def results(self, body: Json) -> list[ToolResult]:
         given = [item for item in body["input"] if isinstance(item, dict) and item.get("type", "").endswith("_output")]
@@ -290,6 +290,16 @@ def _call(call_id: object, function: Json) -> tuple[object, object, object]:
     """A tool that is no function has free text, or an action, in place of arguments."""
     other = {name: function[name] for name in ("input", "action", "operation") if name in function}
     return call_id, function.get("name"), function.get("arguments") or other or ""
+
+
+def _billing(body: Json, first: str) -> Billing:
+    usage = body["usage"] if isinstance(body.get("usage"), dict) else {}
+    cost = dollars(usage.get("cost"))
+    if cost is not None and usage.get("is_byok"):
+        # With the user's own key at the provider, OpenRouter's cost is only its fee.
+        cost += dollars((usage.get("cost_details") or {}).get("upstream_inference_cost")) or 0
+    written = count(usage, f"{first}_tokens_details", "cache_write_tokens") or 0
+    return Billing(written, service_tier=text_of(body.get("service_tier")), cost=cost)
 
 
 def _usage(usage: object, first: str, second: str) -> Usage:

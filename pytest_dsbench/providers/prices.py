@@ -9,6 +9,7 @@ from typing import Any
 from pytest_dsbench.core.errors import SettingsError
 from pytest_dsbench.core.records import Usage
 from pytest_dsbench.providers.config import ModelConfig
+from pytest_dsbench.providers.dialects import Billing
 
 _loading = threading.Lock()
 
@@ -38,11 +39,15 @@ class Tariff:
         size: int = self._listed.model.context_window or 0
         return size if size > (self._config.cap or 0) else None
 
-    def priced(self, usage: Usage, cache_writes: tuple[int, int] = (0, 0)) -> Usage:
+    def priced(self, usage: Usage, billing: Billing | None = None) -> Usage:
+        """Adds the cost: by the user's prices, else as the server states it, else by the table."""
+        billing = billing or Billing()
+        if billing.cost is not None and not self._config.prices:
+            return replace(usage, cost=billing.cost)
         if usage.input_tokens is None or usage.output_tokens is None:
             return usage
         cached = min(usage.cached_tokens or 0, usage.input_tokens)
-        written = min(cache_writes[0], usage.input_tokens - cached)
+        written = min(billing.cache_writes, usage.input_tokens - cached)
         if prices := self._config.prices:
             cost = (usage.input_tokens - cached - written) * prices.input + usage.output_tokens * prices.output
             cost += cached * (prices.input if prices.cached is None else prices.cached)
@@ -58,9 +63,11 @@ class Tariff:
             output_tokens=usage.output_tokens,
             cache_read_tokens=cached,
             cache_write_tokens=written,
-            cache_write_1h_tokens=min(written, cache_writes[1]),
+            cache_write_1h_tokens=min(written, billing.hour_cache_writes),
         )
-        return replace(usage, cost=float(self._listed.model.calc_price(counts, self._listed.provider).total_price))
+        context = {"service_tier": billing.service_tier, "speed": billing.speed}
+        price = self._listed.model.calc_price(counts, self._listed.provider, price_context=context)
+        return replace(usage, cost=float(price.total_price))
 
     @cached_property
     def _listed(self) -> Any:
