@@ -87,9 +87,9 @@ class BridgedAgent(CommandAgent):
 
     @staticmethod
     def _submit_reply(episode: Episode, final: Tool, last: Reply | None, lack: str) -> None:
-        if last and last.finish_reason == "length":
+        if last and last.is_truncated:
             episode.fail(Status.TRUNCATED, f"the last reply was truncated, and {lack}")
-        if not last or is_path(final) or not last.text.strip():
+        if not last or is_path(final) or not split_reply(last.text).answer.strip():
             episode.fail(Status.NO_ANSWER, lack)
         episode.record("reply", text=last.text)
         episode.submit(Submission(last.text, is_reply=True))
@@ -98,4 +98,4 @@ class BridgedAgent(CommandAgent):
 def _is_unusable(reply: Reply | None) -> bool:
     if reply is None:
         return False
-    return reply.finish_reason == "length" or not (reply.calls or split_reply(reply.text).answer.strip())
+    return reply.is_truncated or not (reply.calls or split_reply(reply.text).answer.strip())

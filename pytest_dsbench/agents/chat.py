@@ -64,8 +64,8 @@ class _Session:
 
     def answer_directly(self) -> str:
         reply = self._turn()
+        self._fail_if_truncated(reply)
         if not split_reply(reply.text).answer.strip():
-            self._fail_if_truncated(reply)
             self._episode.fail(Status.NO_ANSWER, "the model's reply is empty")
         return reply.text
 
@@ -158,7 +158,7 @@ class _Session:
                 episode.decline(call.name, call.parsed() or {}, ALREADY_OVER)
 
     def _fail_if_truncated(self, reply: Reply) -> None:
-        if reply.finish_reason == "length" or split_reply(reply.text).is_cut_off:
+        if reply.is_truncated:
             count = "" if reply.usage.output_tokens is None else f" after {reply.usage.output_tokens:,} tokens"
             self._episode.fail(Status.TRUNCATED, f"the reply was truncated{count}, before it gave an answer")
 

@@ -44,14 +44,24 @@ class Parts:
     """Whether the reply ends inside a thought, before any answer."""
 
 
+def answer_span(text: str) -> tuple[int, int]:
+    """Where the text after the last finished thought begins, and where it ends or an unfinished thought begins."""
+    start = max((found.end() for found in _CLOSING.finditer(text)), default=0)
+    return start, start + len(_OPENING.split(text[start:], 1)[0])
+
+
+def without_thoughts(text: str) -> str:
+    """The reply without its reasoning, and otherwise as the model wrote it."""
+    start, end = answer_span(text)
+    # Many chat templates open the thought in the prompt, so a closing marker counts by itself.
+    before, *opened = _OPENING.split(_CLOSING.split(text[:start], 1)[0], 1)
+    if opened and before.strip():  # An answer may come before an afterthought.
+        return before + text[start:end]
+    return text[start:end]
+
+
 def split_reply(text: str, box: tuple[str, str] = ("", "")) -> Parts:
     """``box`` replaces the two tokens with which a model marks its final answer."""
-    # Many chat templates open the thought in the prompt, so a closing marker counts by itself.
-    *thoughts, rest = _CLOSING.split(text)
-    answer, *unfinished = _OPENING.split(rest, 1)
-    if thoughts:
-        before, *opened = _OPENING.split(thoughts[0], 1)  # An answer may come before an afterthought.
-        answer = before + answer if opened and before.strip() else answer
-    answer = _FRAMING.sub("", answer)
+    answer = _FRAMING.sub("", without_thoughts(text))
     answer = _BOX_END.sub(lambda _: box[1], _BOX_START.sub(lambda _: box[0], answer))
-    return Parts(answer, bool(unfinished) and not answer.strip())
+    return Parts(answer, answer_span(text)[1] < len(text) and not answer.strip())

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from pytest_dsbench.core.records import Image, Tool, Usage
+from pytest_dsbench.core.replies import split_reply
 from pytest_dsbench.providers.config import ModelConfig
 from pytest_dsbench.providers.fields import text_of
 
@@ -62,6 +63,11 @@ class Reply:
     billing: Billing = field(default_factory=Billing)
     raw: bytes = field(default=b"", repr=False)
     """For the bridge, the server's answer as it came."""
+
+    @property
+    def is_truncated(self) -> bool:
+        """Whether it ended early. Its text may then be all reasoning, which need not have an opening tag."""
+        return self.finish_reason == "length" or split_reply(self.text).is_cut_off
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ from functools import partial
 
 from pytest_dsbench.core.episode import Episode
 from pytest_dsbench.core.errors import AgentError, Status
+from pytest_dsbench.core.replies import without_thoughts
 from pytest_dsbench.providers.bridge import Bridge
-from pytest_dsbench.providers.dialects import Conversation
+from pytest_dsbench.providers.dialects import Conversation, Reply
 from pytest_dsbench.providers.errors import Kind
 from pytest_dsbench.providers.meter import Meter
 from pytest_dsbench.providers.model import Model, ModelError
@@ -52,12 +53,14 @@ class EpisodeModel:
             episode.record("system", text=system)
         episode.record("user", text=prompt)
         try:
-            return self._meter.turn(self._model.highest_cost(conversation), partial(self._model.ask, conversation)).text
+            reply = self._meter.turn(self._model.highest_cost(conversation), partial(self._model.ask, conversation))
         except ModelError as error:
             if error.kind is Kind.CONTEXT:
                 episode.fail(Status.CONTEXT_LIMIT, f"the input is too long for {error}")
             episode.abort(error)
             raise
+        self._fail_if_truncated(reply)
+        return without_thoughts(reply.text)
 
     async def aask(self, prompt: str, *, system: str = "") -> str:
         import asyncio
@@ -66,6 +69,11 @@ class EpisodeModel:
 
     def check_last_request(self) -> None:
         self._bridge.check_last_request()
+        self._fail_if_truncated(self._meter.last_reply)
+
+    def _fail_if_truncated(self, reply: Reply | None) -> None:
+        if reply and reply.is_truncated:
+            self._episode.fail(Status.TRUNCATED, "the model's reply was truncated, before it gave an answer")
 
     def close(self) -> None:
         with self._lock:

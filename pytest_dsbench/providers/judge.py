@@ -37,7 +37,7 @@ class ModelJudge:
         except Outage as problem:
             raise JudgeError(f"the judge failed: {problem}", fatal=problem.fatal) from None
         text = split_reply(reply.text).answer.strip()
-        if reply.finish_reason == "length":
+        if reply.is_truncated:
             raise JudgeError("the judge's reply was truncated; raise max_tokens in its agent file")
         if not text:
             raise JudgeError("the judge's reply is empty")

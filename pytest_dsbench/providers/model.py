@@ -1,13 +1,13 @@
 """Gets one reply from a model: waits out what passes, adapts to what the server refuses, and prices the result."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 
 from pytest_dsbench.core.errors import ApiError, SettingsError
 from pytest_dsbench.core.records import Usage
-from pytest_dsbench.core.replies import split_reply
+from pytest_dsbench.core.replies import answer_span, split_reply
 from pytest_dsbench.providers import text_calls
 from pytest_dsbench.providers.adapter import TEXT_CALL, Adapter, Parts, shaped
 from pytest_dsbench.providers.config import ModelConfig
@@ -217,10 +217,10 @@ class Model:
         if reply.calls:
             return reply
         if not {"stop", "stop_sequences"} & parameters.keys():
-            for stop in self.config.stop or ():
-                if stop in reply.text:
-                    reply = replace(reply, text=reply.text.partition(stop)[0], finish_reason="stop")
-        spelled = text_calls.read(split_reply(reply.text).answer, conversation.tools) if conversation.tools else []
+            reply = _stopped(reply, self.config.stop or ())
+        if not conversation.tools or reply.is_truncated:
+            return reply
+        spelled = text_calls.read(split_reply(reply.text).answer, conversation.tools)
         calls = read_calls([("", name, arguments) for name, arguments in spelled])
         return replace(reply, calls=[replace(call, id=TEXT_CALL + call.id) for call in calls])
 
@@ -238,3 +238,12 @@ class Model:
         ending = ", which usually ends in /v1" * (self.config.provider == "openai")
         advice = error.advice or _ADVICE.get(error.kind, "").format(key=self.endpoint.key_variable, ending=ending)
         return f"{self.config.model} at {self.endpoint.name}: {str(error).rstrip('.')}{tries}. {advice}".rstrip()
+
+
+def _stopped(reply: Reply, stops: Sequence[str]) -> Reply:
+    """Ends the reply at the first stop sequence in its answer. One in its reasoning does not count."""
+    start, end = answer_span(reply.text)
+    if reply.finish_reason == "length" and not (start or reply.reasoning):
+        return reply  # Nothing shows that the reasoning was over.
+    places = [reply.text.find(stop, start, end) for stop in stops if stop in reply.text[start:end]]
+    return replace(reply, text=reply.text[: min(places)], finish_reason="stop") if places else reply
