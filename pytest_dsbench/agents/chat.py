@@ -57,7 +57,7 @@ class _Session:
             if not episode.brief.fallback:
                 raise AgentError(f"one completion cannot answer this {episode.task.suite} task; it needs `mode: tools`")
             episode.use_fallback()
-        self._conversation = Conversation("", "")
+        self._conversation = Conversation("", "", epoch=episode.epoch)
         self._prompt = PromptFitter(self._conversation, config, episode, group)
         self._window = Window(self._conversation, self._prompt, episode)
         self._meter = Meter(model, episode)

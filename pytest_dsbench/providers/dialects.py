@@ -84,6 +84,8 @@ class Conversation:
     tools: Sequence[Tool] = ()
     history: list[Reply | ToolResult | str] = field(default_factory=list)
     """Text is a further message from the user."""
+    epoch: int = 1
+    """Chooses the seed, if one is set."""
 
 
 class Dialect(Protocol):

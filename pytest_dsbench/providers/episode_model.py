@@ -46,7 +46,7 @@ class EpisodeModel:
             return next(iter(self._bridge.variables(self._listener.getsockname()[1]).values()))
 
     def ask(self, prompt: str, *, system: str = "") -> str:
-        episode, conversation = self._episode, Conversation(system, prompt)
+        episode, conversation = self._episode, Conversation(system, prompt, epoch=self._episode.epoch)
         with episode.clock.paused():
             self._model.endpoint.load()
         if system:

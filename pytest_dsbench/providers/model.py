@@ -17,6 +17,7 @@ from pytest_dsbench.providers.errors import Kind, RequestError
 from pytest_dsbench.providers.prices import Tariff
 from pytest_dsbench.providers.probing import ABOUT_A_PART, Trial, probe_like, send_adapting
 from pytest_dsbench.providers.retries import RETRIED, UNUSABLE, Observer, Retries
+from pytest_dsbench.providers.seeds import reseeded
 from pytest_dsbench.providers.streams import decode, is_stream
 from pytest_dsbench.providers.throttle import Throttle
 from pytest_dsbench.util.text import suggestion
@@ -112,8 +113,11 @@ class Model:
             probe = self._short(conversation, self.config.cap, _PROBE_RETRIES, seconds)
             return send_adapting(self._adapter, request, probe)
 
-    def relay(self, route: Route, headers: Mapping[str, str], body: Json, observer: Observer, seconds: float) -> Reply:
-        """``ask`` for a request that another program wrote. It is sent as it is."""
+    def relay(
+        self, route: Route, headers: Mapping[str, str], body: Json, observer: Observer, seconds: float, epoch: int = 1
+    ) -> Reply:
+        """``ask`` for a request that another program wrote. It is sent as it is, but for a later epoch's seed."""
+        body = reseeded(body, epoch)
 
         def send(allowed: float) -> Reply:
             observer.sending({})
@@ -206,7 +210,7 @@ class Model:
         self, conversation: Conversation, cap: int | None, refused: Parts, observer: Observer, seconds: float
     ) -> Reply:
         adapter = self._adapter
-        endpoint, parameters = adapter.endpoint(refused), adapter.parameters(cap, refused)
+        endpoint, parameters = adapter.endpoint(refused), reseeded(adapter.parameters(cap, refused), conversation.epoch)
         route, missed = endpoint.own_route, adapter.missed(conversation, refused)
         observer.sending({**parameters, **({"refused": missed} if missed else {})})
         body = route.dialect.body(shaped(conversation, refused), parameters)
