@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 
 from pytest_dsbench.agents.config import own_limits
 from pytest_dsbench.agents.fitting import GroupFit, PromptFitter
@@ -74,6 +75,7 @@ class _Session:
         final = next(tool for tool in episode.tools if tool.final)
         takes_text = not is_path(final)
         while not episode.finished:
+            self._warn_of_last_turn(final)
             reply = self._turn()
             self._conversation.history.append(reply)
             if reply.calls:
@@ -96,6 +98,18 @@ class _Session:
             episode.record("user", text=nudge)
             self._conversation.history.append(nudge)
         return None
+
+    def _warn_of_last_turn(self, final: Tool) -> None:
+        history = self._conversation.history
+        if not history or not self._episode.is_last_turn(self._window.next_turn_tokens()):
+            return
+        warning = f"[You have reached your limits: this is your last turn. Call {final.name} now.]"
+        self._episode.record("user", text=warning)
+        # It joins the last message, which is not sent yet. Some servers refuse a user's message after a tool's.
+        last = history[-1]
+        history[-1] = (
+            f"{last}\n\n{warning}" if isinstance(last, str) else replace(last, text=f"{last.text}\n\n{warning}")
+        )
 
     def _turn(self) -> Reply:
         episode, conversation = self._episode, self._conversation

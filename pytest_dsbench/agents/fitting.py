@@ -173,9 +173,9 @@ class PromptFitter:
 
     def _adopt_brief(self) -> None:
         conversation, config, brief = self._conversation, self._config, self._episode.brief
-        conversation.system = config.system_prompt.get(
-            self._episode.task.suite, brief.instructions.get(config.mode, "")
-        )
+        # No limit can end an episode of one completion.
+        ours = self._episode.instructions if config.mode == "tools" else brief.instructions.get(config.mode, "")
+        conversation.system = config.system_prompt.get(self._episode.task.suite, ours)
         conversation.images = brief.images if config.images else ()
         conversation.tools = brief.tools if config.mode == "tools" else ()
         self._state(brief.prompt, len(brief.prompt))

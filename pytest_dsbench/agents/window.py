@@ -44,6 +44,14 @@ class Window:
         whole -= IMAGE_TOKENS * len(self._conversation.images)
         return is_a_window and read < _FRUGAL_RATE / CAUTIOUS_RATE * whole
 
+    def next_turn_tokens(self) -> float:
+        """A high estimate of the next turn's input and output, because a warning that comes late is of no use."""
+        replies = [entry for entry in self._conversation.history if isinstance(entry, Reply)]
+        longest = max((reply.usage.output_tokens or 0 for reply in replies), default=0)
+        last_read = (replies[-1].usage.input_tokens or 0) if replies else 0
+        size = max(self._size(), last_read) if last_read else 0  # Without counts, no tokens are used up.
+        return min(size, self._prompt.budget or size) + 2 * longest
+
     def make_room(self) -> None:
         """Trim ahead of a known limit, and well below it, because each edit spoils the server's prompt cache."""
         budget = self._prompt.budget

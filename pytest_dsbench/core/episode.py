@@ -45,7 +45,7 @@ class MeteredModel(Protocol):
         """A dummy, which works at ``base_url`` alone."""
 
     def ask(self, prompt: str, *, system: str = "") -> str:
-        """One completion, which counts as a turn.
+        """One completion without its reasoning. It counts as a turn, and a truncated one ends the episode.
 
         Args:
             prompt: The user's message.
@@ -123,8 +123,12 @@ class Episode(Metered):
 
     @property
     def instructions(self) -> str:
-        """The suite's system prompt for an agent that uses the tools."""
-        return self.brief.instructions.get("tools", "")
+        """The suite's system prompt for an agent that uses the tools, and the episode's limits."""
+        return "\n".join(filter(None, [self.brief.instructions.get("tools"), self.limits.describe()]))
+
+    def is_last_turn(self, tokens: float) -> bool:
+        """Whether the limits allow no turn after the next one, if that takes this many tokens."""
+        return self._turns + 1 >= self.limits.turns or self._tokens + tokens >= self.limits.tokens
 
     @property
     def model(self) -> MeteredModel:

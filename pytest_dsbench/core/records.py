@@ -96,6 +96,15 @@ class EpisodeLimits:
     tool_output: int
     """Characters of one tool result."""
 
+    def describe(self) -> str:
+        """Tells an agent its limits. It is the same for every turn and task, so that providers can cache it."""
+        return (
+            f"Your limits for this task are {self.turns:,} turn{'' if self.turns == 1 else 's'}, "
+            f"{self.tokens:,} tokens (the input and output of all turns together) "
+            f"and {self.seconds:,.10g} seconds for running commands and code, which your own replies do not use up. "
+            "An answer that is not handed in within them earns nothing."
+        )
+
 
 @dataclass(frozen=True)
 class Usage:
