@@ -60,7 +60,7 @@ class _Session:
             episode.use_fallback()
         self._conversation = Conversation("", "", epoch=episode.epoch)
         self._prompt = PromptFitter(self._conversation, config, episode, group)
-        self._window = Window(self._conversation, self._prompt, episode)
+        self._window = Window(self._conversation, self._prompt, episode, config)
         self._meter = Meter(model, episode)
 
     def answer_directly(self) -> str:

@@ -6,6 +6,7 @@ from pytest_dsbench.agents.fitting import PromptFitter
 from pytest_dsbench.agents.tokens import CAUTIOUS_RATE, IMAGE_TOKENS, LOWEST_RATE, weight
 from pytest_dsbench.core.episode import Episode
 from pytest_dsbench.core.records import Usage
+from pytest_dsbench.providers.config import ModelConfig
 from pytest_dsbench.providers.dialects import Conversation, Reply, ToolResult
 from pytest_dsbench.util.text import cut_middle
 
@@ -20,8 +21,10 @@ _FRUGAL_RATE = 0.5
 class Window:
     """Edits the conversation's history, and has its prompt shortened. The transcript keeps every tool result."""
 
-    def __init__(self, conversation: Conversation, prompt: PromptFitter, episode: Episode) -> None:
+    def __init__(self, conversation: Conversation, prompt: PromptFitter, episode: Episode, config: ModelConfig) -> None:
         self._conversation, self._prompt, self._episode = conversation, prompt, episode
+        # Models that take a budget do not bind their thinking, and demand it back with each tool call.
+        self._binds_thinking = isinstance(config.thinking, bool) or not config.thinking
         self._counted = 0
         """How many entries of the history the server has counted."""
         self._correction = 1.0
@@ -59,12 +62,28 @@ class Window:
             return
         self._trim(0.6 * budget)
         while (excess := self._size() - budget) > 0:
-            if not (self._cut_latest() or self._prompt.give_way(excess / self._correction)):
+            if not (self._cut_latest() or self._give_way(excess / self._correction)):
                 return
 
     def shrink(self) -> bool:
         """After the server has refused the conversation as too long. False if nothing more can go."""
-        return self._trim(0.6 * self._size()) or self._cut_latest() or self._prompt.refused()
+        if self._trim(0.6 * self._size()) or self._cut_latest():
+            return True
+        self._drop_thinking(0)
+        return self._prompt.refused()
+
+    def _give_way(self, tokens: float) -> bool:
+        is_shorter = self._prompt.give_way(tokens)
+        if is_shorter:
+            self._drop_thinking(0)
+        return is_shorter
+
+    def _drop_thinking(self, edited: int) -> None:
+        """After an edit at this place of the history, or for 0, of the prompt."""
+        history = self._conversation.history
+        for index, entry in enumerate(history[edited:], edited):
+            if self._binds_thinking and isinstance(entry, Reply):
+                history[index] = entry.without_bound_thinking()
 
     def _trim(self, target: float) -> bool:
         """Remove results that the model has seen, oldest first."""
@@ -72,6 +91,8 @@ class Window:
         for index, entry in enumerate(history[: self._latest()]):
             if size > target and isinstance(entry, ToolResult) and len(entry.text) > len(TRIMMED):
                 history[index] = ToolResult(entry.call_id, TRIMMED)
+                if not count:
+                    self._drop_thinking(index)
                 size, count = size - self._correction * (_tokens(entry) - _tokens(TRIMMED)), count + 1
         if count:
             self._episode.record("note", text=f"{count} old tool results are left out, to fit the context")

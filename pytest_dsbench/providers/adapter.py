@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from pytest_dsbench.providers import text_calls
 from pytest_dsbench.providers.config import CAPS, SAMPLING, ModelConfig
-from pytest_dsbench.providers.dialects import Conversation, Json, Reply, ToolResult
+from pytest_dsbench.providers.dialects import THINKING_OFF, Conversation, Json, Reply, ToolResult
 from pytest_dsbench.providers.endpoint import Endpoint
 from pytest_dsbench.providers.fields import present
 from pytest_dsbench.providers.registry import PROVIDERS
 
 Parts = frozenset[str]
-"""Names of parameters, or ``system``, ``tools``, ``images`` and ``CHAT_API``."""
+"""Names of parameters, or ``system``, ``tools``, ``images``, ``CHAT_API`` and ``THINKING_OFF``."""
 
 CHAT_API = "chat_completions"
 TEXT_CALL = "text-"
@@ -23,6 +23,7 @@ _OPTIONAL = (
 """Without a reasoning setting, or a field of the user's that we do not know, another thing would be measured."""
 _REMEDIES = {
     CHAT_API: "the Responses API is used",
+    THINKING_OFF: "between_tools is sent, its lowest setting",
     "system": "the system prompt opens the first message",
     "tools": "the prompt describes them, and calls are read from the reply's text",
     "images": "they are left out",

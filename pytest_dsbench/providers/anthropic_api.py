@@ -8,7 +8,7 @@ from typing import Any
 
 from pytest_dsbench.core.records import Image, Usage
 from pytest_dsbench.providers.config import ModelConfig
-from pytest_dsbench.providers.dialects import Billing, Conversation, Json, Reply, ToolResult, read_calls
+from pytest_dsbench.providers.dialects import THINKING_OFF, Billing, Conversation, Json, Reply, ToolResult, read_calls
 from pytest_dsbench.providers.endpoint import CONNECT_SECONDS, Access, Endpoint, Route
 from pytest_dsbench.providers.errors import classify, finish_reason
 from pytest_dsbench.providers.fields import count, dollars, present, text_of
@@ -39,10 +39,10 @@ class Messages:
         thinking: Json | None = None
         if config.thinking is True:
             thinking = {"type": "adaptive"}
+        elif config.thinking:
+            thinking = {"type": "enabled", "budget_tokens": config.thinking}
         elif config.thinking is not None:
-            thinking = (
-                {"type": "enabled", "budget_tokens": config.thinking} if config.thinking else {"type": "disabled"}
-            )
+            thinking = {"type": "between_tools" if THINKING_OFF in refused else "disabled"}
         # One completion would pay for writing to the cache, and never read it.
         caches = config.prompt_caching and (config.mode == "tools" or "prompt_caching" in config.model_fields_set)
         return {

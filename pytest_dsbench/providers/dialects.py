@@ -3,7 +3,7 @@
 import json
 import secrets
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from pytest_dsbench.core.records import Image, Tool, Usage
@@ -12,6 +12,8 @@ from pytest_dsbench.providers.config import ModelConfig
 from pytest_dsbench.providers.fields import text_of
 
 Json = dict[str, Any]
+THINKING_OFF = "thinking.type.disabled"
+"""The name under which a model's refusal of that setting is remembered."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,16 @@ class Reply:
     def is_truncated(self) -> bool:
         """Whether it ended early. Its text may then be all reasoning, which need not have an opening tag."""
         return self.finish_reason == "length" or split_reply(self.text).is_cut_off
+
+    def without_bound_thinking(self) -> "Reply":
+        """Drops Claude's thinking, which is refused once anything before it has been edited."""
+        items = []
+        for item in self.items:
+            if "anthropic-claude" in str(item.get("reasoning_details")):  # As OpenRouter passes it on.
+                items.append({name: value for name, value in item.items() if not name.startswith("reasoning")})
+            elif item.get("type") not in ("thinking", "redacted_thinking"):
+                items.append(item)
+        return replace(self, items=items)
 
 
 @dataclass(frozen=True)

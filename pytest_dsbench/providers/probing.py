@@ -11,7 +11,7 @@ from functools import cache
 from pytest_dsbench.core.records import Image
 from pytest_dsbench.providers.adapter import CHAT_API, Adapter, Parts
 from pytest_dsbench.providers.config import CAPS
-from pytest_dsbench.providers.dialects import Conversation, Reply
+from pytest_dsbench.providers.dialects import THINKING_OFF, Conversation, Reply
 from pytest_dsbench.providers.errors import Kind, RequestError
 from pytest_dsbench.util.clock import queueing
 
@@ -20,7 +20,7 @@ ABOUT_A_PART = (Kind.REQUEST, Kind.UNSUPPORTED, Kind.NOT_FOUND)
 _IMAGE_PIXELS = 224
 """Some servers refuse a very small image."""
 _RESPONSES = re.compile("v1/responses|Responses API", re.IGNORECASE)
-_RANGE = re.compile(r"too (large|big|high|small|low)|at (most|least)|(less|greater) than|between|m(ax|in)imum|[<>]=")
+_RANGE = re.compile(r"too (large|big|high|small|low)|at (most|least)|(less|greater) than|between\b|m(ax|in)imum|[<>]=")
 _ONE_BAD_IMAGE = re.compile(r"unsupported image|format|mime|media.type|size|too large|dimension", re.IGNORECASE)
 _LACKS = {"images": "image|multimodal|vision", "system": r"\bsystem\b", "stream": r"\bstream"}
 
@@ -84,6 +84,8 @@ def _follow_hints(adapter: Adapter, request: Trial, refused: Parts) -> Reply:
         except RequestError as error:
             left = adapter.optional_parts(request.conversation, request.cap, refused.union(guessed))
             left += [CHAT_API] * (adapter.may_switch_api and CHAT_API not in refused.union(guessed))
+            if adapter.config.thinking == 0 and THINKING_OFF not in refused:
+                left.append(THINKING_OFF)
             named = _named_part(error, [*guessed, *left])
             if named is None or named in guessed:
                 raise
@@ -97,9 +99,11 @@ def _named_part(error: RequestError, parts: Sequence[str]) -> str | None:
     text = str(error)
     if CHAT_API in parts and 0 < error.status < 500 and _RESPONSES.search(text):
         return CHAT_API
+    if THINKING_OFF in parts and error.kind in ABOUT_A_PART and "between_tools" in text:
+        return THINKING_OFF
     if error.kind not in ABOUT_A_PART or _is_out_of_range(error, parts):
         return None
-    parameters = [name for name in parts if name not in ("tools", "system", "images")]
+    parameters = [name for name in parts if name not in ("tools", "system", "images", THINKING_OFF)]
     if error.parameter in parameters:
         return error.parameter
     places = {name: found.start() for name in parameters if (found := re.search(rf"\b{name}\b", text))}
@@ -148,7 +152,12 @@ def _advice(adapter: Adapter, probe: Trial, known: Parts) -> str:
     if not required or not _accepts(probe, bare.union(required)):
         return ""
     blamed = [name for name in required if not _accepts(probe, bare.union(required) - {name})] or required
-    return f"The server answers without {' and '.join(blamed)}: fix or remove that in the agent file."
+    advice = f"The server answers without {' and '.join(blamed)}: fix or remove that in the agent file."
+    if adapter.config.thinking is not None and {"thinking", "thinking_config"} & {*blamed}:
+        advice += (
+            " For the least thinking that this model allows, write `reasoning_effort: low` in place of `thinking`."
+        )
+    return advice
 
 
 def _accepts(probe: Trial, refused: Parts) -> bool:
