@@ -86,6 +86,8 @@ class Brief:
     """Facts for the result, such as what the prompt lacks, if it is ``fit(limit)``; or for ``None``, as it stands."""
     fallback: Brief | None = None
     """The same task for a model that this brief does not suit."""
+    question: str = ""
+    """The prompt's end, if all before it is the same for the task's whole group. Providers are asked to cache that."""
 
 
 @dataclass(frozen=True)

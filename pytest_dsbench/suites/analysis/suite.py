@@ -153,6 +153,7 @@ class Analysis(Suite):
                 system,
                 prompt.fit,
                 lambda limit: facts | (prompt.losses() if limit is None else prompt.losses(limit)),
+                question=f"# Question\n{text}",
             )
 
         has_workbook = any(kind_of(path) == "workbook" for path in files)
