@@ -170,8 +170,8 @@ class ModelConfig(Section):
         ]
         if self.provider == "anthropic" and lacking:
             raise ValueError(f"Anthropic's API has no {lacking[0]}; remove it")
-        if self.provider != "anthropic" and "prompt_caching" in self.model_fields_set:
-            raise ValueError("prompt_caching needs `provider: anthropic`; other servers decide for themselves")
+        if self.provider == "google" and "prompt_caching" in self.model_fields_set:
+            raise ValueError("Gemini decides for itself what to cache; remove prompt_caching")
         ours = {"model", "messages", "input", "contents", "tools", "stream", "n"}
         if taken := sorted(self.extra_body.keys() & ours):
             raise ValueError(f"extra_body may not set {taken[0]}")
