@@ -113,7 +113,8 @@ class _Session:
 
     def _turn(self) -> Reply:
         episode, conversation = self._episode, self._conversation
-        with episode.waiting(), nullcontext() if conversation.history else self._prompt.first_request(self._count):
+        first = self._prompt.first_request(self._count, marks_cache=self._model.marks_cache)
+        with episode.waiting(), nullcontext() if conversation.history else first:
             with episode.clock.paused():
                 self._model.endpoint.load()
             reply = self._meter.turn(self._model.highest_cost(conversation), self._ask)

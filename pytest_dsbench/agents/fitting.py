@@ -15,6 +15,8 @@ _AIM = 0.98
 _SAMPLE_TOKENS = 8000
 _LARGE_PROMPT = 10_000
 """Characters. Hardly any model refuses a smaller one."""
+_CACHED_PROMPT = 1000
+"""Characters. No provider caches a shorter one."""
 _AFTER_REFUSAL = 0.75
 _MAX_REFUSALS = 5
 
@@ -53,9 +55,11 @@ class PromptFitter:
         return self._rate.tokens(self._conversation.prompt)
 
     @contextmanager
-    def first_request(self, count: Count) -> Iterator[None]:
+    def first_request(self, count: Count, *, marks_cache: bool) -> Iterator[None]:
         """A group's first large prompt goes alone, so that the others gain from its refusal, or from its caching."""
-        if not self._episode.brief.fit or not (self.budget or self._can_fall_back):
+        # Requests that are sent together would each pay for writing the same cache entry.
+        fills_cache = marks_cache and len(self._conversation.split_prompt()[0]) >= _CACHED_PROMPT
+        if not (fills_cache or (self._episode.brief.fit and (self.budget or self._can_fall_back))):
             yield
             return
         group = self._group
@@ -65,7 +69,7 @@ class PromptFitter:
                     self._episode.check_stop()
                 alone.callback(group.lock.release)
             self._choose(count)
-            if group.is_tried or len(self._text) < _LARGE_PROMPT:
+            if group.is_tried or (len(self._text) < _LARGE_PROMPT and not fills_cache):
                 alone.close()
             group.is_tried = True
             yield
@@ -176,6 +180,7 @@ class PromptFitter:
         # No limit can end an episode of one completion.
         ours = self._episode.instructions if config.mode == "tools" else brief.instructions.get(config.mode, "")
         conversation.system = config.system_prompt.get(self._episode.task.suite, ours)
+        conversation.question = brief.question
         conversation.images = brief.images if config.images else ()
         conversation.tools = brief.tools if config.mode == "tools" else ()
         self._state(brief.prompt, len(brief.prompt))

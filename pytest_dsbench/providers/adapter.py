@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from pytest_dsbench.providers import text_calls
 from pytest_dsbench.providers.config import CAPS, SAMPLING, ModelConfig
-from pytest_dsbench.providers.dialects import THINKING_OFF, Conversation, Json, Reply, ToolResult
+from pytest_dsbench.providers.dialects import CACHE_MARK, THINKING_OFF, Conversation, Json, Reply, ToolResult
 from pytest_dsbench.providers.endpoint import Endpoint
 from pytest_dsbench.providers.fields import present
 from pytest_dsbench.providers.registry import PROVIDERS
@@ -18,7 +18,7 @@ TEXT_CALL = "text-"
 """Begins the id of a call that was read from a reply's text, of which the server knows nothing."""
 _OPTIONAL = (
     *(*CAPS, *SAMPLING, "stop_sequences", "top_k", "min_p", "repetition_penalty"),
-    *("include", "store", "cache_control", "stream", "stream_options"),
+    *("include", "store", "cache_control", CACHE_MARK, "stream", "stream_options"),
 )
 """Without a reasoning setting, or a field of the user's that we do not know, another thing would be measured."""
 _REMEDIES = {
@@ -92,7 +92,8 @@ def shaped(conversation: Conversation, refused: Parts) -> Conversation:
     if "system" in refused and system:
         system, prompt = "", f"{system}\n\n{prompt}"
     images = () if "images" in refused else conversation.images
-    return Conversation(system, prompt, images, tools, _as_the_server_knows_it(conversation.history))
+    history = _as_the_server_knows_it(conversation.history)
+    return replace(conversation, system=system, prompt=prompt, images=images, tools=tools, history=history)
 
 
 def _as_the_server_knows_it(history: list[Reply | ToolResult | str]) -> list[Reply | ToolResult | str]:

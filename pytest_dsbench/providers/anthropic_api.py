@@ -8,7 +8,16 @@ from typing import Any
 
 from pytest_dsbench.core.records import Image, Usage
 from pytest_dsbench.providers.config import ModelConfig
-from pytest_dsbench.providers.dialects import THINKING_OFF, Billing, Conversation, Json, Reply, ToolResult, read_calls
+from pytest_dsbench.providers.dialects import (
+    CACHE_MARK,
+    THINKING_OFF,
+    Billing,
+    Conversation,
+    Json,
+    Reply,
+    ToolResult,
+    read_calls,
+)
 from pytest_dsbench.providers.endpoint import CONNECT_SECONDS, Access, Endpoint, Route
 from pytest_dsbench.providers.errors import classify, finish_reason
 from pytest_dsbench.providers.fields import count, dollars, present, text_of
@@ -43,7 +52,7 @@ class Messages:
             thinking = {"type": "enabled", "budget_tokens": config.thinking}
         elif config.thinking is not None:
             thinking = {"type": "between_tools" if THINKING_OFF in refused else "disabled"}
-        # One completion would pay for writing to the cache, and never read it.
+        # One completion would pay for writing its question to the cache, and never read it.
         caches = config.prompt_caching and (config.mode == "tools" or "prompt_caching" in config.model_fields_set)
         return {
             "max_tokens": cap or max(DEFAULT_MAX_TOKENS, (config.thinking or 0) + _AFTER_THINKING),
@@ -53,13 +62,19 @@ class Messages:
             "thinking": thinking,
             "output_config": {"effort": config.reasoning_effort} if config.reasoning_effort else None,
             "cache_control": {"type": "ephemeral"} if caches else None,
+            CACHE_MARK: {"cache_control": {"type": "ephemeral"}} if config.prompt_caching else None,
             "stream": config.stream or None,
         }
 
     def body(self, conversation: Conversation, parameters: Json) -> Json:
-        messages: list[Json] = [
-            {"role": "user", "content": [*map(_picture, conversation.images), _text(conversation.prompt)]}
-        ]
+        parameters = dict(parameters)
+        mark = parameters.pop(CACHE_MARK, None)
+        if mark and parameters.get("cache_control"):
+            # The user may have chosen a longer life, which must not follow a shorter one.
+            mark = {"cache_control": parameters["cache_control"]}
+        shared, rest = conversation.split_prompt()
+        texts = [_text(shared) | mark, _text(rest)] if mark and shared else [_text(conversation.prompt)]
+        messages: list[Json] = [{"role": "user", "content": [*map(_picture, conversation.images), *texts]}]
         for entry in conversation.history:
             if isinstance(entry, Reply):
                 messages.append({"role": "assistant", "content": list(entry.items)})

@@ -14,6 +14,8 @@ from pytest_dsbench.providers.fields import text_of
 Json = dict[str, Any]
 THINKING_OFF = "thinking.type.disabled"
 """The name under which a model's refusal of that setting is remembered."""
+CACHE_MARK = "prompt_cache_breakpoint"
+"""A parameter that is sent inside the prompt: the fields that mark its shared block for the cache."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,15 @@ class Conversation:
     """Text is a further message from the user."""
     epoch: int = 1
     """Chooses the seed, if one is set."""
+    question: str = ""
+    """Where the prompt stops being the same as other conversations'."""
+
+    def split_prompt(self) -> tuple[str, str]:
+        """The shared beginning, which may be empty, and the rest."""
+        place = self.prompt.rfind(self.question) if self.question else -1
+        if place < 0 or not self.prompt[:place].strip():
+            return "", self.prompt
+        return self.prompt[:place], self.prompt[place:]
 
 
 class Dialect(Protocol):

@@ -11,7 +11,7 @@ from pytest_dsbench.core.replies import answer_span, split_reply
 from pytest_dsbench.providers import text_calls
 from pytest_dsbench.providers.adapter import TEXT_CALL, Adapter, Parts, shaped
 from pytest_dsbench.providers.config import ModelConfig
-from pytest_dsbench.providers.dialects import Conversation, Json, Reply, read_calls
+from pytest_dsbench.providers.dialects import CACHE_MARK, Conversation, Json, Reply, read_calls
 from pytest_dsbench.providers.endpoint import Endpoint, Route
 from pytest_dsbench.providers.errors import Kind, RequestError
 from pytest_dsbench.providers.prices import Tariff
@@ -68,6 +68,11 @@ class Model:
     @property
     def endpoint(self) -> Endpoint:
         return self._adapter.endpoint(self._adapter.refused)
+
+    @property
+    def marks_cache(self) -> bool:
+        """Whether requests ask the server to cache what their prompts share."""
+        return CACHE_MARK in self._adapter.parameters(None, self._adapter.refused)
 
     @cached_property
     def config(self) -> ModelConfig:

@@ -1,16 +1,18 @@
 """OpenAI's Chat Completions and Responses APIs, which Azure and most other servers speak too."""
 
 import os
+import re
 from base64 import b64encode
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from hashlib import sha256
 from typing import Any
 from urllib.parse import quote
 
 from pytest_dsbench.core.records import Image, Tool, Usage
 from pytest_dsbench.providers.config import CAPS, SAMPLING, ModelConfig
-from pytest_dsbench.providers.dialects import Billing, Conversation, Json, Reply, ToolResult, read_calls
+from pytest_dsbench.providers.dialects import CACHE_MARK, Billing, Conversation, Json, Reply, ToolResult, read_calls
 from pytest_dsbench.providers.endpoint import CONNECT_SECONDS, Access, Endpoint, Route
 from pytest_dsbench.providers.errors import classify, finish_reason
 from pytest_dsbench.providers.fields import count, dollars, present, text_of
@@ -34,7 +36,7 @@ class ChatCompletions:
     )
 
     def parameters(self, config: ModelConfig, cap: int | None, refused: Collection[str]) -> Json:
-        chosen = _sampling(config) | {"reasoning_effort": config.reasoning_effort}
+        chosen = _sampling(config) | {"reasoning_effort": config.reasoning_effort, CACHE_MARK: _cache_mark(config)}
         # Ollama ignores the newer name without a word, so the older one goes with it until it is refused.
         chosen |= {CAPS[1]: cap if config.max_completion_tokens or CAPS[0] in refused else None, CAPS[0]: cap}
         if config.stream and not {"stream", "stream_options"} & {*refused}:  # Without the second, there is no usage.
@@ -43,7 +45,7 @@ class ChatCompletions:
 
     def body(self, conversation: Conversation, parameters: Json) -> Json:
         pictures = [{"type": "image_url", "image_url": {"url": _data_url(image)}} for image in conversation.images]
-        messages = _opening(conversation, "text", pictures)
+        parameters, messages = _opening(conversation, parameters, "text", pictures)
         for entry in conversation.history:
             if isinstance(entry, ToolResult):
                 messages.append({"role": "tool", "tool_call_id": entry.call_id, "content": entry.text})
@@ -107,13 +109,14 @@ class Responses:
     def parameters(self, config: ModelConfig, cap: int | None, refused: Collection[str]) -> Json:
         reasoning = present({"effort": config.reasoning_effort, "summary": config.reasoning_summary})
         chosen = _sampling(config) | {"reasoning": reasoning or None, "stop": None, "store": False}
+        chosen[CACHE_MARK] = _cache_mark(config)
         return chosen | {"include": ["reasoning.encrypted_content"], CAPS[2]: cap, "stream": config.stream or None}
 
     def body(self, conversation: Conversation, parameters: Json) -> Json:
         pictures = [
             {"type": "input_image", "image_url": _data_url(image), "detail": "auto"} for image in conversation.images
         ]
-        items = _opening(conversation, "input_text", pictures)
+        parameters, items = _opening(conversation, parameters, "input_text", pictures)
         for entry in conversation.history:
             if isinstance(entry, ToolResult):
                 items.append({"type": "function_call_output", "call_id": entry.call_id, "output": entry.text})
@@ -272,10 +275,36 @@ def _continues(entry: Json, part: Json) -> bool:
     return part.get("index") == entry.get("index") and not differs
 
 
-def _opening(conversation: Conversation, text_type: str, pictures: list[Json]) -> list[Json]:
-    content = [{"type": text_type, "text": conversation.prompt}, *pictures] if pictures else conversation.prompt
+def _cache_mark(config: ModelConfig) -> Json | None:
+    """For models that cache only at marked blocks. Others cache any prefix, and their servers may refuse a mark."""
+    if not config.prompt_caching:
+        return None
+    names = f"{config.model} {config.priced_as or ''}".lower()
+    if "claude" in names:  # Gateways pass Anthropic's mark on.
+        return {"cache_control": {"type": "ephemeral"}}
+    version = re.search(r"gpt-(\d)(?:\.(\d+))?\b", names)
+    is_recent = version is not None and (int(version[1]), int(version[2] or 0)) >= (5, 6)
+    if is_recent or "prompt_caching" in config.model_fields_set:
+        return {CACHE_MARK: {"mode": "explicit"}}
+    return None
+
+
+def _opening(
+    conversation: Conversation, parameters: Json, text_type: str, pictures: list[Json]
+) -> tuple[Json, list[Json]]:
+    """The request's top-level settings, and its first messages."""
+    parameters = dict(parameters)
+    mark = parameters.pop(CACHE_MARK, None)
+    shared, rest = conversation.split_prompt()
+    content: str | list[Json] = conversation.prompt
+    if mark and shared:
+        content = [*pictures, {"type": text_type, "text": shared, **mark}, {"type": text_type, "text": rest}]
+        if CACHE_MARK in mark:  # Requests with the same key go to the machine that has their prefix.
+            parameters.setdefault("prompt_cache_key", sha256(shared.encode(errors="replace")).hexdigest()[:32])
+    elif pictures:
+        content = [{"type": text_type, "text": conversation.prompt}, *pictures]
     system: list[Json] = [{"role": "system", "content": conversation.system}] if conversation.system else []
-    return [*system, {"role": "user", "content": content}]
+    return parameters, [*system, {"role": "user", "content": content}]
 
 
 def _declaration(tool: Tool) -> Json:

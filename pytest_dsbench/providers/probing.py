@@ -37,7 +37,9 @@ class Trial:
 def probe_like(conversation: Conversation) -> Conversation:
     """A short request with the same kinds of parts, and nothing of any task."""
     images = [trial_image()] if conversation.images else []
-    return Conversation(CHECK_PROMPT if conversation.system else "", CHECK_PROMPT, images, conversation.tools)
+    system = CHECK_PROMPT if conversation.system else ""
+    prompt = f"This is a test. {CHECK_PROMPT}" if conversation.question else CHECK_PROMPT
+    return Conversation(system, prompt, images, conversation.tools, question=CHECK_PROMPT)
 
 
 @cache
