@@ -7,17 +7,18 @@ from dataclasses import replace
 
 from pytest_dsbench.agents.config import own_limits
 from pytest_dsbench.agents.fitting import GroupFit, PromptFitter
+from pytest_dsbench.agents.reading import KnownWindow, ReadingCheck
 from pytest_dsbench.agents.window import Window
 from pytest_dsbench.core.episode import ALREADY_OVER, Episode
 from pytest_dsbench.core.errors import AgentError, Status
-from pytest_dsbench.core.records import Tool
+from pytest_dsbench.core.records import Tool, Usage
 from pytest_dsbench.core.replies import split_reply
 from pytest_dsbench.core.tools import is_path, tool
 from pytest_dsbench.providers import text_calls
 from pytest_dsbench.providers.dialects import Call, Conversation, Reply, ToolResult
 from pytest_dsbench.providers.errors import Kind
 from pytest_dsbench.providers.meter import LATE_SECONDS, Meter
-from pytest_dsbench.providers.model import Model, ModelError
+from pytest_dsbench.providers.model import CHECK_TOKENS, Model, ModelError
 from pytest_dsbench.providers.probing import trial_image
 from pytest_dsbench.providers.retries import Observer
 
@@ -34,6 +35,7 @@ class ChatAgent:
         self._model = model
         self.throttle = model.throttle
         self._groups: dict[tuple[str, str], GroupFit] = {}
+        self._known_window = KnownWindow()
 
     def check(self, *, needs_cost: bool) -> None:
         config = self._model.config
@@ -44,14 +46,14 @@ class ChatAgent:
         episode.prefer_limits(own_limits(self._model.config))
         task = episode.task
         group = self._groups.setdefault((task.suite, task.group or task.id), GroupFit())
-        session = _Session(self._model, episode, group)
+        session = _Session(self._model, episode, group, self._known_window)
         return session.answer_directly() if self._model.config.mode == "direct" else session.use_tools()
 
 
 class _Session:
     """One episode's conversation."""
 
-    def __init__(self, model: Model, episode: Episode, group: GroupFit) -> None:
+    def __init__(self, model: Model, episode: Episode, group: GroupFit, known: KnownWindow) -> None:
         self._model, self._episode = model, episode
         config = model.config
         if config.mode == "direct" and "direct" not in episode.brief.instructions:
@@ -62,6 +64,7 @@ class _Session:
         self._prompt = PromptFitter(self._conversation, config, episode, group)
         self._window = Window(self._conversation, self._prompt, episode, config)
         self._meter = Meter(model, episode)
+        self._reading = ReadingCheck(self._conversation, self._recount, known, is_free=not model.tariff.is_known)
 
     def answer_directly(self) -> str:
         reply = self._turn()
@@ -148,7 +151,7 @@ class _Session:
                     raise
                 cause = str(error)
             else:
-                if not self._window.was_cut(reply.usage):
+                if not self._was_cut(reply):
                     return reply
                 observer.spent(reply.usage)
                 cause = f"the server, which read only {reply.usage.input_tokens:,} tokens of it"
@@ -157,6 +160,26 @@ class _Session:
                 could_fit = self._episode.brief.fit and not self._model.config.context_window
                 hint = " (with context_window in an agent file, it would be shortened)" * bool(could_fit)
                 self._episode.fail(Status.CONTEXT_LIMIT, f"the input{hint} is too long for {cause}")
+
+    def _was_cut(self, reply: Reply) -> bool:
+        if {"context_management", "truncation"} & self._model.config.extra_body.keys():
+            return False  # The user has asked the server to shorten the conversation.
+        return self._reading.was_cut(reply.usage.input_tokens)
+
+    def _recount(self, conversation: Conversation) -> int | None:
+        """``_count`` within a turn, which has its reservation already."""
+        cap = None if self._model.config.thinking else CHECK_TOKENS
+        try:
+            with self._episode.clock.paused():
+                usage = self._model.ask(conversation, typical=False, cap=cap).usage
+        except ModelError:
+            return None  # The turn's own reply has come, and is not lost over this.
+        # It is paid for, but is none of the model's work, so it must not use up the episode's tokens.
+        self._episode.spend(Usage(0, 0, 0, 0, usage.cost))
+        self._episode.record(
+            "note", text=f"to see whether it reads all, the server counted {usage.input_tokens} tokens"
+        )
+        return usage.input_tokens
 
     def _run(self, calls: Sequence[Call]) -> None:
         episode, waiting = self._episode, list(calls)

@@ -1,9 +1,7 @@
 """Keeps a conversation within the model's context window."""
 
-import math
-
 from pytest_dsbench.agents.fitting import PromptFitter
-from pytest_dsbench.agents.tokens import CAUTIOUS_RATE, IMAGE_TOKENS, LOWEST_RATE, weight
+from pytest_dsbench.agents.tokens import CAUTIOUS_RATE, LOWEST_RATE, weight
 from pytest_dsbench.core.episode import Episode
 from pytest_dsbench.core.records import Usage
 from pytest_dsbench.providers.config import ModelConfig
@@ -13,9 +11,6 @@ from pytest_dsbench.util.text import cut_middle
 TRIMMED = "[This output was removed to make room.]"
 _SHORTEST_RESULT = 500
 _MESSAGE_TOKENS = 10
-_SMALLEST_WINDOW = 2048
-_FRUGAL_RATE = 0.5
-"""Tokens to a unit of ``weight``, for a tokenizer that takes three digits at once."""
 
 
 class Window:
@@ -38,14 +33,6 @@ class Window:
             self._counted, self._correction = len(history), correction
             if not history:
                 self._prompt.counted(usage.input_tokens)
-
-    def was_cut(self, usage: Usage) -> bool:
-        """Ollama drops what passes its window without a word, and counts the rest: all of that window, or half."""
-        read = usage.input_tokens or 0
-        is_a_window = read > _SMALLEST_WINDOW - 8 and abs(read - 2 ** round(math.log2(read))) <= 8
-        whole = self._prompt.tokens + sum(map(_tokens, self._conversation.history))
-        whole -= IMAGE_TOKENS * len(self._conversation.images)
-        return is_a_window and read < _FRUGAL_RATE / CAUTIOUS_RATE * whole
 
     def next_turn_tokens(self) -> float:
         """A high estimate of the next turn's input and output, because a warning that comes late is of no use."""

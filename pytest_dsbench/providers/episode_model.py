@@ -9,6 +9,7 @@ from pytest_dsbench.core.episode import Episode
 from pytest_dsbench.core.errors import AgentError, Status
 from pytest_dsbench.core.replies import without_thoughts
 from pytest_dsbench.providers.bridge import Bridge
+from pytest_dsbench.providers.cuts import is_far_below
 from pytest_dsbench.providers.dialects import Conversation, Reply
 from pytest_dsbench.providers.errors import Kind
 from pytest_dsbench.providers.meter import Meter
@@ -59,6 +60,9 @@ class EpisodeModel:
                 episode.fail(Status.CONTEXT_LIMIT, f"the input is too long for {error}")
             episode.abort(error)
             raise
+        read = reply.usage.input_tokens or 0
+        if is_far_below(read, prompt):
+            episode.fail(Status.CONTEXT_LIMIT, f"the input is too long for the server, which read only {read:,} tokens")
         self._fail_if_truncated(reply)
         return without_thoughts(reply.text)
 

@@ -105,14 +105,16 @@ class Model:
         seconds: float | None = None,
         *,
         typical: bool = True,
+        cap: int | None = None,
     ) -> Reply:
         """Raises ``ModelError``. ``seconds`` may shorten the wait for one try.
 
-        Only a ``typical`` request's time tells the throttle whether the server queues.
+        Only a ``typical`` request's time tells the throttle whether the server queues. ``cap`` replaces the
+        configured limit on the reply.
         """
         throttle = self.throttle if typical else Throttle(adaptive=False)
         request = self._trial(
-            conversation, self.config.cap, observer or Observer(), throttle, self.config.retries, seconds
+            conversation, cap or self.config.cap, observer or Observer(), throttle, self.config.retries, seconds
         )
         with self._watching(seconds):
             probe = self._short(conversation, self.config.cap, _PROBE_RETRIES, seconds)
