@@ -26,6 +26,7 @@ _REMEDIES = {
     THINKING_OFF: "between_tools is sent, its lowest setting",
     "system": "the system prompt opens the first message",
     "tools": "the prompt describes them, and calls are read from the reply's text",
+    "stop": "stop is applied to the answer here",
     "images": "they are left out",
     "stream": "replies are not streamed",
     "stream_options": "replies are not streamed",

@@ -227,6 +227,11 @@ class Model:
             adapter.remember(frozenset({"stream"}), "tells no usage in a stream")
         if reply.calls:
             return reply
+        if "stop" in parameters and self.config.stop and _may_stop_in_reasoning(reply):
+            adapter.remember(frozenset({"stop"}), "could meet a stop sequence in its reasoning")
+            if reply.finish_reason != "length" and not split_reply(reply.text).answer.strip():
+                observer.spent(reply.usage)
+                return self._send(conversation, cap, refused | {"stop"}, observer, seconds)
         if not {"stop", "stop_sequences"} & parameters.keys():
             reply = _stopped(reply, self.config.stop or ())
         if not conversation.tools or reply.is_truncated:
@@ -249,6 +254,11 @@ class Model:
         ending = ", which usually ends in /v1" * (self.config.provider == "openai")
         advice = error.advice or _ADVICE.get(error.kind, "").format(key=self.endpoint.key_variable, ending=ending)
         return f"{self.config.model} at {self.endpoint.name}: {str(error).rstrip('.')}{tries}. {advice}".rstrip()
+
+
+def _may_stop_in_reasoning(reply: Reply) -> bool:
+    """Whether the reasoning is in the reply's text, or the reply has ended within it."""
+    return answer_span(reply.text) != (0, len(reply.text)) or bool(reply.reasoning and not reply.text.strip())
 
 
 def _stopped(reply: Reply, stops: Sequence[str]) -> Reply:
