@@ -82,14 +82,13 @@ class SuiteEnvironment(Environment):  # type: ignore[misc]
     async def get_prompt(self) -> list[Any]:
         episode = await self._session.episode()
         # One block, because many clients read only the first.
-        text = "\n\n".join(filter(None, [episode.brief.instructions.get("tools"), episode.prompt]))
+        text = "\n\n".join([episode.instructions, episode.prompt])
         return [TextBlock(text=text), *_images(episode)]
 
     async def get_messages(self) -> list[Message]:
         episode = await self._session.episode()
         user = Message(role="user", blocks=[TextBlock(text=episode.prompt), *_images(episode)])
-        system = episode.brief.instructions.get("tools")
-        return [Message(role="system", blocks=[TextBlock(text=system)]), user] if system else [user]
+        return [Message(role="system", blocks=[TextBlock(text=episode.instructions)]), user]
 
     async def _call_tool(self, name: str, input: Mapping[str, object]) -> RunToolOutput:
         """Replaces the SDK's dispatch to decorated methods: the episode has the tools, and checks their use."""

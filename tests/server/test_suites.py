@@ -82,7 +82,7 @@ def test_rewards_are_those_of_pytest_and_of_plain_python(server, environments, p
         for task in [task for task in bench.tasks() if task.id in PLAYS]:
             environment, expected = environments.get(NAMES[task.suite]), results[task.id]
             with session_of(environment, task.id) as session, bench.episode(task) as episode:
-                assert session.get_prompt()[0].text == f"{episode.brief.instructions['tools']}\n\n{episode.prompt}"
+                assert session.get_prompt()[0].text == f"{episode.instructions}\n\n{episode.prompt}"
                 tools = [(tool.name, tool.description, tool.parameters) for tool in episode.tools]
                 for listed in (environment.list_tools(), session.list_tools()):
                     assert [(tool.name, tool.description, tool.input_schema) for tool in listed] == tools
