@@ -36,11 +36,12 @@ class Window:
 
     def next_turn_tokens(self) -> float:
         """A high estimate of the next turn's input and output, because a warning that comes late is of no use."""
-        replies = [entry for entry in self._conversation.history if isinstance(entry, Reply)]
-        longest = max((reply.usage.output_tokens or 0 for reply in replies), default=0)
-        last_read = (replies[-1].usage.input_tokens or 0) if replies else 0
-        size = max(self._size(), last_read) if last_read else 0  # Without counts, no tokens are used up.
-        return min(size, self._prompt.budget or size) + 2 * longest
+        history, latest = self._conversation.history, self._latest()
+        usages = [entry.usage for entry in history if isinstance(entry, Reply)]
+        if not usages or not usages[-1].input_tokens:  # Without counts, no tokens are used up.
+            return 0
+        size = usages[-1].input_tokens + (usages[-1].output_tokens or 0) + sum(map(_tokens, history[latest + 1 :]))
+        return min(size, self._prompt.budget or size) + 2 * max(usage.output_tokens or 0 for usage in usages)
 
     def make_room(self) -> None:
         """Trim ahead of a known limit, and well below it, because each edit spoils the server's prompt cache."""

@@ -5,10 +5,14 @@ If the last message alone is too long, it keeps as many tokens as the window has
 """
 
 import re
+from collections.abc import Iterator
+
+from pytest_dsbench.providers.dialects import Json
 
 SMALLEST_WINDOW = 2048
 _SMALLEST_CUT = SMALLEST_WINDOW // 2
 _SLACK = 4
+_TEXT_FIELDS = ("text", "content", "system", "instructions", "input", "output")
 
 
 def fewest_tokens(text: str) -> int:
@@ -18,7 +22,29 @@ def fewest_tokens(text: str) -> int:
 
 def is_far_below(read: int, text: str) -> bool:
     """Whether a server that counts ``read`` tokens cannot have read the text. A tiny count is a placeholder."""
-    return _SMALLEST_CUT <= read < 0.8 * fewest_tokens(text)
+    # The length comes first, as it spares nearly every request the search for words.
+    return _SMALLEST_CUT <= read < len(text) / 6 and read < 0.8 * fewest_tokens(text)
+
+
+def must_be_read(body: Json) -> str:
+    """The text of another program's request that any server counts. Empty if it asks the server to shorten it."""
+    if body.get("truncation") == "auto" or re.search("clear_tool|compact", str(body.get("context_management"))):
+        return ""
+    fields = ("system", "instructions", "messages", "input")
+    return "\n".join(_texts({name: body.get(name) for name in fields}))
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, list):
+        for entry in value:
+            yield from _texts(entry)
+    # The model's own turns hold reasoning, which servers leave out.
+    elif isinstance(value, dict) and value.get("role") != "assistant" and value.get("type") != "reasoning":
+        for name, inner in value.items():
+            if isinstance(inner, str) and name in _TEXT_FIELDS:
+                yield inner
+            else:
+                yield from _texts(inner)
 
 
 def is_like_a_window(read: int) -> bool:

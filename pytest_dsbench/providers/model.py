@@ -11,6 +11,7 @@ from pytest_dsbench.core.replies import answer_span, split_reply
 from pytest_dsbench.providers import text_calls
 from pytest_dsbench.providers.adapter import TEXT_CALL, Adapter, Parts, shaped
 from pytest_dsbench.providers.config import ModelConfig
+from pytest_dsbench.providers.cuts import is_far_below, must_be_read
 from pytest_dsbench.providers.dialects import CACHE_MARK, Conversation, Json, Reply, read_calls
 from pytest_dsbench.providers.endpoint import Endpoint, Route
 from pytest_dsbench.providers.errors import Kind, RequestError
@@ -129,7 +130,12 @@ class Model:
         def send(allowed: float) -> Reply:
             observer.sending({})
             data = self.endpoint.forward(route, headers, body, allowed)
-            return replace(self._read(data, route, observer), raw=data)
+            reply = self._read(data, route, observer)
+            read = reply.usage.input_tokens or 0
+            if is_far_below(read, must_be_read(body)):
+                observer.spent(reply.usage)
+                raise RequestError(Kind.CONTEXT, f"the prompt is too long, and only {read:,} tokens of it were read")
+            return replace(reply, raw=data)
 
         with self._watching(seconds):
             try:

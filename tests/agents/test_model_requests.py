@@ -22,6 +22,7 @@ from support import ROOT
 ANSWER = tool("answer", "Hand in.", lambda answer: Submission(answer), final=True, answer=("string", "It."))
 DUMP = tool("dump", "Print a lot.", lambda: "x" * 4000)
 BOTH = {"tools": "Use tools.", "direct": "Just reply."}
+LIMITS = EpisodeLimits(20, 10**6, 60, 8000)
 PICTURE = Image("a.png", "image/png", b"PNG")
 TOO_LONG = refuse(400, "the request exceeds the available context size, try increasing it")
 
@@ -37,7 +38,7 @@ def config(server, **more):
 
 
 def episode_of(brief):
-    return Episode(Task("analysis", "q"), brief, None, EpisodeLimits(20, 10**6, 60, 8000))
+    return Episode(Task("analysis", "q"), brief, None, LIMITS)
 
 
 def play(model_config, brief):
@@ -101,7 +102,7 @@ def test_refused_images_and_system_prompts_are_adapted_on_record(server):
 
     server.script = script
     reply, attempt = play(config(server), Brief("Q?", [ANSWER], [PICTURE], BOTH))
-    assert (reply, server.requests[-1].prompt) == ("42", "Use tools.\n\nQ?")
+    assert (reply, server.requests[-1].prompt) == ("42", f"Use tools.\n{LIMITS.describe()}\n\nQ?")
     assert attempt.transcript[-2]["parameters"]["refused"] == ["images", "system"]
 
 
