@@ -1,27 +1,25 @@
 """Keeps a conversation within the model's context window."""
 
-import math
-
 from pytest_dsbench.agents.fitting import PromptFitter
-from pytest_dsbench.agents.tokens import CAUTIOUS_RATE, IMAGE_TOKENS, LOWEST_RATE, weight
+from pytest_dsbench.agents.tokens import CAUTIOUS_RATE, LOWEST_RATE, weight
 from pytest_dsbench.core.episode import Episode
 from pytest_dsbench.core.records import Usage
+from pytest_dsbench.providers.config import ModelConfig
 from pytest_dsbench.providers.dialects import Conversation, Reply, ToolResult
 from pytest_dsbench.util.text import cut_middle
 
 TRIMMED = "[This output was removed to make room.]"
 _SHORTEST_RESULT = 500
 _MESSAGE_TOKENS = 10
-_SMALLEST_WINDOW = 2048
-_FRUGAL_RATE = 0.5
-"""Tokens to a unit of ``weight``, for a tokenizer that takes three digits at once."""
 
 
 class Window:
     """Edits the conversation's history, and has its prompt shortened. The transcript keeps every tool result."""
 
-    def __init__(self, conversation: Conversation, prompt: PromptFitter, episode: Episode) -> None:
+    def __init__(self, conversation: Conversation, prompt: PromptFitter, episode: Episode, config: ModelConfig) -> None:
         self._conversation, self._prompt, self._episode = conversation, prompt, episode
+        # Models that take a budget do not bind their thinking, and demand it back with each tool call.
+        self._binds_thinking = isinstance(config.thinking, bool) or not config.thinking
         self._counted = 0
         """How many entries of the history the server has counted."""
         self._correction = 1.0
@@ -36,13 +34,14 @@ class Window:
             if not history:
                 self._prompt.counted(usage.input_tokens)
 
-    def was_cut(self, usage: Usage) -> bool:
-        """Ollama drops what passes its window without a word, and counts the rest: all of that window, or half."""
-        read = usage.input_tokens or 0
-        is_a_window = read > _SMALLEST_WINDOW - 8 and abs(read - 2 ** round(math.log2(read))) <= 8
-        whole = self._prompt.tokens + sum(map(_tokens, self._conversation.history))
-        whole -= IMAGE_TOKENS * len(self._conversation.images)
-        return is_a_window and read < _FRUGAL_RATE / CAUTIOUS_RATE * whole
+    def next_turn_tokens(self) -> float:
+        """A high estimate of the next turn's input and output, because a warning that comes late is of no use."""
+        history, latest = self._conversation.history, self._latest()
+        usages = [entry.usage for entry in history if isinstance(entry, Reply)]
+        if not usages or not usages[-1].input_tokens:  # Without counts, no tokens are used up.
+            return 0
+        size = usages[-1].input_tokens + (usages[-1].output_tokens or 0) + sum(map(_tokens, history[latest + 1 :]))
+        return min(size, self._prompt.budget or size) + 2 * max(usage.output_tokens or 0 for usage in usages)
 
     def make_room(self) -> None:
         """Trim ahead of a known limit, and well below it, because each edit spoils the server's prompt cache."""
@@ -51,12 +50,28 @@ class Window:
             return
         self._trim(0.6 * budget)
         while (excess := self._size() - budget) > 0:
-            if not (self._cut_latest() or self._prompt.give_way(excess / self._correction)):
+            if not (self._cut_latest() or self._give_way(excess / self._correction)):
                 return
 
     def shrink(self) -> bool:
         """After the server has refused the conversation as too long. False if nothing more can go."""
-        return self._trim(0.6 * self._size()) or self._cut_latest() or self._prompt.refused()
+        if self._trim(0.6 * self._size()) or self._cut_latest():
+            return True
+        self._drop_thinking(0)
+        return self._prompt.refused()
+
+    def _give_way(self, tokens: float) -> bool:
+        is_shorter = self._prompt.give_way(tokens)
+        if is_shorter:
+            self._drop_thinking(0)
+        return is_shorter
+
+    def _drop_thinking(self, edited: int) -> None:
+        """After an edit at this place of the history, or for 0, of the prompt."""
+        history = self._conversation.history
+        for index, entry in enumerate(history[edited:], edited):
+            if self._binds_thinking and isinstance(entry, Reply):
+                history[index] = entry.without_bound_thinking()
 
     def _trim(self, target: float) -> bool:
         """Remove results that the model has seen, oldest first."""
@@ -64,6 +79,8 @@ class Window:
         for index, entry in enumerate(history[: self._latest()]):
             if size > target and isinstance(entry, ToolResult) and len(entry.text) > len(TRIMMED):
                 history[index] = ToolResult(entry.call_id, TRIMMED)
+                if not count:
+                    self._drop_thinking(index)
                 size, count = size - self._correction * (_tokens(entry) - _tokens(TRIMMED)), count + 1
         if count:
             self._episode.record("note", text=f"{count} old tool results are left out, to fit the context")

@@ -86,6 +86,8 @@ class Brief:
     """Facts for the result, such as what the prompt lacks, if it is ``fit(limit)``; or for ``None``, as it stands."""
     fallback: Brief | None = None
     """The same task for a model that this brief does not suit."""
+    question: str = ""
+    """The prompt's end, if all before it is the same for the task's whole group. Providers are asked to cache that."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,15 @@ class EpisodeLimits:
     seconds: float
     tool_output: int
     """Characters of one tool result."""
+
+    def describe(self) -> str:
+        """Tells an agent its limits. It is the same for every turn and task, so that providers can cache it."""
+        return (
+            f"Your limits for this task are {self.turns:,} turn{'' if self.turns == 1 else 's'}, "
+            f"{self.tokens:,} tokens (the input and output of all turns together) "
+            f"and {self.seconds:,.10g} seconds for running commands and code, which your own replies do not use up. "
+            "An answer that is not handed in within them earns nothing."
+        )
 
 
 @dataclass(frozen=True)

@@ -5,26 +5,28 @@ from dataclasses import replace
 
 from pytest_dsbench.providers import text_calls
 from pytest_dsbench.providers.config import CAPS, SAMPLING, ModelConfig
-from pytest_dsbench.providers.dialects import Conversation, Json, Reply, ToolResult
+from pytest_dsbench.providers.dialects import CACHE_MARK, THINKING_OFF, Conversation, Json, Reply, ToolResult
 from pytest_dsbench.providers.endpoint import Endpoint
 from pytest_dsbench.providers.fields import present
 from pytest_dsbench.providers.registry import PROVIDERS
 
 Parts = frozenset[str]
-"""Names of parameters, or ``system``, ``tools``, ``images`` and ``CHAT_API``."""
+"""Names of parameters, or ``system``, ``tools``, ``images``, ``CHAT_API`` and ``THINKING_OFF``."""
 
 CHAT_API = "chat_completions"
 TEXT_CALL = "text-"
 """Begins the id of a call that was read from a reply's text, of which the server knows nothing."""
 _OPTIONAL = (
     *(*CAPS, *SAMPLING, "stop_sequences", "top_k", "min_p", "repetition_penalty"),
-    *("include", "store", "cache_control", "stream", "stream_options"),
+    *("include", "store", "cache_control", CACHE_MARK, "stream", "stream_options"),
 )
 """Without a reasoning setting, or a field of the user's that we do not know, another thing would be measured."""
 _REMEDIES = {
     CHAT_API: "the Responses API is used",
+    THINKING_OFF: "between_tools is sent, its lowest setting",
     "system": "the system prompt opens the first message",
     "tools": "the prompt describes them, and calls are read from the reply's text",
+    "stop": "stop is applied to the answer here",
     "images": "they are left out",
     "stream": "replies are not streamed",
     "stream_options": "replies are not streamed",
@@ -91,7 +93,8 @@ def shaped(conversation: Conversation, refused: Parts) -> Conversation:
     if "system" in refused and system:
         system, prompt = "", f"{system}\n\n{prompt}"
     images = () if "images" in refused else conversation.images
-    return Conversation(system, prompt, images, tools, _as_the_server_knows_it(conversation.history))
+    history = _as_the_server_knows_it(conversation.history)
+    return replace(conversation, system=system, prompt=prompt, images=images, tools=tools, history=history)
 
 
 def _as_the_server_knows_it(history: list[Reply | ToolResult | str]) -> list[Reply | ToolResult | str]:

@@ -8,10 +8,19 @@ from typing import Any
 
 from pytest_dsbench.core.records import Image, Usage
 from pytest_dsbench.providers.config import ModelConfig
-from pytest_dsbench.providers.dialects import Conversation, Json, Reply, ToolResult, read_calls
+from pytest_dsbench.providers.dialects import (
+    CACHE_MARK,
+    THINKING_OFF,
+    Billing,
+    Conversation,
+    Json,
+    Reply,
+    ToolResult,
+    read_calls,
+)
 from pytest_dsbench.providers.endpoint import CONNECT_SECONDS, Access, Endpoint, Route
 from pytest_dsbench.providers.errors import classify, finish_reason
-from pytest_dsbench.providers.fields import count, present, text_of
+from pytest_dsbench.providers.fields import count, dollars, present, text_of
 from pytest_dsbench.providers.streams import Chunks
 from pytest_dsbench.util.text import one_line
 
@@ -39,11 +48,11 @@ class Messages:
         thinking: Json | None = None
         if config.thinking is True:
             thinking = {"type": "adaptive"}
+        elif config.thinking:
+            thinking = {"type": "enabled", "budget_tokens": config.thinking}
         elif config.thinking is not None:
-            thinking = (
-                {"type": "enabled", "budget_tokens": config.thinking} if config.thinking else {"type": "disabled"}
-            )
-        # One completion would pay for writing to the cache, and never read it.
+            thinking = {"type": "between_tools" if THINKING_OFF in refused else "disabled"}
+        # One completion would pay for writing its question to the cache, and never read it.
         caches = config.prompt_caching and (config.mode == "tools" or "prompt_caching" in config.model_fields_set)
         return {
             "max_tokens": cap or max(DEFAULT_MAX_TOKENS, (config.thinking or 0) + _AFTER_THINKING),
@@ -53,13 +62,19 @@ class Messages:
             "thinking": thinking,
             "output_config": {"effort": config.reasoning_effort} if config.reasoning_effort else None,
             "cache_control": {"type": "ephemeral"} if caches else None,
+            CACHE_MARK: {"cache_control": {"type": "ephemeral"}} if config.prompt_caching else None,
             "stream": config.stream or None,
         }
 
     def body(self, conversation: Conversation, parameters: Json) -> Json:
-        messages: list[Json] = [
-            {"role": "user", "content": [*map(_picture, conversation.images), _text(conversation.prompt)]}
-        ]
+        parameters = dict(parameters)
+        mark = parameters.pop(CACHE_MARK, None)
+        if mark and parameters.get("cache_control"):
+            # The user may have chosen a longer life, which must not follow a shorter one.
+            mark = {"cache_control": parameters["cache_control"]}
+        shared, rest = conversation.split_prompt()
+        texts = [_text(shared) | mark, _text(rest)] if mark and shared else [_text(conversation.prompt)]
+        messages: list[Json] = [{"role": "user", "content": [*map(_picture, conversation.images), *texts]}]
         for entry in conversation.history:
             if isinstance(entry, Reply):
                 messages.append({"role": "assistant", "content": list(entry.items)})
@@ -104,20 +119,10 @@ class Messages:
         reasoning = "\n".join(block["thinking"] for block in blocks if block["type"] == "thinking")
         if not (text or calls):
             blocks.append(_text("(no reply)"))
-        finish, usage = text_of(body.get("stop_reason")), body.get("usage")
-        written = count(usage, "cache_creation_input_tokens") or 0
-        fresh, cached = count(usage, "input_tokens"), count(usage, "cache_read_input_tokens") or 0
-        counts = Usage(
-            None if fresh is None else fresh + cached + written,
-            cached,
-            count(usage, "output_tokens"),
-            count(usage, "output_tokens_details", "thinking_tokens"),
-        )
-        writes = written, min(written, count(usage, "cache_creation", "ephemeral_1h_input_tokens") or 0)
-        model = text_of(body.get("model"))
-        return Reply(
-            text, reasoning, calls, finish_reason(finish) or _FINISH.get(finish, finish), counts, model, blocks, writes
-        )
+        said = text_of(body.get("stop_reason"))
+        finish = finish_reason(said) or _FINISH.get(said, said)
+        usage, billing = _usage(body["usage"] if isinstance(body.get("usage"), dict) else {})
+        return Reply(text, reasoning, calls, finish, usage, text_of(body.get("model")), blocks, billing)
 
     def results(self, body: Json) -> list[ToolResult]:
         blocks = [b for message in body["messages"] if isinstance(message["content"], list) for b in message["content"]]
@@ -186,6 +191,25 @@ class AnthropicEndpoint(Endpoint):
     def _signed(self, access: Access, route: Route) -> Access:
         headers = {"x-api-key": access.key, "anthropic-version": "2023-06-01", **access.headers}
         return replace(access, url=access.url + route.path, headers=headers)
+
+
+def _usage(usage: Json) -> tuple[Usage, Billing]:
+    # Compaction and advisors are billed, but are not in the top-level counts.
+    apart = [step for step in usage.get("iterations") or () if step.get("type") not in ("message", "fallback_message")]
+
+    def total(*path: str) -> int:
+        return sum(count(step, *path) or 0 for step in (usage, *apart))
+
+    cached, written = total("cache_read_input_tokens"), total("cache_creation_input_tokens")
+    counts = Usage(
+        None if count(usage, "input_tokens") is None else total("input_tokens") + cached + written,
+        cached,
+        None if count(usage, "output_tokens") is None else total("output_tokens"),
+        count(usage, "output_tokens_details", "thinking_tokens"),
+    )
+    for_an_hour = total("cache_creation", "ephemeral_1h_input_tokens")
+    tier, speed = text_of(usage.get("service_tier")), text_of(usage.get("speed"))
+    return counts, Billing(written, for_an_hour, tier, speed, dollars(usage.get("cost")))
 
 
 def _text(text: str) -> Json:

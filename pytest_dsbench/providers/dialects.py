@@ -3,14 +3,19 @@
 import json
 import secrets
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from pytest_dsbench.core.records import Image, Tool, Usage
+from pytest_dsbench.core.replies import split_reply
 from pytest_dsbench.providers.config import ModelConfig
 from pytest_dsbench.providers.fields import text_of
 
 Json = dict[str, Any]
+THINKING_OFF = "thinking.type.disabled"
+"""The name under which a model's refusal of that setting is remembered."""
+CACHE_MARK = "prompt_cache_breakpoint"
+"""A parameter that is sent inside the prompt: the fields that mark its shared block for the cache."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,20 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Billing:
+    """What a reply says about its price, beside its token counts."""
+
+    cache_writes: int = 0
+    """Input tokens that went into the prompt cache, at a higher price."""
+    hour_cache_writes: int = 0
+    """Those of them that are kept for an hour."""
+    service_tier: str = ""
+    speed: str = ""
+    cost: float | None = None
+    """The dollars that a gateway says it has charged."""
+
+
+@dataclass(frozen=True)
 class Reply:
     text: str = ""
     reasoning: str = ""
@@ -45,10 +64,24 @@ class Reply:
     model: str = ""
     items: Sequence[Json] = ()
     """The reply as the next request must repeat it."""
-    cache_writes: tuple[int, int] = (0, 0)
-    """Input tokens that went into the prompt cache, at a higher price: all, and those kept for an hour."""
+    billing: Billing = field(default_factory=Billing)
     raw: bytes = field(default=b"", repr=False)
     """For the bridge, the server's answer as it came."""
+
+    @property
+    def is_truncated(self) -> bool:
+        """Whether it ended early. Its text may then be all reasoning, which need not have an opening tag."""
+        return self.finish_reason == "length" or split_reply(self.text).is_cut_off
+
+    def without_bound_thinking(self) -> "Reply":
+        """Drops Claude's thinking, which is refused once anything before it has been edited."""
+        items = []
+        for item in self.items:
+            if "anthropic-claude" in str(item.get("reasoning_details")):  # As OpenRouter passes it on.
+                items.append({name: value for name, value in item.items() if not name.startswith("reasoning")})
+            elif item.get("type") not in ("thinking", "redacted_thinking"):
+                items.append(item)
+        return replace(self, items=items)
 
 
 @dataclass(frozen=True)
@@ -65,6 +98,17 @@ class Conversation:
     tools: Sequence[Tool] = ()
     history: list[Reply | ToolResult | str] = field(default_factory=list)
     """Text is a further message from the user."""
+    epoch: int = 1
+    """Chooses the seed, if one is set."""
+    question: str = ""
+    """Where the prompt stops being the same as other conversations'."""
+
+    def split_prompt(self) -> tuple[str, str]:
+        """The shared beginning, which may be empty, and the rest."""
+        place = self.prompt.rfind(self.question) if self.question else -1
+        if place < 0 or not self.prompt[:place].strip():
+            return "", self.prompt
+        return self.prompt[:place], self.prompt[place:]
 
 
 class Dialect(Protocol):

@@ -1,22 +1,24 @@
 """Gets one reply from a model: waits out what passes, adapts to what the server refuses, and prices the result."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 
 from pytest_dsbench.core.errors import ApiError, SettingsError
 from pytest_dsbench.core.records import Usage
-from pytest_dsbench.core.replies import split_reply
+from pytest_dsbench.core.replies import answer_span, split_reply
 from pytest_dsbench.providers import text_calls
 from pytest_dsbench.providers.adapter import TEXT_CALL, Adapter, Parts, shaped
 from pytest_dsbench.providers.config import ModelConfig
-from pytest_dsbench.providers.dialects import Conversation, Json, Reply, read_calls
+from pytest_dsbench.providers.cuts import is_far_below, must_be_read
+from pytest_dsbench.providers.dialects import CACHE_MARK, Conversation, Json, Reply, read_calls
 from pytest_dsbench.providers.endpoint import Endpoint, Route
 from pytest_dsbench.providers.errors import Kind, RequestError
 from pytest_dsbench.providers.prices import Tariff
 from pytest_dsbench.providers.probing import ABOUT_A_PART, Trial, probe_like, send_adapting
 from pytest_dsbench.providers.retries import RETRIED, UNUSABLE, Observer, Retries
+from pytest_dsbench.providers.seeds import reseeded
 from pytest_dsbench.providers.streams import decode, is_stream
 from pytest_dsbench.providers.throttle import Throttle
 from pytest_dsbench.util.text import suggestion
@@ -68,6 +70,11 @@ class Model:
     def endpoint(self) -> Endpoint:
         return self._adapter.endpoint(self._adapter.refused)
 
+    @property
+    def marks_cache(self) -> bool:
+        """Whether requests ask the server to cache what their prompts share."""
+        return CACHE_MARK in self._adapter.parameters(None, self._adapter.refused)
+
     @cached_property
     def config(self) -> ModelConfig:
         """With the table's context window, unless the user gave one."""
@@ -99,26 +106,36 @@ class Model:
         seconds: float | None = None,
         *,
         typical: bool = True,
+        cap: int | None = None,
     ) -> Reply:
         """Raises ``ModelError``. ``seconds`` may shorten the wait for one try.
 
-        Only a ``typical`` request's time tells the throttle whether the server queues.
+        Only a ``typical`` request's time tells the throttle whether the server queues. ``cap`` replaces the
+        configured limit on the reply.
         """
         throttle = self.throttle if typical else Throttle(adaptive=False)
         request = self._trial(
-            conversation, self.config.cap, observer or Observer(), throttle, self.config.retries, seconds
+            conversation, cap or self.config.cap, observer or Observer(), throttle, self.config.retries, seconds
         )
         with self._watching(seconds):
             probe = self._short(conversation, self.config.cap, _PROBE_RETRIES, seconds)
             return send_adapting(self._adapter, request, probe)
 
-    def relay(self, route: Route, headers: Mapping[str, str], body: Json, observer: Observer, seconds: float) -> Reply:
-        """``ask`` for a request that another program wrote. It is sent as it is."""
+    def relay(
+        self, route: Route, headers: Mapping[str, str], body: Json, observer: Observer, seconds: float, epoch: int = 1
+    ) -> Reply:
+        """``ask`` for a request that another program wrote. It is sent as it is, but for a later epoch's seed."""
+        body = reseeded(body, epoch)
 
         def send(allowed: float) -> Reply:
             observer.sending({})
             data = self.endpoint.forward(route, headers, body, allowed)
-            return replace(self._read(data, route, observer), raw=data)
+            reply = self._read(data, route, observer)
+            read = reply.usage.input_tokens or 0
+            if is_far_below(read, must_be_read(body)):
+                observer.spent(reply.usage)
+                raise RequestError(Kind.CONTEXT, f"the prompt is too long, and only {read:,} tokens of it were read")
+            return replace(reply, raw=data)
 
         with self._watching(seconds):
             try:
@@ -206,7 +223,7 @@ class Model:
         self, conversation: Conversation, cap: int | None, refused: Parts, observer: Observer, seconds: float
     ) -> Reply:
         adapter = self._adapter
-        endpoint, parameters = adapter.endpoint(refused), adapter.parameters(cap, refused)
+        endpoint, parameters = adapter.endpoint(refused), reseeded(adapter.parameters(cap, refused), conversation.epoch)
         route, missed = endpoint.own_route, adapter.missed(conversation, refused)
         observer.sending({**parameters, **({"refused": missed} if missed else {})})
         body = route.dialect.body(shaped(conversation, refused), parameters)
@@ -216,17 +233,22 @@ class Model:
             adapter.remember(frozenset({"stream"}), "tells no usage in a stream")
         if reply.calls:
             return reply
+        if "stop" in parameters and self.config.stop and _may_stop_in_reasoning(reply):
+            adapter.remember(frozenset({"stop"}), "could meet a stop sequence in its reasoning")
+            if reply.finish_reason != "length" and not split_reply(reply.text).answer.strip():
+                observer.spent(reply.usage)
+                return self._send(conversation, cap, refused | {"stop"}, observer, seconds)
         if not {"stop", "stop_sequences"} & parameters.keys():
-            for stop in self.config.stop or ():
-                if stop in reply.text:
-                    reply = replace(reply, text=reply.text.partition(stop)[0], finish_reason="stop")
-        spelled = text_calls.read(split_reply(reply.text).answer, conversation.tools) if conversation.tools else []
+            reply = _stopped(reply, self.config.stop or ())
+        if not conversation.tools or reply.is_truncated:
+            return reply
+        spelled = text_calls.read(split_reply(reply.text).answer, conversation.tools)
         calls = read_calls([("", name, arguments) for name, arguments in spelled])
         return replace(reply, calls=[replace(call, id=TEXT_CALL + call.id) for call in calls])
 
     def _read(self, data: bytes, route: Route, observer: Observer) -> Reply:
         reply = decode(data, route.dialect)
-        reply = replace(reply, usage=self.tariff.priced(reply.usage, reply.cache_writes))
+        reply = replace(reply, usage=self.tariff.priced(reply.usage, reply.billing))
         if reply.finish_reason in ("error", "content_filter"):
             observer.spent(reply.usage)
             kind = Kind.FILTER if reply.finish_reason == "content_filter" else Kind.TRANSIENT
@@ -238,3 +260,17 @@ class Model:
         ending = ", which usually ends in /v1" * (self.config.provider == "openai")
         advice = error.advice or _ADVICE.get(error.kind, "").format(key=self.endpoint.key_advice, ending=ending)
         return f"{self.config.model} at {self.endpoint.name}: {str(error).rstrip('.')}{tries}. {advice}".rstrip()
+
+
+def _may_stop_in_reasoning(reply: Reply) -> bool:
+    """Whether the reasoning is in the reply's text, or the reply has ended within it."""
+    return answer_span(reply.text) != (0, len(reply.text)) or bool(reply.reasoning and not reply.text.strip())
+
+
+def _stopped(reply: Reply, stops: Sequence[str]) -> Reply:
+    """Ends the reply at the first stop sequence in its answer. One in its reasoning does not count."""
+    start, end = answer_span(reply.text)
+    if reply.finish_reason == "length" and not (start or reply.reasoning):
+        return reply  # Nothing shows that the reasoning was over.
+    places = [reply.text.find(stop, start, end) for stop in stops if stop in reply.text[start:end]]
+    return replace(reply, text=reply.text[: min(places)], finish_reason="stop") if places else reply

@@ -1,19 +1,21 @@
 """OpenAI's Chat Completions and Responses APIs, which Azure and most other servers speak too."""
 
 import os
+import re
 from base64 import b64encode
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from hashlib import sha256
 from typing import Any
 from urllib.parse import quote
 
 from pytest_dsbench.core.records import Image, Tool, Usage
 from pytest_dsbench.providers.config import CAPS, SAMPLING, ModelConfig
-from pytest_dsbench.providers.dialects import Conversation, Json, Reply, ToolResult, read_calls
+from pytest_dsbench.providers.dialects import CACHE_MARK, Billing, Conversation, Json, Reply, ToolResult, read_calls
 from pytest_dsbench.providers.endpoint import CONNECT_SECONDS, Access, Endpoint, Route
 from pytest_dsbench.providers.errors import classify, finish_reason
-from pytest_dsbench.providers.fields import count, present, text_of
+from pytest_dsbench.providers.fields import count, dollars, present, text_of
 from pytest_dsbench.providers.streams import Chunks
 from pytest_dsbench.util.text import one_line
 
@@ -34,7 +36,7 @@ class ChatCompletions:
     )
 
     def parameters(self, config: ModelConfig, cap: int | None, refused: Collection[str]) -> Json:
-        chosen = _sampling(config) | {"reasoning_effort": config.reasoning_effort}
+        chosen = _sampling(config) | {"reasoning_effort": config.reasoning_effort, CACHE_MARK: _cache_mark(config)}
         # Ollama ignores the newer name without a word, so the older one goes with it until it is refused.
         chosen |= {CAPS[1]: cap if config.max_completion_tokens or CAPS[0] in refused else None, CAPS[0]: cap}
         if config.stream and not {"stream", "stream_options"} & {*refused}:  # Without the second, there is no usage.
@@ -43,7 +45,7 @@ class ChatCompletions:
 
     def body(self, conversation: Conversation, parameters: Json) -> Json:
         pictures = [{"type": "image_url", "image_url": {"url": _data_url(image)}} for image in conversation.images]
-        messages = _opening(conversation, "text", pictures)
+        parameters, messages = _opening(conversation, parameters, "text", pictures)
         for entry in conversation.history:
             if isinstance(entry, ToolResult):
                 messages.append({"role": "tool", "tool_call_id": entry.call_id, "content": entry.text})
@@ -57,7 +59,7 @@ class ChatCompletions:
         message: Json = {}
         ending: Json = {}
         for event in events:
-            whole |= {name: event[name] for name in ("model", "usage") if event.get(name)}
+            whole |= {name: event[name] for name in ("model", "usage", "service_tier") if event.get(name)}
             for choice in event.get("choices") or ():
                 if not choice.get("index"):
                     delta = choice.get("delta") or {}
@@ -86,7 +88,8 @@ class ChatCompletions:
             ]
         reasoning = text_of(message.get("reasoning_content") or message.get("reasoning"), "text")
         usage = _usage(body.get("usage"), "prompt", "completion")
-        return Reply(text, reasoning, calls, known or finish, usage, text_of(body.get("model")), [item])
+        model = text_of(body.get("model"))
+        return Reply(text, reasoning, calls, known or finish, usage, model, [item], _billing(body, "prompt"))
 
     def results(self, body: Json) -> list[ToolResult]:
         given = [message for message in body["messages"] if message.get("role") == "tool"]
@@ -106,13 +109,14 @@ class Responses:
     def parameters(self, config: ModelConfig, cap: int | None, refused: Collection[str]) -> Json:
         reasoning = present({"effort": config.reasoning_effort, "summary": config.reasoning_summary})
         chosen = _sampling(config) | {"reasoning": reasoning or None, "stop": None, "store": False}
+        chosen[CACHE_MARK] = _cache_mark(config)
         return chosen | {"include": ["reasoning.encrypted_content"], CAPS[2]: cap, "stream": config.stream or None}
 
     def body(self, conversation: Conversation, parameters: Json) -> Json:
         pictures = [
             {"type": "input_image", "image_url": _data_url(image), "detail": "auto"} for image in conversation.images
         ]
-        items = _opening(conversation, "input_text", pictures)
+        parameters, items = _opening(conversation, parameters, "input_text", pictures)
         for entry in conversation.history:
             if isinstance(entry, ToolResult):
                 items.append({"type": "function_call_output", "call_id": entry.call_id, "output": entry.text})
@@ -147,8 +151,7 @@ class Responses:
         while items and items[-1]["type"] == "reasoning":  # It may only be repeated with what followed it.
             items.pop()
         usage = _usage(body.get("usage"), "input", "output")
-        written = count(body.get("usage"), "input_tokens_details", "cache_write_tokens") or 0
-        return Reply(text, reasoning, calls, finish, usage, text_of(body.get("model")), items, (written, 0))
+        return Reply(text, reasoning, calls, finish, usage, text_of(body.get("model")), items, _billing(body, "input"))
 
     def results(self, body: Json) -> list[ToolResult]:
         given = [item for item in body["input"] if isinstance(item, dict) and item.get("type", "").endswith("_output")]
@@ -277,10 +280,36 @@ def _continues(entry: Json, part: Json) -> bool:
     return part.get("index") == entry.get("index") and not differs
 
 
-def _opening(conversation: Conversation, text_type: str, pictures: list[Json]) -> list[Json]:
-    content = [{"type": text_type, "text": conversation.prompt}, *pictures] if pictures else conversation.prompt
+def _cache_mark(config: ModelConfig) -> Json | None:
+    """For models that cache only at marked blocks. Others cache any prefix, and their servers may refuse a mark."""
+    if not config.prompt_caching:
+        return None
+    names = f"{config.model} {config.priced_as or ''}".lower()
+    if "claude" in names:  # Gateways pass Anthropic's mark on.
+        return {"cache_control": {"type": "ephemeral"}}
+    version = re.search(r"gpt-(\d)(?:\.(\d+))?\b", names)
+    is_recent = version is not None and (int(version[1]), int(version[2] or 0)) >= (5, 6)
+    if is_recent or "prompt_caching" in config.model_fields_set:
+        return {CACHE_MARK: {"mode": "explicit"}}
+    return None
+
+
+def _opening(
+    conversation: Conversation, parameters: Json, text_type: str, pictures: list[Json]
+) -> tuple[Json, list[Json]]:
+    """The request's top-level settings, and its first messages."""
+    parameters = dict(parameters)
+    mark = parameters.pop(CACHE_MARK, None)
+    shared, rest = conversation.split_prompt()
+    content: str | list[Json] = conversation.prompt
+    if mark and shared:
+        content = [*pictures, {"type": text_type, "text": shared, **mark}, {"type": text_type, "text": rest}]
+        if CACHE_MARK in mark:  # Requests with the same key go to the machine that has their prefix.
+            parameters.setdefault("prompt_cache_key", sha256(shared.encode(errors="replace")).hexdigest()[:32])
+    elif pictures:
+        content = [{"type": text_type, "text": conversation.prompt}, *pictures]
     system: list[Json] = [{"role": "system", "content": conversation.system}] if conversation.system else []
-    return [*system, {"role": "user", "content": content}]
+    return parameters, [*system, {"role": "user", "content": content}]
 
 
 def _declaration(tool: Tool) -> Json:
@@ -295,6 +324,16 @@ def _call(call_id: object, function: Json) -> tuple[object, object, object]:
     """A tool that is no function has free text, or an action, in place of arguments."""
     other = {name: function[name] for name in ("input", "action", "operation") if name in function}
     return call_id, function.get("name"), function.get("arguments") or other or ""
+
+
+def _billing(body: Json, first: str) -> Billing:
+    usage = body["usage"] if isinstance(body.get("usage"), dict) else {}
+    cost = dollars(usage.get("cost"))
+    if cost is not None and usage.get("is_byok"):
+        # With the user's own key at the provider, OpenRouter's cost is only its fee.
+        cost += dollars((usage.get("cost_details") or {}).get("upstream_inference_cost")) or 0
+    written = count(usage, f"{first}_tokens_details", "cache_write_tokens") or 0
+    return Billing(written, service_tier=text_of(body.get("service_tier")), cost=cost)
 
 
 def _usage(usage: object, first: str, second: str) -> Usage:
