@@ -23,7 +23,7 @@ def fewest_tokens(text: str) -> int:
 def is_far_below(read: int, text: str) -> bool:
     """Whether a server that counts ``read`` tokens cannot have read the text. A tiny count is a placeholder."""
     # The length comes first, as it spares nearly every request the search for words.
-    return _SMALLEST_CUT <= read < len(text) / 6 and read < 0.8 * fewest_tokens(text)
+    return SMALLEST_WINDOW - _SLACK <= read < len(text) / 6 and read < 0.8 * fewest_tokens(text)
 
 
 def must_be_read(body: Json) -> str:
