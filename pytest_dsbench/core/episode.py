@@ -126,10 +126,6 @@ class Episode(Metered):
         """The suite's system prompt for an agent that uses the tools, and the episode's limits."""
         return "\n".join(filter(None, [self.brief.instructions.get("tools"), self.limits.describe()]))
 
-    def is_last_turn(self, tokens: float) -> bool:
-        """Whether the limits allow no turn after the next one, if that takes this many tokens."""
-        return self._turns + 1 >= self.limits.turns or self._tokens + tokens >= self.limits.tokens
-
     @property
     def model(self) -> MeteredModel:
         """The model that ``--dsbench-model`` names. Its turns, tokens and cost are counted."""
