@@ -12,7 +12,7 @@ from pytest_dsbench.core.errors import DataError
 from pytest_dsbench.core.registry import SUITES
 from pytest_dsbench.core.settings import Settings, cache_dir
 from pytest_dsbench.core.suite import Suite
-from pytest_dsbench.util.text import decode
+from pytest_dsbench.util.text import NOT_UTF8, decode
 
 STARTER = Path(__file__).parents[1] / "data" / "starter"
 MAX_TEXT_BYTES = 256 << 20
@@ -53,7 +53,7 @@ def answer_paths(settings: Settings) -> list[Path]:
 
 
 def read_text(path: Path) -> str:
-    """In any encoding that ``decode`` takes, gzipped or not, with any line ending."""
+    """A text file, gzipped or not, with any line ending."""
     try:
         with path.open("rb") as file:
             zipped = file.peek(2)[:2] == b"\x1f\x8b"
@@ -62,7 +62,11 @@ def read_text(path: Path) -> str:
         raise DataError(f"{path} cannot be read: {getattr(problem, 'strerror', None) or problem}") from None
     if len(data) > MAX_TEXT_BYTES:
         raise DataError(f"{path} is larger than the limit of {MAX_TEXT_BYTES >> 20} MB")
-    if (text := decode(data)) is None:
+    try:
+        text = decode(data)
+    except UnicodeDecodeError:
+        raise DataError(f"{path} {NOT_UTF8}") from None
+    if "\0" in text:
         raise DataError(f"{path} is damaged, or is not text; save it as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

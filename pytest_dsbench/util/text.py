@@ -1,21 +1,18 @@
 """Decodes users' files, and makes untrusted text safe to store and show."""
 
+import json
 import re
 
 from pytest_dsbench.util.secrets import redact
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
-_BINARY_HEAD = 4096
+NOT_UTF8 = 'is not UTF-8 text; save it as UTF-8 (in Excel, as "CSV UTF-8")'
+"""Follows the name of a file that ``decode`` refuses."""
 
 
-def decode(data: bytes) -> str | None:
-    """A text file in UTF-8, UTF-16 or Windows-1252, without its byte order mark. ``None`` if it is none of them."""
-    from charset_normalizer import from_bytes
-
-    # Its ranking by likely language misreads short files, so every reading counts, and Unicode comes first.
-    readings = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1e9, preemptive_behaviour=False)
-    found = min(readings, key=lambda reading: reading.encoding != "utf_8" and not reading.bom, default=None)
-    return None if found is None or "\0" in str(found)[:_BINARY_HEAD] else str(found)
+def decode(data: bytes, errors: str = "strict") -> str:
+    """Unicode text without its byte order mark. A code page is never guessed: it raises ``UnicodeDecodeError``."""
+    return data.decode(json.detect_encoding(data), errors)
 
 
 def printable(text: str) -> str:

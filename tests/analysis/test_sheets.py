@@ -240,7 +240,7 @@ def test_a_binary_workbook_keeps_addresses_dates_and_percentages(tmp_path):
     [
         'Town,Rate\nZürich,"1,5"\nBern,2\n'.encode(),
         '\ufeffTown,Rate\r\nZürich,"1,5"\r\nBern,2'.encode(),
-        "Town;Rate\rZürich;1,5\rBern;2\r;\r".encode("cp1252"),
+        "Town;Rate\rZürich;1,5\rBern;2\r;\r".encode(),
         "sep=;\nTown; Rate \nZürich;1,5\nBern;2\n".encode(),
         "Town\tRate\nZürich\t1,5\nBern\t2\n".encode("utf-16"),
     ],

@@ -25,7 +25,6 @@ ORDINARY = {
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
-    "Windows-1252": "Row Id,price,café\n30,1.5,é\n10,2,\n40,2.5,\n20,6,\n".encode("cp1252"),
     "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "quoted decimal commas": 'Row Id,price\n30,"1,5"\n10,2\n40,"2,5"\n20,6\n',
     "header in another case": CLEAN.upper(),
@@ -74,7 +73,9 @@ INVALID = {
     "two targets": ("Row Id,price,price\n30,1,1\n10,2,2\n40,3,3\n20,4,4\n", "2 columns named 'price'"),
     "a ragged row": (ANSWERS.replace("40,3", "40,3,5"), "3 cells in the row '40,3,5', but 2 in its header"),
     "gzip": (gzip.compress(ANSWERS.encode()), "is gzipped"),
-    "binary": (b"\x80\x04\x00\x00", "NUL bytes"),
+    "binary": (b"\x7fELF\x00\x00", "NUL bytes"),
+    "a pickle": (b"\x80\x04\x00\x00", "is not UTF-8 text"),
+    "Windows-1252": ("Row Id,price,café\n30,1.5,é\n10,2,\n40,2.5,\n20,6,\n".encode("cp1252"), "save it as UTF-8"),
 }
 
 

@@ -8,7 +8,7 @@ from pytest_dsbench.core.records import Scalar
 from pytest_dsbench.suites.analysis.sheets.grid import LEGEND, Sheet
 from pytest_dsbench.util.text import cut_middle
 
-PROMPT_VERSION = 3
+PROMPT_VERSION = 4
 """Raise it with any change to what an agent is shown, the notation of sheets included."""
 MAX_CHARACTERS = 1_000_000
 

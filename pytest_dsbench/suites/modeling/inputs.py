@@ -79,7 +79,9 @@ def _open(path: Path, competition: Competition) -> Sheet:
     """The file, or the start of a large one."""
     try:
         with path.open("rb") as file:
-            return Sheet(file.read(1 << 20 if _is_large(path) else -1), [competition.id_column])
+            # To the end of a line, so that no character is cut in two.
+            data = file.read(1 << 20) + file.readline(MAX_READ_BYTES) if _is_large(path) else file.read()
+        return Sheet(data, [competition.id_column])
     except OSError as problem:
         raise DataError(f"{path} cannot be read: {problem.strerror}") from None
 

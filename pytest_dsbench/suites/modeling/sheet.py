@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from pytest_dsbench.util.text import decode
+from pytest_dsbench.util.text import NOT_UTF8, decode
 
 DELIMITERS = ",;\t|"
 MAX_TITLE_LINES = 20
@@ -128,8 +128,12 @@ def _as_utf8(data: bytes) -> bytes:
             raise Malformed(f"is {kind}, not CSV text")
     if data.isascii() and b"\0" not in data[:_HEAD_BYTES]:  # Most are, and a copy of a large one takes memory.
         return data
-    if (text := decode(data)) is None:
-        raise Malformed("holds NUL bytes or broken characters, so it is not CSV text")
+    try:
+        text = decode(data)
+    except UnicodeDecodeError:
+        raise Malformed(NOT_UTF8) from None
+    if "\0" in text:
+        raise Malformed("holds NUL bytes, so it is not CSV text")
     return text.encode()
 
 

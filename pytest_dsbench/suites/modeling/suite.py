@@ -37,7 +37,7 @@ from pytest_dsbench.suites.modeling.libraries import BASE, PACKAGES, check_syste
 if TYPE_CHECKING:
     from pytest_dsbench.suites.modeling.scoring import Answers
 
-GRADER_VERSION = 1
+GRADER_VERSION = 2
 """Raise it with any change that can alter a verdict."""
 MAX_SUBMISSION_BYTES = 256 << 20
 LIMITS = Limits(seconds=900, cpus=2, memory_mb=2048, disk_mb=2048, processes=256)

@@ -1,4 +1,4 @@
-"""Reads CSV as spreadsheets save it: in any common encoding, with commas, semicolons or tabs."""
+"""Reads CSV as spreadsheets save it: with commas, semicolons or tabs."""
 
 import csv
 import io
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pytest_dsbench.core.errors import DataError
 from pytest_dsbench.suites.analysis.sheets.grid import Row, Sheet, lay_out, show_text
-from pytest_dsbench.util.text import decode
+from pytest_dsbench.util.text import NOT_UTF8, decode
 
 _END = "\ud800"  # No decoded text holds it.
 
@@ -55,8 +55,11 @@ def _check_quotes(lines: list[str], delimiter: str, width: int) -> None:
 
 
 def _decode(path: Path) -> str:
-    text = decode(path.read_bytes())
-    if text is None or "\0" in text:
+    try:
+        text = decode(path.read_bytes())
+    except UnicodeDecodeError:
+        raise DataError(f"{path} {NOT_UTF8}") from None
+    if "\0" in text:
         raise DataError(f"{path} is corrupt or not a CSV file: it holds binary data")
     if not text.strip():
         raise DataError(f"{path} is empty")
