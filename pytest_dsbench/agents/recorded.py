@@ -10,7 +10,7 @@ from typing import Any
 from pytest_dsbench.core.errors import DataError
 from pytest_dsbench.core.records import Submission
 from pytest_dsbench.core.suite import Suite
-from pytest_dsbench.store.data import json_lines, read_text
+from pytest_dsbench.store.data import json_objects, read_text
 
 Entry = tuple[str, str, Submission | Path]
 """Where an answer stands, the id of its task, and the answer or its file."""
@@ -28,7 +28,7 @@ def entries(path: Path, suites: Mapping[str, Suite], ids: Collection[str]) -> It
         files = (file for file in sorted(path.iterdir()) if file.suffix.lower() == ".csv" and file.is_file())
         yield from ((str(file), file.stem, file) for file in files if not file.name.startswith("."))
     elif path.suffix.lower() not in _TABLES:
-        yield from (_entry(where, record, suites) for where, record in json_lines(path))
+        yield from (_entry(where, record, suites) for where, record in json_objects(path))
     elif path.stem.lower() in ids:
         yield str(path), path.stem, path
     else:

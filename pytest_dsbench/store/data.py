@@ -1,9 +1,10 @@
-"""Chooses the data folder, and reads the line-by-line files in it."""
+"""Chooses the data folder, and reads the text and JSON files in it."""
 
 import gzip
 import json
+import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -12,10 +13,11 @@ from pytest_dsbench.core.errors import DataError
 from pytest_dsbench.core.registry import SUITES
 from pytest_dsbench.core.settings import Settings, cache_dir
 from pytest_dsbench.core.suite import Suite
-from pytest_dsbench.util.text import NOT_UTF8, decode
+from pytest_dsbench.util.text import NOT_UTF8, decode, suggestion
 
 STARTER = Path(__file__).parents[1] / "data" / "starter"
 MAX_TEXT_BYTES = 256 << 20
+_JSON_START = re.compile(r"[^\s\ufeff]")  # Files that were joined keep their byte order marks.
 
 
 @dataclass(frozen=True)
@@ -71,17 +73,44 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def json_lines(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each object of a JSON Lines file, after its ``path:line`` for messages."""
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        if not (line := line.strip().lstrip("\ufeff")):
-            continue
-        where = f"{path}:{number}"
+def json_objects(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each object of a file, after its place for messages.
+
+    The objects may follow one another, as in JSON Lines but on any number of lines, or be the items of an array.
+    """
+    text, decoder = read_text(path), json.JSONDecoder(object_pairs_hook=_without_repeats)
+    line, start, end = 1, 0, 0
+    while found := _JSON_START.search(text, end):
+        line += text.count("\n", start, found.start())
+        start, where = found.start(), f"{path}:{line}"
         try:
-            record = json.loads(line)
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as problem:
+            cause = f"{problem.msg.removesuffix(' at')} at line {problem.lineno}, column {problem.colno}"
+            raise DataError(f"{where}: not valid JSON ({cause})") from None
         except (ValueError, RecursionError) as problem:
-            cause = f"{problem.msg} at column {problem.colno}" if isinstance(problem, json.JSONDecodeError) else problem
-            raise DataError(f"{where}: not valid JSON ({cause}); each line must hold one whole object") from None
-        if not isinstance(record, dict):
-            raise DataError(f"{where}: each line must hold one JSON object, not a {type(record).__name__}")
-        yield where, record
+            raise DataError(f"{where}: not valid JSON ({problem})") from None
+        records = {where: value}
+        if isinstance(value, list):
+            records = {f"{where}, item {number}": item for number, item in enumerate(value, 1)}
+        for place, record in records.items():
+            if not isinstance(record, dict):
+                raise DataError(f"{place}: this must be a JSON object, not a {type(record).__name__}")
+            yield place, record
+
+
+def check_keys(where: str, given: Iterable[str], known: Sequence[str]) -> None:
+    """Refuses a key that would have no effect."""
+    for key in given:
+        if key not in known:
+            advice = suggestion(key, list(known)) or f" The keys are {', '.join(known)}."
+            raise DataError(f"{where}: there is no key {key}.{advice}")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    record: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in record:
+            raise ValueError(f"{key} is given twice")
+        record[key] = value
+    return record

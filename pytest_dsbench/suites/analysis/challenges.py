@@ -12,7 +12,7 @@ from typing import Any
 
 from pytest_dsbench.core.errors import DataError
 from pytest_dsbench.core.records import Task
-from pytest_dsbench.store.data import json_lines, read_text
+from pytest_dsbench.store.data import check_keys, json_objects, read_text
 from pytest_dsbench.suites.analysis.errata import BROKEN, restored
 
 SUITE = "analysis"
@@ -20,6 +20,8 @@ FOLDER = "data_analysis"
 INDEX: dict[str, Any] = json.loads((Path(__file__).parent / "index.json").read_text())
 """Ids, tags and digests of the benchmark. ``tools/make_index_analysis.py`` writes it."""
 MAX_TEXT_CHARACTERS = 200_000
+_KEYS = ("id", "name", "questions", "answers", "files", "year", "url", "txt")
+"""Of ``data.json``. The last two are notes that the benchmark's own has."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Challenge:
     year: str
     folder: Path
     files: tuple[str, ...] | None = None
-    """The data files that it must have, if its line in ``data.json`` names them."""
+    """The data files that it must have, if its entry in ``data.json`` names them."""
 
     @property
     def label(self) -> str:
@@ -100,11 +102,13 @@ def read_questions(folder: Path) -> dict[str, Question]:
     """By id, from ``data.json``. The texts are read when they are needed."""
     questions: dict[str, Question] = {}
     places: dict[str, str] = {}
-    for where, raw in json_lines(folder / "data.json"):
+    for where, raw in json_objects(folder / "data.json"):
         record = {key.strip().lower(): value for key, value in raw.items()}
+        check_keys(where, record, _KEYS)
         challenge = _challenge(where, record, folder / "data")
-        if places.setdefault(challenge.label, where) != where:
+        if challenge.label in places:
             raise DataError(f"{where}: challenge {challenge.id} is already listed, at {places[challenge.label]}")
+        places[challenge.label] = where
         names, answers = record.get("questions"), record.get("answers")
         if not isinstance(names, list) or not isinstance(answers, list):
             raise DataError(f'{where}: "questions" and "answers" must both be lists')

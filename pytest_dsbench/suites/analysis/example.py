@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from pytest_dsbench.store.data import read_text
+from pytest_dsbench.store.data import json_objects, read_text
 from pytest_dsbench.util.files import write_whole
 
 _FIRST_ID = 101
@@ -16,9 +16,10 @@ _FILES = {
 
 
 def write_example(suite_folder: Path, name: str | None) -> Path:
-    """Adds a line to ``data.json``, with the next free id."""
+    """Adds an entry to ``data.json``, with the next free id."""
     index, data = suite_folder / "data.json", suite_folder / "data"
     earlier = read_text(index).strip() if index.exists() else ""
+    array = [record for _, record in json_objects(index)] if earlier.startswith("[") else None
     taken = [int(path.name) for path in data.glob("*") if path.name.isdecimal()]
     folder = data / f"{max([_FIRST_ID - 1, *taken]) + 1:08d}"
     folder.mkdir(parents=True)
@@ -26,5 +27,9 @@ def write_example(suite_folder: Path, name: str | None) -> Path:
         (folder / file).write_text(text)
     record = {"id": folder.name, "name": name or "budget", "questions": ["question1", "question2"]}
     record |= {"answers": ["B", "12.50%"], "files": ["budget.csv"]}
-    write_whole(index, f"{earlier}\n{json.dumps(record)}\n".lstrip().encode())
+    if array is None:
+        listing = f"{earlier}\n{json.dumps(record)}".lstrip()
+    else:
+        listing = json.dumps([*array, record], indent=2, ensure_ascii=False)
+    write_whole(index, f"{listing}\n".encode())
     return folder

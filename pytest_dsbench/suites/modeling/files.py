@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_dsbench.core.errors import DataError
-from pytest_dsbench.store.data import json_lines
+from pytest_dsbench.store.data import check_keys, json_objects
 from pytest_dsbench.suites.modeling.competitions import Competition, benchmark
 from pytest_dsbench.suites.modeling.own import own_tasks
 from pytest_dsbench.util.text import suggestion
 
 TEST = "test.csv"
+_KEYS = ("name", "year", "url", "size")
+"""Of ``data.json``. The last three are notes that the benchmark's own has."""
 
 
 @dataclass(frozen=True)
@@ -41,10 +43,11 @@ def competitions_in(root: Path) -> Mapping[str, Competition]:
     known = benchmark()
     if (root / "data.json").exists():
         names = set()
-        for where, record in json_lines(root / "data.json"):
+        for where, record in json_objects(root / "data.json"):
             if (name := str(record.get("name")).strip().lower()) not in known:
                 advice = suggestion(name, list(known)) or f" A task of your own goes in {root / 'tasks'}."
                 raise DataError(f"{where}: the benchmark has no task {name}.{advice}")
+            check_keys(where, record, _KEYS)
             names.add(name)
     else:
         names = {name for name in known if files_of(root, known[name]).answers.parent.is_dir()}
