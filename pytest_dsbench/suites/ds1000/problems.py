@@ -12,7 +12,7 @@ from typing import Any
 from pytest_dsbench.core.errors import DataError
 from pytest_dsbench.core.records import Task
 from pytest_dsbench.core.sandbox import Layer
-from pytest_dsbench.store.data import json_lines
+from pytest_dsbench.store.data import check_keys, json_objects
 from pytest_dsbench.suites.ds1000.declarations import inputs_in, packages_in, with_tags
 
 SUITE = "ds1000"
@@ -24,6 +24,10 @@ _RUN_BESIDE = {"numpy-377": "Pytorch", "numpy-378": "Pytorch", "numpy-379": "Ten
 # By warm parent. The one that starts quickest comes last, as that is the batch which workers end up sharing.
 # Some of its solutions import SciPy, whose parent is then still there.
 _BATCHES = {"Matplotlib": 1, "Tensorflow": 2, "Pytorch": 3, "Scipy": 4, "Sklearn": 4}
+_KEYS = ("prompt", "reference_code", "code_context", "metadata")
+_METADATA_KEYS = ("problem_id", "library", "perturbation_type", "perturbation_origin_id", "packages", "tags", "inputs")
+_METADATA_NOTES = ("library_problem_id", "test_case_cnt")
+"""The benchmark's own records have these, and nothing reads them."""
 _LIBRARY = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,39}")
 
 
@@ -77,11 +81,12 @@ def batch_of(task: Task) -> int:
 def read_problems(path: Path) -> dict[str, Problem]:
     problems: dict[str, Problem] = {}
     numbers: dict[str, str] = {}
-    for where, record in json_lines(path):
+    for where, record in json_objects(path):
         problem = _problem(where, record, path.parent)
         number = problem.task.id.rpartition("-")[2]
-        if numbers.setdefault(number, where) != where:
+        if number in numbers:
             raise DataError(f"{where}: problem_id {int(number)} is already used at {numbers[number]}")
+        numbers[number] = where
         problems[problem.task.id] = problem
     if not problems:
         raise DataError(f"{path} holds no problems")
@@ -123,6 +128,8 @@ def _problem(where: str, record: Mapping[str, Any], folder: Path) -> Problem:
     metadata = record.get("metadata")
     if not isinstance(metadata, dict):
         raise DataError(f"{where}: metadata is missing; it needs problem_id and library")
+    check_keys(where, record, _KEYS)
+    check_keys(f"{where}: metadata", metadata, (*_METADATA_KEYS, *_METADATA_NOTES))
     number, library = whole_number(metadata.get("problem_id")), metadata.get("library")
     if number is None:
         raise DataError(f"{where}: metadata.problem_id must be a whole number, 0 or more")
