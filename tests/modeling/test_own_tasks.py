@@ -1,5 +1,10 @@
 """Tasks that users add to a data folder, and what a data folder's scores are called."""
 
+import random
+import sqlite3
+from contextlib import closing
+
+import pandas as pd
 import pytest
 
 from pytest_dsbench import Bench, Outage
@@ -117,3 +122,81 @@ def test_other_answers_are_not_called_the_benchmark_s(benchmark_task, tmp_path):
     assert Bench(data=root.parent).suites["modeling"].origin() == "benchmark"
     benchmark_task("titanic", "PassengerId,Survived\n1,1\n")
     assert Bench(data=root.parent).suites["modeling"].origin() == "custom"
+
+
+LABELS = pd.DataFrame({"id": range(100, 140), "y": [number * 37 % 41 / 4 for number in range(40)]})
+TRAIN = pd.DataFrame({"id": range(60), "town": "Łódź", "y": [number * 11 % 41 / 4 for number in range(60)]})
+SHUFFLED = LABELS.sample(frac=1, random_state=0)
+
+
+def as_csv(frame, **options):
+    return lambda path: frame.to_csv(path, index=False, **options)
+
+
+def write_database(path):
+    with closing(sqlite3.connect(path)) as database:
+        SHUFFLED.to_sql("all labels", database)
+
+
+LEAKS = {
+    "reordered.csv": as_csv(SHUFFLED),
+    "train.csv": as_csv(pd.concat([TRAIN, LABELS])),
+    "some.csv": as_csv(pd.concat([TRAIN, LABELS[:5]])),
+    "same-ids.csv": as_csv(pd.concat([TRAIN.assign(id=TRAIN["id"] + 100), LABELS])),
+    "raw/copy.dat": as_csv(LABELS),
+    "raw/.old/all.tsv": as_csv(SHUFFLED, sep="\t"),
+    "renamed.csv": as_csv(SHUFFLED.set_axis(["key", "outcome"], axis=1)),
+    "test.csv": as_csv(LABELS.rename(columns={"y": "outcome"})),
+    "y_test.csv": as_csv(LABELS[["y"]]),
+    "polish.csv": as_csv(pd.concat([TRAIN, LABELS]), encoding="cp1250", sep=";", decimal=","),
+    "all.csv.gz": as_csv(SHUFFLED),
+    "all.csv.zip": as_csv(SHUFFLED),
+    "all.parquet": SHUFFLED.set_index("id").to_parquet,
+    "all.xlsx": SHUFFLED.to_excel,
+    "all.json": lambda path: SHUFFLED.to_json(path, orient="records"),
+    "all.sqlite": write_database,
+}
+
+
+def reference_on(folder):
+    with Bench(data=folder.parents[2]) as bench:
+        return bench.run(folder.name, "reference")
+
+
+@pytest.mark.parametrize("name", LEAKS)
+def test_answers_in_the_inputs_are_an_error_also_for_the_reference(name, own_task):
+    folder = own_task(LABELS.to_csv(index=False), metric="rmse", baseline=2)
+    (folder / "input" / name).parent.mkdir(parents=True, exist_ok=True)
+    LEAKS[name](folder / "input" / name)
+    result = reference_on(folder)
+    assert (result.status, result.reward) == ("data_error", None)
+    assert f"{name} would show the answers" in result.message
+    with pytest.raises(Outage, match="would show the answers"):
+        prompt_of(folder)
+
+
+@pytest.mark.parametrize("limit", [inputs.MAX_READ_BYTES, 1])
+def test_text_labels_are_found_in_a_table_of_any_size(own_task, monkeypatch, limit):
+    monkeypatch.setattr(inputs, "MAX_READ_BYTES", limit)
+    folder = own_task("id,y\na,cat\nb,dog\nc,cat\n", metric="accuracy", baseline=0.5)
+    (folder / "input/train.csv").write_text("id,x,y\nz,1,dog\nc,1,cat\nb,2,dog\na,3,cat\n")
+    assert "its column 'y' has those of 3 test rows" in reference_on(folder).message
+
+
+def test_sound_inputs_are_not_taken_for_the_answers(own_task):
+    chance = random.Random(0)
+    labels = pd.DataFrame({"id": range(60), "y": [chance.randrange(2) for _ in range(60)]})
+    folder = own_task(labels.to_csv(index=False), metric="accuracy", baseline=0.5)
+    sound = {
+        "own-numbering.csv": labels.assign(y=[chance.randrange(2) for _ in range(60)]),
+        "same-pattern.csv": labels.assign(id=range(60, 120)),
+        "sample.csv": labels.assign(y=0),
+        "unlabelled.csv": labels.assign(y=None),
+        "history.csv": pd.concat([labels.assign(y=month % 2) for month in range(12)]),
+        "last-month.csv": labels.assign(y=[1 - labels["y"][0], *labels["y"][1:]]),
+        "few-ids.csv": labels[:4],
+    }
+    for name, frame in sound.items():
+        frame.to_csv(folder / "input" / name, index=False)
+    (folder / "input/broken.parquet").write_text("no table")
+    assert reference_on(folder).reward == 1

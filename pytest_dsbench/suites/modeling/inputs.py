@@ -36,11 +36,11 @@ def follow_test(competition: Competition, files: Files, answers: Answers) -> Non
     """Put the answers in the order of ``test.csv``, in which a submission without ids is read."""
     test = files.inputs / TEST
     try:
-        sheet = _open(test, competition)
+        sheet = open_table(test, competition)
         if (id_place := sheet.find(competition.id_column)) is None:
             raise Malformed(f"has no column {shown(competition.id_column)}")
         targets = [place for name in competition.targets if (place := sheet.find(name)) is not None]
-        ids, *columns = _read(test, sheet, [id_place, *targets])
+        ids, *columns = read_columns(test, sheet, [id_place, *targets])
         for place, cells in zip(targets, columns, strict=True):
             if len(cells.unique()) > 1:  # One value throughout is a placeholder.
                 raise Malformed(f"would show the answers to the agent; drop its column {shown(sheet.header[place])}")
@@ -61,8 +61,8 @@ def describe(path: Path, competition: Competition) -> str:
     if path.suffix.lower() != ".csv":
         return facts
     try:
-        sheet = _open(path, competition)
-        rows = len(_read(path, sheet, range(min(len(sheet.header), 2)))[0])
+        sheet = open_table(path, competition)
+        rows = len(read_columns(path, sheet, range(min(len(sheet.header), 2)))[0])
     except Malformed:
         return facts
     delimiter = "" if sheet.delimiter == "," else f", separated by {sheet.delimiter!r}"
@@ -75,23 +75,23 @@ def abridged(names: list[str]) -> str:
     return ", ".join(names)
 
 
-def _open(path: Path, competition: Competition) -> Sheet:
+def open_table(path: Path, competition: Competition) -> Sheet:
     """The file, or the start of a large one."""
     try:
         with path.open("rb") as file:
             # To the end of a line, so that no character is cut in two.
-            data = file.read(1 << 20) + file.readline(MAX_READ_BYTES) if _is_large(path) else file.read()
+            data = file.read(1 << 20) + file.readline(MAX_READ_BYTES) if is_large(path) else file.read()
         return Sheet(data, [competition.id_column])
     except OSError as problem:
         raise DataError(f"{path} cannot be read: {problem.strerror}") from None
 
 
-def _is_large(path: Path) -> bool:
+def is_large(path: Path) -> bool:
     return path.stat().st_size > MAX_READ_BYTES
 
 
-def _read(path: Path, sheet: Sheet, places: Sequence[int]) -> list[pa.Array]:
-    if not _is_large(path):
+def read_columns(path: Path, sheet: Sheet, places: Sequence[int]) -> list[pa.Array]:
+    if not is_large(path):
         return sheet.read(places)
     names = [f"f{place}" for place in places]
     try:

@@ -16,7 +16,7 @@ _EXACT_BELOW = 2.0**53
 def rows_by_id(expected: Column, given: Column) -> Values:
     """For each expected id, the row of ``given`` that has it."""
     count = len(expected.cells)
-    places = _places(expected, given)
+    places = places_among(expected, given)
     side = "few" if len(places) < count else "many"
     size = f"too {side} rows: {len(places):,}, where test.csv has {count:,}"
     rows = "" if len(places) == count else f"; it also has {size}"
@@ -49,7 +49,7 @@ def holds_the_ids(expected: Column, given: Column) -> bool:
     return True
 
 
-def _places(expected: Column, given: Column) -> Values:
+def places_among(expected: Column, given: Column) -> Values:
     """Where each given id stands among the expected ones, or -1."""
     best = None
     for wanted, found in _spellings(expected, given):

@@ -25,7 +25,7 @@ class Answers:
         self._competition, self._path = competition, path
         self._reads = metric_of(competition.metric, competition.variant).reads
         try:
-            ids, self._targets = _columns(path.read_bytes(), competition, guess=False)
+            ids, self.targets = _columns(path.read_bytes(), competition, guess=False)
             if ids is None:
                 raise Malformed(f"has no column {shown(competition.id_column)}")
             ids.texts(trim=True, genuine=MISSING - {""})
@@ -38,7 +38,7 @@ class Answers:
     def check(self) -> None:
         """The answers must themselves be a valid submission."""
         try:
-            self._score(self._targets, rows_by_id(self.ids, self.ids))
+            self._score(self.targets, rows_by_id(self.ids, self.ids))
         except Malformed as problem:
             raise DataError(f"{self._path} {problem}") from None
 
@@ -46,7 +46,7 @@ class Answers:
         return len(self.ids.cells)
 
     def reorder(self, order: Values) -> None:
-        self.ids, *self._targets = (replace(c, cells=c.cells.take(order)) for c in (self.ids, *self._targets))
+        self.ids, *self.targets = (replace(c, cells=c.cells.take(order)) for c in (self.ids, *self.targets))
 
     def score(self, submission: bytes) -> float:
         """Raises ``Malformed``, with the cause, if the submission is not valid."""
@@ -72,7 +72,7 @@ class Answers:
     def _score(self, targets: Sequence[Column], order: Values | slice) -> float:
         competition = self._competition
         formula = FORMULAS[competition.metric, competition.variant]
-        pairs = (self._values(*pair, order) for pair in zip(self._targets, targets, strict=True))
+        pairs = (self._values(*pair, order) for pair in zip(self.targets, targets, strict=True))
         if competition.metric == "log_loss_multiclass":
             ys, ps = zip(*pairs, strict=True)
             pairs = (pair for pair in [(np.column_stack(ys), np.column_stack(ps))])

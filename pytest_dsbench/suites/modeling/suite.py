@@ -29,6 +29,7 @@ from pytest_dsbench.sandbox.additions import added_layers, requirements_in
 from pytest_dsbench.sandbox.editor import file_tools
 from pytest_dsbench.sandbox.tools import bash_tool
 from pytest_dsbench.store.data import data_folder, read_text
+from pytest_dsbench.store.digests import digest_of
 from pytest_dsbench.suites.modeling import source
 from pytest_dsbench.suites.modeling.competitions import SUITE, Competition, benchmark
 from pytest_dsbench.suites.modeling.files import TEST, Files, checksum, competitions_in, files_of
@@ -72,6 +73,7 @@ class Modeling(Suite):
         self._packages = requirements_in(context.settings.packages)
         self._download_problem = ""
         self._environment_ready = False
+        self._without_leak: set[str] = set()
 
     def tasks(self) -> Sequence[Task]:
         return [competition.task for competition in self._competitions.values()]
@@ -93,6 +95,8 @@ class Modeling(Suite):
             data = f"{self.origin()}@{self._digest()[:12]}"
         locks = sha256("".join(layer.key for layer in self._layers).encode()).hexdigest()
         identity = {"data": data, "environment": f"python3.11-{locks[:12]}", "grader": f"v{GRADER_VERSION}"}
+        if self._kind != "cache":  # That fills task by task, from a pinned and checked archive.
+            identity["inputs"] = self._inputs_digest[:12]
         if self._packages:
             pins = re.findall(r"^\S+==\S+", "\n".join(layer.lock for layer in self._layers[1:]), re.MULTILINE)
             identity["packages"] = " ".join(pins or self._packages)
@@ -128,14 +132,11 @@ class Modeling(Suite):
         return True
 
     def brief(self, task: Task, sandbox: Sandbox) -> Brief:
-        from pytest_dsbench.suites.modeling.inputs import check_inputs
         from pytest_dsbench.suites.modeling.prompt import write_prompt
 
         competition, files = self._competition(task), self._files(task)
         with self.context.graders.take(SUITE):  # Large tables take seconds, and up to a gigabyte.
-            answers = self._answers(task)
-            check_inputs(competition, files, answers)
-            prompt = write_prompt(competition, files, len(answers), sandbox.limits)
+            prompt = write_prompt(competition, files, len(self._checked_answers(task)), sandbox.limits)
         network = "" if self.context.settings.network else " There is no network, so nothing can be installed."
         bash = bash_tool(sandbox, f"`python` has {', '.join((*PACKAGES, *self._packages))}.{network}")
         answer = tool(
@@ -153,7 +154,11 @@ class Modeling(Suite):
         return read_text(text) if text else self._competition(task).description
 
     def reference(self, task: Task) -> Submission:
+        """It is how users try out their own tasks, so it finds what would stop an agent there."""
         self._require_answers(task)
+        if self._competition(task).folder:
+            with self.context.graders.take(SUITE):
+                self._checked_answers(task)
         return Submission(self._files(task).answers.read_bytes())
 
     def grade(self, task: Task, submission: Submission) -> Verdict:
@@ -214,6 +219,16 @@ class Modeling(Suite):
     def _layers(self) -> tuple[Layer, ...]:
         return (BASE, *added_layers(BASE, self._packages))
 
+    @cached_property
+    def _inputs_digest(self) -> str:
+        """Task by task, so that a change to one has only that one read again."""
+        total = sha256()
+        for name, competition in sorted(self._competitions.items()):
+            files = files_of(self._root, competition)
+            text = {f"../{files.text.name}": files.text} if files.text else {}
+            total.update(f"{name} {digest_of(files.input_files() | text)}".encode())
+        return total.hexdigest()
+
     def _digest(self) -> str:
         """Of each task's definition, its answers, and the names and sizes of its inputs."""
         total = sha256()
@@ -235,6 +250,18 @@ class Modeling(Suite):
     def _require_answers(self, task: Task) -> None:
         if not (path := self._files(task).answers).is_file():
             raise DataError(f"{path} is missing, so this task cannot be scored.{self._download_problem}")
+
+    def _checked_answers(self, task: Task) -> "Answers":
+        """The answers, once the inputs are known to fit them and not to give them away."""
+        from pytest_dsbench.suites.modeling.inputs import check_inputs
+        from pytest_dsbench.suites.modeling.leaks import check_no_leak
+
+        competition, files, answers = self._competition(task), self._files(task), self._answers(task)
+        check_inputs(competition, files, answers)
+        if competition.folder and task.id not in self._without_leak:
+            check_no_leak(competition, files, answers)
+            self._without_leak.add(task.id)
+        return answers
 
     def _answers(self, task: Task) -> "Answers":
         """Read anew each time, so that no labels stay in memory while an agent runs."""
