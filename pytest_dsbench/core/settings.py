@@ -129,10 +129,10 @@ class Settings:
     test_seed: int = _setting(0, _seed, "N", "the seed of the strict tests' inputs (default: 0)")
     judge: str = _setting("", str, "NAME", "the model that judges free-text answers (default: rules)")
     workbooks: str = _setting(
-        "text",
-        _one_of("text", "files", "auto"),
+        AUTO,
+        _one_of("text", "files", AUTO),
         "HOW",
-        "workbooks as text, as files, or auto: text if it fits",
+        "workbooks as text, as files, or auto (default): text if it fits",
         scoring=True,
     )
     packages: str = _setting(

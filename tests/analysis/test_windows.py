@@ -60,6 +60,9 @@ class CountingServer(ModelServer):
         return [request for request in self.requests if "too long for this prompt" in request.prompt]
 
 
+TEXT = "--dsbench-workbooks=text"
+
+
 def say_ok(request):
     return say("OK")
 
@@ -89,7 +92,7 @@ def ledger(tmp_path):
 
 @pytest.mark.slow
 def test_every_report_says_what_a_prompt_lost(project, ledger):
-    run = run_model(project, server := CountingServer(JOINS_DIGITS, 8000), data=ledger, context_window=8000)
+    run = run_model(project, server := CountingServer(JOINS_DIGITS, 8000), TEXT, data=ledger, context_window=8000)
     assert (len(server.shortened), server.refused) == (4, [])
     assert len({request.prompt.partition("# Question")[0] for request in server.shortened}) == 1
     assert min(map(server.tokens, server.shortened)) > 0.85 * 8000
@@ -111,7 +114,7 @@ def test_every_report_says_what_a_prompt_lost(project, ledger):
 @pytest.mark.parametrize("reports", [True, False])
 def test_a_stated_reply_length_is_left_free_even_if_the_server_does_not_count(project, ledger, reports):
     server = CountingServer(SPLITS_DIGITS, 12_000, reports=reports)
-    run = run_model(project, server, data=ledger, context_window=12_000, max_tokens=2000)
+    run = run_model(project, server, TEXT, data=ledger, context_window=12_000, max_tokens=2000)
     assert (set(run.statuses.values()), server.refused) == ({"passed"}, [])
     assert min(map(server.tokens, server.shortened)) > (9000 if reports else 7000)
 
@@ -119,7 +122,7 @@ def test_a_stated_reply_length_is_left_free_even_if_the_server_does_not_count(pr
 @pytest.mark.slow
 def test_one_refusal_serves_the_whole_challenge(project, ledger):
     server = CountingServer(JOINS_DIGITS, 12_000)
-    run = run_model(project, server, "--dsbench-concurrency=5", data=ledger, context_window=16_000)
+    run = run_model(project, server, TEXT, "--dsbench-concurrency=5", data=ledger, context_window=16_000)
     assert (set(run.statuses.values()), len(server.refused)) == ({"passed"}, 1)
     assert len({run.results[f"c101-q0{n}"]["details"]["prompt_rows_lost"] for n in (1, 2, 3, 4)}) == 1
 
@@ -132,7 +135,7 @@ def test_a_reminder_does_not_push_a_full_prompt_past_the_window(project, ledger)
         )
 
     server = CountingServer(SPLITS_DIGITS, 9000, script)
-    run = run_model(project, server, "-k", "c101-q01", data=ledger, context_window=9000, max_tokens=1000)
+    run = run_model(project, server, TEXT, "-k", "c101-q01", data=ledger, context_window=9000, max_tokens=1000)
     assert (run.statuses, server.refused, len(server.requests)) == ({"c101-q01": "passed"}, [], 2)
     assert run.results["c101-q01"]["details"]["prompt_rows_lost"] == 3000 - server.requests[1].prompt.count("Shop ")
 
@@ -149,7 +152,7 @@ def print_tables(request):
 def test_auto_gives_text_where_it_fits_and_files_where_it_does_not(project, ledger, settings, refusals):
     script = print_tables if settings else lambda request: call("answer", answer="C")
     server = CountingServer(SPLITS_DIGITS, 16_000, script)
-    run = run_model(project, server, "--dsbench-workbooks=auto", data=ledger, **settings)
+    run = run_model(project, server, data=ledger, **settings)
     assert (set(run.statuses.values()), len(server.refused), server.shortened) == ({"passed"}, refusals, [])
     given = {name: result["details"]["workbooks"] for name, result in run.results.items()}
     assert given == {**{f"c101-q0{n}": "files" for n in (1, 2, 3, 4)}, "c102-q01": "text"}
@@ -163,7 +166,7 @@ def test_auto_gives_text_where_it_fits_and_files_where_it_does_not(project, ledg
 def test_data_past_any_prompt_goes_as_files_unless_the_model_has_no_tools(project, ledger, mode, given):
     (ledger / "data_analysis/data/00000102/sales.csv").write_text(f"{'wide ' * 100}\n" * 2500)
     server = ModelServer(lambda request: "Final answer: C")
-    run = run_model(project, server, "--dsbench-workbooks=auto", "-k", "c102", data=ledger, mode=mode)
+    run = run_model(project, server, "-k", "c102", data=ledger, mode=mode)
     details = run.results["c102-q01"]["details"]
     assert (details["workbooks"], "prompt_shortened" in details) == (given, given == "text")
     assert ("input/sales.csv" in server.requests[0].prompt) == (given == "files")

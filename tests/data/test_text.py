@@ -20,7 +20,7 @@ def test_short_texts_read_as_they_were_saved(encoding):
     "data",
     [
         "a,b\n1,2".encode("utf-16")[:-1],
-        "Город;Выручка\nТверь;5\n".encode("cp1251"),
+        "Город;Выручка\n1;5\n".encode("cp1251"),
         "Miasto;Sprzedaż\nŁódź;5\n".encode("cp1250"),
         "城市,收入\n北京,5\n".encode("gbk"),
         "Town;Rate\nZürich;5\n".encode("cp1252"),

@@ -19,7 +19,7 @@ REFUSING = {
     "model": ("model", QUIZ, "model.identity"),
     "judge": ("model", QUIZ, "analysis.grader"),
     "data": ("longer-quiz", QUIZ, "analysis.data"),
-    "workbooks": ("auto", QUIZ, "analysis.workbooks"),
+    "workbooks": ("text", QUIZ, "analysis.workbooks"),
     "extract": ("official", CODE, "extract=official"),
     "tests": ("strict", CODE, "ds1000.strict"),
     "test_seed": (7, CODE, "ds1000.strict"),

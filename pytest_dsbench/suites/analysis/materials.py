@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_dsbench.core.records import Image, Scalar
-from pytest_dsbench.suites.analysis.inputs import MAX_IMAGE_BYTES, kind_of, media_type, read_image
+from pytest_dsbench.suites.analysis.inputs import BOOKS, MAX_IMAGE_BYTES, kind_of, media_type, read_image
 from pytest_dsbench.suites.analysis.prompt import PROMPT_VERSION
 from pytest_dsbench.suites.analysis.sheets import package
 from pytest_dsbench.suites.analysis.sheets.fills import speaks_of_fills
@@ -43,7 +43,7 @@ def read_materials(files: Sequence[Path], texts: str) -> Materials:
     """``texts`` are the challenge's introduction and questions."""
     fills = speaks_of_fills(texts)
     images = [read_image(path) for path in files if kind_of(path) == "image"]
-    books = {path: cached(path, PROMPT_VERSION, fills=fills) for path in files if kind_of(path) != "image"}
+    books = {path: cached(path, PROMPT_VERSION, fills=fills) for path in files if kind_of(path) in BOOKS}
     room, left_out = len(images) + MAX_PICTURES, []
     for path, sheets in books.items():
         parts = dict.fromkeys(part for sheet in sheets for part in sheet.pictures)

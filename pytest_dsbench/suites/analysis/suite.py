@@ -7,15 +7,17 @@ from dataclasses import replace
 from functools import cached_property, lru_cache
 from hashlib import sha256
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NoReturn
 
-from pytest_dsbench.core.errors import DataError, SandboxError
+from pytest_dsbench.core.errors import DataError, Outage, SandboxError
 from pytest_dsbench.core.records import Brief, EpisodeLimits, Metric, Progress, Result, Submission, Task, Tool, Verdict
 from pytest_dsbench.core.sandbox import Layer, Sandbox, SandboxSpec
+from pytest_dsbench.core.settings import AUTO
 from pytest_dsbench.core.suite import Context, Suite
 from pytest_dsbench.core.tools import tool
 from pytest_dsbench.sandbox.tools import bash_tool
 from pytest_dsbench.store.data import data_folder
+from pytest_dsbench.store.digests import digest_of, files_in
 from pytest_dsbench.suites.analysis import challenges, grading, source
 from pytest_dsbench.suites.analysis.challenges import INDEX, Challenge, Question
 from pytest_dsbench.suites.analysis.inputs import given_files, kind_of, require_files
@@ -24,6 +26,7 @@ from pytest_dsbench.suites.analysis.prompt import PROMPT_VERSION, Prompt, instru
 from pytest_dsbench.util.clock import queueing
 
 LAYER = Layer("analysis-base", (Path(__file__).parent / "locks" / "base.txt").read_text())
+PARQUET = Layer("analysis-parquet", (Path(__file__).parent / "locks" / "parquet.txt").read_text())
 
 _ANSWER = tool(
     "answer",
@@ -40,6 +43,7 @@ _RECALC = (
     "openpyxl does not calculate: after you save a changed copy, run `python -m recalc copy.xlsx` (or "
     "`from recalc import recalc; recalc(path)`), then read the results with data_only=True."
 )
+_ARROW_ENDINGS = (".parquet", ".pq", ".feather", ".arrow", ".orc")
 _TOOLS = Path(__file__).parent / "inside"
 _CHALLENGES_IN_MEMORY = 40
 
@@ -64,12 +68,13 @@ class Analysis(Suite):
         "gpt-3.5-turbo-0125": 0.2039,
     }
     uses_judge: ClassVar[bool] = True
-    layers: ClassVar[Sequence[Layer]] = (LAYER,)
+    layers: ClassVar[Sequence[Layer]] = (LAYER, PARQUET)
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._mode = context.settings.workbooks
-        self._needs_sandbox = self._mode != "text"
+        self._build_problem = ""
+        self._fetch_notes: list[str] = []
         data = data_folder(context.settings)
         self._kind, self._folder = data.kind, data.root / challenges.FOLDER
         self._reading: dict[Challenge, threading.Lock] = {}
@@ -89,29 +94,38 @@ class Analysis(Suite):
 
     def identity(self) -> Mapping[str, str]:
         judge = self.context.judge
+        if self._kind == "cache":  # The files must be there, to be known by their content.
+            source.fetch(self._folder, self._fetch_notes.append)
+        locks = "-".join(layer.key.rpartition("-")[2] for layer in self._layers)
         if self.origin() == "benchmark":
             data = f"{source.REPOSITORY}@{source.REVISION[:8]}"
         else:
             data = f"{self.origin()}@{sha256(ascii(self._digests).encode()).hexdigest()[:12]}"
         return {
             "data": data,
+            "inputs": self._inputs_digest[:12],
             "workbooks": self.context.settings.workbooks,
             "prompt": f"v{PROMPT_VERSION}",
-            **({"environment": f"python3.11-{LAYER.key.rpartition('-')[2]}"} if self._needs_sandbox else {}),
+            **({"environment": f"python3.11-{locks}"} if locks else {}),
             "grader": f"v{grading.GRADER_VERSION} " + (f"judge={judge.identity}" if judge else "rules"),
         }
 
     def prepare(self, tasks: Sequence[Task], progress: Progress, *, inputs: bool) -> None:
         if self._kind == "cache":
+            while self._fetch_notes:
+                progress(self._fetch_notes.pop(0))
             source.fetch(self._folder, progress)
-        if inputs and self._needs_sandbox:
-            self.context.backend().prepare(self.layers, progress)
+        if not inputs or not self._layers or self._build_problem:
+            return
+        try:
+            self.context.backend().prepare(self._layers, progress)
+        except Outage as problem:
+            if not self._can_do_without_sandbox:
+                raise
+            self._build_problem = str(problem)
+            progress(f"analysis questions whose data must be given as files will be errors. {problem}")
 
     def prefetch(self, tasks: Sequence[Task], progress: Progress) -> Sequence[str]:
-        try:
-            self.context.backend().prepare(self.layers, progress)
-        except SandboxError as problem:
-            progress(f"--dsbench-workbooks=files will not work here; the default needs no sandbox. {problem}")
         gaps = []
         for question in map(self._question, tasks):
             try:
@@ -121,7 +135,7 @@ class Analysis(Suite):
         return list(dict.fromkeys(gaps))
 
     def workspace(self, task: Task) -> SandboxSpec:
-        if not self._needs_sandbox:
+        if not self._layers or (self._can_do_without_sandbox and not self._has_backend):
             return SandboxSpec()
         files: list[Path] = []
         if self._folder.exists():
@@ -129,7 +143,7 @@ class Analysis(Suite):
                 files = given_files(self._question(task).challenge)
         # File by file: their folder also holds what is withheld.
         inputs = {path.name: path for path in files} | {".tools": _TOOLS}
-        return SandboxSpec(layers=(LAYER,), inputs=inputs, env={"BASH_ENV": "$INPUT/.tools/bash_env.sh"})
+        return SandboxSpec(layers=self._layers, inputs=inputs, env={"BASH_ENV": "$INPUT/.tools/bash_env.sh"})
 
     def needs_tools(self) -> bool:
         return self._mode == "files"
@@ -138,10 +152,7 @@ class Analysis(Suite):
         question = self._question(task)
         challenge, text = question.challenge, question.text()
         introduction = challenge.introduction()
-        files = tuple(require_files(challenge, f"{introduction}\n{text}"))
-        # Also when they are given as files: a corrupt workbook must be an error, not a wrong answer.
-        with queueing(), self._reading.setdefault(challenge, threading.Lock()):
-            materials, longest = self._materials(challenge, files)
+        files, materials, longest = self._checked_inputs(challenge, f"{introduction}\n{text}")
 
         def brief(prompt: Prompt, tools: Sequence[Tool], mode: str) -> Brief:
             facts = materials.details | ({"workbooks": mode} if self._mode == "auto" else {})
@@ -158,10 +169,10 @@ class Analysis(Suite):
         has_workbook = any(kind_of(path) == "workbook" for path in files)
         listing = _listing("Files", [f"input/{path.name}" for path in files] + [_RECALC] * has_workbook)
         as_files = Prompt({}, listing, introduction, text, longest)
-        with_bash = brief(as_files, [bash_tool(sandbox, _SANDBOX), _ANSWER], "files")
+        with_bash = brief(as_files, [self._bash(sandbox), _ANSWER], "files")
         listing = _listing("Images", [image.name for image in materials.images])
         as_text = Prompt(materials.books, listing, introduction, text, longest)
-        if self._mode == "files":
+        if self._mode == "files" or not all(map(kind_of, files)):
             return with_bash
         with_text = brief(as_text, [_ANSWER], "text")
         if self._mode == "text" or not materials.books:
@@ -177,7 +188,11 @@ class Analysis(Suite):
         return Prompt({}, "", question.challenge.introduction(), question.text(), 0).fit()
 
     def reference(self, task: Task) -> Submission:
-        return Submission(self._question(task).gold)
+        """It is how users try out their own challenges, so it finds what would stop an agent there."""
+        question = self._question(task)
+        if not question.challenge.indexed:
+            self._checked_inputs(question.challenge, f"{question.challenge.introduction()}\n{question.text()}")
+        return Submission(question.gold)
 
     def grade(self, task: Task, submission: Submission) -> Verdict:
         content = submission.content
@@ -205,9 +220,62 @@ class Analysis(Suite):
 
     @cached_property
     def _digests(self) -> tuple[str, dict[str, str]]:
-        """Workbooks are not in them, so that a run can be resumed once a missing or corrupt one is fixed."""
+        """Of the gold answers and the texts, which say what an id names."""
         questions = self._questions.values()
         return challenges.answers_digest(questions), challenges.text_digests(questions)
+
+    @cached_property
+    def _inputs(self) -> dict[str, Path]:
+        """The given files of all challenges."""
+        own = dict.fromkeys(question.challenge for question in self._questions.values())
+        return {f"{challenge.label}/{path.name}": path for challenge in own for path in given_files(challenge)}
+
+    @cached_property
+    def _inputs_digest(self) -> str:
+        return digest_of(self._inputs)
+
+    @cached_property
+    def _layers(self) -> tuple[Layer, ...]:
+        """Those of an agent's sandbox. Empty if this data needs no sandbox in this mode."""
+        if self._mode == "text":
+            return ()
+        if self._kind == "cache":  # It may not be there yet.
+            return (LAYER,)
+        if self._mode == "auto" and all(kind_of(path) == "image" for path in self._inputs.values()):
+            return ()
+        if any(name.lower().endswith(_ARROW_ENDINGS) for name, _ in files_in(self._inputs)):
+            return LAYER, PARQUET
+        return (LAYER,)
+
+    @property
+    def _can_do_without_sandbox(self) -> bool:
+        """With the defaults, most questions need none, and no question does for a model without tools."""
+        return self._mode == "auto" and self.context.settings.sandbox == AUTO
+
+    @cached_property
+    def _has_backend(self) -> bool:
+        try:
+            self.context.backend()
+        except SandboxError:
+            return False
+        return True
+
+    def _bash(self, sandbox: Sandbox) -> Tool:
+        def refuse(**arguments: object) -> NoReturn:
+            raise SandboxError(f"this question's data must be given as files. {self._build_problem}")
+
+        bash = bash_tool(sandbox, f"{_SANDBOX} It also has pyarrow." if PARQUET in self._layers else _SANDBOX)
+        return replace(bash, run=refuse) if self._build_problem else bash
+
+    def _checked_inputs(self, challenge: Challenge, texts: str) -> tuple[tuple[Path, ...], Materials, int]:
+        """The files, what they hold, and the length of the challenge's longest question."""
+        files = tuple(require_files(challenge, texts))
+        others = [path for path in files if not kind_of(path)]
+        if others and self._mode == "text":
+            raise DataError(f"{others[0]} cannot be shown as text; use --dsbench-workbooks=auto, or move it out")
+        # Also when they are given as files: a corrupt workbook must be an error, not a wrong answer.
+        with queueing(), self._reading.setdefault(challenge, threading.Lock()):
+            return files, *self._materials(challenge, files)
 
     def _question(self, task: Task) -> Question:
         if task.id not in self._questions:
