@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,8 @@ from pytest_dsbench.core.records import Submission
 from pytest_dsbench.core.suite import Suite
 from pytest_dsbench.store.data import json_objects, read_text
 
-Entry = tuple[str, str, Submission | Path]
-"""Where an answer stands, the id of its task, and the answer or its file."""
+Entry = tuple[str, str, Sequence[Submission | Path]]
+"""A place in a file, the id of its task, and the answer or its file for each epoch."""
 
 _TASK_KEYS = ("task", "task_id")
 _ANSWER_KEYS = ("answer", "code", "completion", "response")
@@ -26,11 +26,11 @@ def entries(path: Path, suites: Mapping[str, Suite], ids: Collection[str]) -> It
     """``ids`` are the tasks', in lower case."""
     if path.is_dir():
         files = (file for file in sorted(path.iterdir()) if file.suffix.lower() == ".csv" and file.is_file())
-        yield from ((str(file), file.stem, file) for file in files if not file.name.startswith("."))
+        yield from ((str(file), file.stem, [file]) for file in files if not file.name.startswith("."))
     elif path.suffix.lower() not in _TABLES:
         yield from (_entry(where, record, suites) for where, record in json_objects(path))
     elif path.stem.lower() in ids:
-        yield str(path), path.stem, path
+        yield str(path), path.stem, [path]
     else:
         yield from (_entry(where, record, suites) for where, record in _rows(path))
 
@@ -42,14 +42,17 @@ def _entry(where: str, given: Mapping[str, Any], suites: Mapping[str, Suite]) ->
     if task is not None and key:
         if not str(task).strip():
             raise DataError(f"{where}: this answer names no task")
-        return where, str(task), Submission(_text(where, key, record[key]), is_reply=True)
+        return where, str(task), [Submission(_text(where, key, record[key]), is_reply=True)]
+    samples = [record]
+    if isinstance(code := record.get("code"), list) and len(code) > 1:  # As DS-1000's scripts write several samples.
+        samples = [record | {"code": one} for one in code]
     for suite in suites.values():
         try:
-            found = suite.recorded_answer(record)
+            found = [answer for sample in samples if (answer := suite.recorded_answer(sample))]
         except ValueError as problem:
             raise DataError(f"{where}: {problem}") from None
         if found:
-            return where, found[0], Submission(found[1], is_reply=True)
+            return where, found[0][0], [Submission(reply, is_reply=True) for _, reply in found]
     raise DataError(f'{where}: a line needs "task" and "answer", as in {_EXAMPLE}, or a benchmark\'s own format')
 
 

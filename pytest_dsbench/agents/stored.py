@@ -16,6 +16,7 @@ from pytest_dsbench.store.folder import Key, read_attempt, read_run, split_item,
 from pytest_dsbench.util.text import suggestion
 
 _MOST_COMPARED = 20
+_NO_COPIES = "Each epoch needs an answer of its own, since a copy would count as another try."
 
 
 class Reference:
@@ -35,34 +36,39 @@ class Replay:
     reads_inputs = False
     ends_itself = True
 
-    def __init__(self, path: Path, suites: Mapping[str, Suite]) -> None:
+    def __init__(self, path: Path, suites: Mapping[str, Suite], epochs: int = 1) -> None:
         if not path.exists():
             raise DataError(f"{path} does not exist, so there is nothing to replay")
         self._suites = suites
         self.items: Sequence[Key] | None = None
         """For a run folder, the items that it selected."""
         self._run: _RecordedRun | None = None
-        self._answers: dict[tuple[str, str], Submission | Path] = {}
+        self._answers: dict[tuple[str, str], Sequence[Submission | Path]] = {}
+        self.settings: Mapping[str, str] = {}
+        """What the answers were given under, where today's options may say otherwise."""
         if (path / "run.json").exists():
             self._run = _RecordedRun(path, suites)
             self.items = self._run.items
             self.suites = {suite for suite, _ in self.items}
-            self.notes = self._run.notes
+            self.notes, self.settings = self._run.notes, self._run.settings
         else:
             self._read_answers(path, suites)
+            self._epochs = max(map(len, self._answers.values()))
+            if epochs > self._epochs:
+                raise DataError(f"{path} has answers for {self._epochs} of the {epochs} epochs. {_NO_COPIES}")
 
     def _read_answers(self, path: Path, suites: Mapping[str, Suite]) -> None:
         tasks = {task.id.lower(): task for suite in suites.values() for task in suite.tasks()}
         whole = all(suites[name].origin() == "benchmark" for name in {task.suite for task in tasks.values()})
         owners = Counter(task.id.lower() for suite in suites.values() for task in suite.tasks())
         places: dict[str, str] = {}
-        for where, name, answer in entries(path, suites, tasks):
+        for where, name, answers in entries(path, suites, tasks):
             if places.setdefault(name := name.strip().lower(), where) != where:
                 raise DataError(f"{where}: {name} already has an answer, at {places[name]}")
             if owners[name] > 1:
                 raise DataError(f"{where}: more than one suite has a task {name}")
             if task := tasks.get(name):
-                self._answers[task.suite, task.id] = answer
+                self._answers[task.suite, task.id] = answers
             elif whole:  # A user's folder may be a subset, and then surplus answers are no mistake.
                 raise DataError(f"{where}: there is no task {name}.{suggestion(name, list(tasks))}")
         self.suites = {suite for suite, _ in self._answers}
@@ -77,8 +83,9 @@ class Replay:
     @property
     def digest(self) -> str:
         total = sha256(self._run.identity if self._run else b"")
-        for key, answer in sorted(self._answers.items()):
-            total.update(answer.read_bytes() if isinstance(answer, Path) else ascii(answer).encode())
+        for key, answers in sorted(self._answers.items()):
+            for answer in answers:
+                total.update(answer.read_bytes() if isinstance(answer, Path) else ascii(answer).encode())
             total.update(ascii(key).encode())
         return total.hexdigest()[:12]
 
@@ -87,9 +94,12 @@ class Replay:
             self._run.replay(episode)
             return
         _record_question(self._suites[episode.task.suite], episode)
-        answer = self._answers.get((episode.task.suite, episode.task.id))
-        if answer is None:
+        answers = self._answers.get((episode.task.suite, episode.task.id), ())
+        if not answers and episode.epoch <= self._epochs:
             episode.fail(Status.NO_ANSWER, "the replayed answers have none for this task")
+        if episode.epoch > len(answers):
+            raise DataError(f"the replayed answers have none for epoch {episode.epoch} of this task. {_NO_COPIES}")
+        answer = answers[episode.epoch - 1]
         episode.submit(Submission(answer.read_bytes()) if isinstance(answer, Path) else answer)
 
 
@@ -107,6 +117,7 @@ class _RecordedRun:
         for name in dict.fromkeys(suite for suite, _ in self.items):
             if (then := run.info.fingerprint.get(f"{name}.data")) != suites[name].identity()["data"]:
                 self.notes.append(f"the replayed {name} answers were given on other data: {then}")
+        self.settings = {f"{name}.workbooks": mode for name in run.info.suites if (mode := run.info.workbooks(name))}
         self._folder = folder
         self._errors = {(result.suite, result.name): result for result in run.results if result.reward is None}
 

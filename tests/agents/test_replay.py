@@ -67,6 +67,29 @@ def test_a_mistake_is_named_with_its_line(bench, tmp_path, name, text, message):
     assert message in str(refused.value)
 
 
+def test_one_answer_is_not_replayed_as_several_epochs(tmp_path):
+    (tmp_path / "a.csv").write_text("task,answer\nc90-q01,C\n")
+    agent = f"replay:{tmp_path / 'a.csv'}"
+    with Bench(data="starter", epochs=3) as bench, pytest.raises(Outage, match="answers for 1 of the 3 epochs"):
+        bench.run_many(["c90-q01"], agent)
+    with Bench(data="starter", out=tmp_path / "run") as bench:  # There a task's second try is its second epoch.
+        statuses = [bench.run(task, agent).status for task in ("c90-q01", "c90-q01", "c90-q02", "c90-q02")]
+    assert statuses == ["passed", "data_error", "no_answer", "data_error"]
+    with Bench(data="starter", epochs=3) as bench:
+        results = bench.run_many(["c90-q01"], f"replay:{tmp_path / 'run'}")
+        assert {result.epoch: result.reward for result in results} == {1: 1, 2: None, 3: None}
+
+
+def test_each_of_a_problems_samples_is_an_epoch(tmp_path):
+    samples = {0: ["", "result = df.groupby('branch')['days'].sum()"], 1: [""]}
+    lines = [{"code": code, "metadata": {"problem_id": number}} for number, code in samples.items()]
+    (tmp_path / "a.json").write_text(json.dumps(lines))
+    with Bench(data="starter", epochs=2) as bench:
+        results = bench.run_many(["pandas-000", "pandas-001"], f"replay:{tmp_path / 'a.json'}")
+        rewards = {result.name: result.reward for result in results}
+    assert rewards == {"pandas-000": 0, "pandas-000@2": 1, "pandas-001": 0, "pandas-001@2": None}
+
+
 @pytest.mark.parametrize("task", ["pandas-000", "c90-q01", "ferry-delays"])
 def test_a_thought_that_is_cut_off_is_truncated_in_every_suite(bench, task):
     assert bench.score(task, "[THINK]It may be C, or\n```\nresult = df\n```").status == "truncated"

@@ -18,9 +18,13 @@ MODELS = ["gpt-4-0613", "gpt-3.5-turbo-0125", "codex002"]
 
 def replay(project, model, *options):
     """Gives the statuses, after checking each against the official verdict."""
-    run = project.pytest(
-        f"--agent=replay:{RECORDED}/{model}-answers.jsonl", "--dsbench-extract=official", *options, data=DATA
-    )
+    answers = RECORDED / f"{model}-answers.jsonl"
+    if "--dsbench-epochs=2" in options:  # Each epoch needs a sample of its own.
+        lines = list(map(json.loads, answers.read_text().splitlines()))
+        for line in lines:
+            line["code"] = [line["code"] if isinstance(line["code"], str) else line["code"][0]] * 2
+        answers = project.write_lines("twice.jsonl", lines)
+    run = project.pytest(f"--agent=replay:{answers}", "--dsbench-extract=official", *options, data=DATA)
     expected = json.loads((RECORDED / "expected.json").read_text())
     numbers = {name: int(result["task"][-3:]) for name, result in run.results.items()}
     rewards = {

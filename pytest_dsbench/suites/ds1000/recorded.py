@@ -23,5 +23,5 @@ def answer_in(line: Mapping[str, Any], ids: Mapping[int, str]) -> tuple[str, str
         raise ValueError("metadata.problem_id must be a whole number")
     first = code[0] if isinstance(code, list) and code else code
     if not isinstance(first, str):
-        raise ValueError('"code" must be text, or a list that starts with text')
+        raise ValueError('"code" must be text, or a list of texts')
     return ids.get(int(number[1]), f"with problem_id {number[1]}"), first
