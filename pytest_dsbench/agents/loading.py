@@ -83,10 +83,12 @@ def _load(name: str, suites: Mapping[str, Suite], folders: Sequence[Path], setti
         return LoadedAgent(Reference(suites), name, name, concurrent=True)
     if name.startswith("replay:"):
         recorded = Path(name.removeprefix("replay:")).expanduser()
-        replay = Replay(recorded, suites)
+        replay = Replay(recorded, suites, settings.epochs or 1)
         label = f"replay-{recorded.resolve().stem}"
         identity = f"replay@{replay.digest}"
-        return LoadedAgent(replay, label, identity, suites=replay.suites, notes=replay.notes, concurrent=True)
+        return LoadedAgent(
+            replay, label, identity, suites=replay.suites, notes=replay.notes, concurrent=True, settings=replay.settings
+        )
     path = _find(name, folders)
     if path and path.suffix.lower() == ".py":
         return LoadedAgent(_python_agent(path), path.stem, f"{path.name}@{_python_digest(path)}")

@@ -48,6 +48,7 @@ class Entry:
     data: str
     origin: str
     grader: str
+    workbooks: str
     caveats: Sequence[str]
     is_complete: bool
     tries: Tries
@@ -152,6 +153,7 @@ def _entry(run: Run, name: str, suite: str, results: Sequence[Result]) -> Entry:
         data=info.fingerprint.get(f"{suite}.data", ""),
         origin=selection.origin,
         grader=info.fingerprint.get(f"{suite}.grader", ""),
+        workbooks=info.workbooks(suite),
         caveats=caveats(selection, ungraded),
         is_complete=not ungraded,
         tries=tries,
@@ -163,20 +165,23 @@ def _entry(run: Run, name: str, suite: str, results: Sequence[Result]) -> Entry:
 
 def _standard(entries: Sequence[Entry]) -> Entry | None:
     """The complete run that others must be like: one with the most tasks, then the most peers, then the latest."""
-    complete = [(entry, (entry.grader, frozenset(entry.rewards))) for entry in entries if entry.is_complete]
+    complete = [(e, (e.grader, e.workbooks, frozenset(e.rewards))) for e in entries if e.is_complete]
     peers = Counter(kind for _, kind in complete)
     best = max(complete, key=lambda pair: (len(pair[0].rewards), peers[pair[1]], pair[0].started), default=None)
     return best[0] if best else None
 
 
 def _is_like(entry: Entry, standard: Entry) -> bool:
-    return entry.grader == standard.grader and entry.rewards.keys() == standard.rewards.keys()
+    same_setup = (entry.grader, entry.workbooks) == (standard.grader, standard.workbooks)
+    return same_setup and entry.rewards.keys() == standard.rewards.keys()
 
 
 def _marks(entry: Entry, standard: Entry | None) -> list[str]:
     marks = list(entry.caveats)
     if standard and entry.grader != standard.grader:
         marks.append(f"other grader: {entry.grader}, not {standard.grader}")
+    if standard and entry.workbooks != standard.workbooks:
+        marks.append(f"other workbooks: {entry.workbooks}, not {standard.workbooks}")
     if standard and entry.is_complete and not entry.rewards.keys() <= standard.rewards.keys():
         shared = len(entry.rewards.keys() & standard.rewards.keys())
         marks.append(f"other tasks: {shared} of the ranked runs' {len(standard.rewards)}")

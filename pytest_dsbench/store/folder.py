@@ -75,11 +75,16 @@ class RunInfo:
     gates: Sequence[GateOutcome] = ()
     format: int = FORMAT
     agent_settings: Mapping[str, Any] = field(default_factory=dict)
-    """How the agent was configured, without secrets. It explains a difference, and decides nothing."""
+    """How the agent was configured, without secrets. It explains a difference, and decides no resume."""
 
     @property
     def items(self) -> list[Key]:
         return [(suite, item) for suite, selection in self.suites.items() for item in selection.items]
+
+    def workbooks(self, suite: str) -> str:
+        """How the agent was given this suite's workbooks, if it has any. A replay keeps the mode of its original."""
+        key = f"{suite}.workbooks"
+        return str(self.agent_settings.get(key) or self.fingerprint.get(key, ""))
 
     def save(self, folder: Path) -> None:
         write_whole(folder / "run.json", redact(json.dumps(asdict(self), indent=1)).encode())
