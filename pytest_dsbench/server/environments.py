@@ -66,8 +66,16 @@ class SuiteEnvironment(Environment):  # type: ignore[misc]
 
     @classmethod
     def list_tools(cls) -> ListToolsOutput:
-        specs = [ToolSpec(name=t.name, description=t.description, input_schema=t.parameters) for t in cls.tools]
-        return ListToolsOutput(tools=specs)
+        return _listed(cls.tools)
+
+    async def list_task_tools(self) -> ListToolsOutput:
+        """What this task has beyond the suite's tools: ``bash``, where its data is given as files."""
+        try:
+            episode = await self._session.episode()
+        except Exception as trouble:
+            raise HTTPException(500, self._report(trouble)) from None
+        shared = {tool.name for tool in self.tools}
+        return _listed([tool for tool in episode.tools if tool.name not in shared])
 
     async def setup(self) -> None:
         try:
@@ -154,6 +162,11 @@ def _tools(engine: Engine, suite: str, progress: Progress) -> Sequence[Tool]:
         source.prepare([task], progress)
         with closing(source.sandbox(task)) as sandbox:
             return source.suites[suite].brief(task, sandbox).tools
+
+
+def _listed(tools: Sequence[Tool]) -> ListToolsOutput:
+    specs = [ToolSpec(name=t.name, description=t.description, input_schema=t.parameters) for t in tools]
+    return ListToolsOutput(tools=specs)
 
 
 def _images(episode: Episode) -> list[ImageBlock]:

@@ -44,15 +44,16 @@ PLAYS = {
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    """The starter set, with a challenge that has a picture and one that has lost its workbook, and a judge."""
+    """The starter set, with challenges that have a picture, have lost their workbook, and must be given as files."""
     folder = tmp_path_factory.mktemp("served")
     analysis = shutil.copytree(STARTER, folder / "data") / "data_analysis"
     challenge = json.loads((analysis / "data.json").read_text())
-    for name in ("00000091", "00000092"):
+    for name in ("00000091", "00000092", "00000093"):
         shutil.copytree(analysis / "data/00000090", analysis / "data" / name)
     (analysis / "data/00000091/chart.png").write_bytes(PIXEL)
     (analysis / "data/00000092/skerry-ferries.xlsx").unlink()
-    more = [{"id": "00000091", "files": [*challenge["files"], "chart.png"]}, {"id": "00000092"}]
+    (analysis / "data/00000093/rules.md").write_text("No sailings on Sundays.")
+    more = [{"id": "00000091", "files": [*challenge["files"], "chart.png"]}, {"id": "00000092"}, {"id": "00000093"}]
     (analysis / "data.json").write_text("".join(json.dumps(challenge | changes) + "\n" for changes in [{}, *more]))
     with serve(data=folder / "data") as served:
         served.data = folder / "data"
@@ -112,6 +113,12 @@ def test_a_prompt_has_its_images(environments):
         system, user = session.get_messages()
     assert (image.mimeType, base64.b64decode(image.data)) == ("image/png", PIXEL)
     assert (system.role, user.role, user.blocks[1]) == ("system", "user", image)
+
+
+def test_a_task_that_is_given_as_files_lists_bash(environments):
+    with session_of(environments.get("DSBenchAnalysis"), "c93-q01") as session:
+        assert sorted(tool.name for tool in session.list_tools()) == ["answer", "bash"]
+        assert "Sundays" in session.call_tool("bash", {"command": "cat input/rules.md"}).blocks[0].text
 
 
 def test_missing_data_is_an_error(environments):
