@@ -10,6 +10,7 @@ from model_server import ModelServer, call
 
 from pytest_dsbench import Bench, RewardFunction
 from pytest_dsbench.core.errors import SandboxError
+from support import DATA
 
 TASK = "c101-q01"
 TOO_LONG = f"{'wide ' * 100}\n" * 2500
@@ -145,3 +146,13 @@ def test_without_a_sandbox_only_what_needs_one_is_an_error(folder, tmp_path, mon
         assert run(folder, str(tmp_path / "m.yaml")).reward == 1
     with Bench(data=tmp_path) as bench:
         assert "A1:order" in RewardFunction(bench).prompts([TASK])[0]["prompt"][-1]["content"]
+
+
+@pytest.mark.shared
+@pytest.mark.slow
+def test_challenge_9_loses_no_rows_with_the_default_options():
+    with Bench(data=DATA) as bench:
+        task = next(task for task in bench.tasks("analysis") if task.group == "c09")
+        result = bench.run(task, lambda episode: episode.call("bash", command="ls input"))
+    assert result.details["workbooks"] == "files"
+    assert "prompt_shortened" not in result.details

@@ -183,7 +183,8 @@ SWEEPS = [(name, size) for name in (SPLITS_DIGITS, JOINS_DIGITS) for size in (32
     [(JOINS_DIGITS, 32_000, SAMPLE, 5), *(pytest.param(*s, "analysis", 403, marks=pytest.mark.full) for s in SWEEPS)],
 )
 def test_the_real_prompts_fill_the_window_and_never_pass_it(project, name, size, selection, questions):
-    run = run_model(project, server := CountingServer(name, size), "-k", selection, data=DATA, context_window=size)
+    server = CountingServer(name, size)
+    run = run_model(project, server, TEXT, "-k", selection, data=DATA, context_window=size)
     assert sum(result["reward"] is not None for result in run.results.values()) == len(server.requests) == questions
     fills = [server.tokens(request) / size for request in server.shortened]
     samples = sum(map(server.tokens, server.checks)) / sum(map(server.tokens, server.requests))

@@ -155,7 +155,7 @@ def _tables_in(ending: str, data: bytes, names: list[str]) -> list[Table]:
     elif ending in (".json", ".jsonl"):
         frames = [pd.read_json(file, lines=ending == ".jsonl", dtype=False)]
     else:
-        frames = list(pd.read_excel(file, sheet_name=None).values())
+        frames = list(pd.read_excel(file, sheet_name=None, engine="openpyxl").values())
     return list(map(_frame_columns, frames))
 
 
