@@ -79,11 +79,16 @@ class RunInfo:
     gates: Sequence[GateOutcome] = ()
     format: int = FORMAT
     agent_settings: Mapping[str, Any] = field(default_factory=dict)
-    """How the agent was configured, without secrets. It explains a difference, and decides nothing."""
+    """How the agent was configured, without secrets. It explains a difference, and decides no resume."""
 
     @property
     def items(self) -> list[Key]:
         return [(suite, item) for suite, selection in self.suites.items() for item in selection.items]
+
+    def workbooks(self, suite: str) -> str:
+        """How the agent was given this suite's workbooks, if it has any. A replay keeps the mode of its original."""
+        key = f"{suite}.workbooks"
+        return str(self.agent_settings.get(key) or self.fingerprint.get(key, ""))
 
     def save(self, folder: Path) -> None:
         # Only keys: a value that just may be a secret can be a task's id, which a resume must find here.
