@@ -165,21 +165,13 @@ def test_verdicts(bench, task, answer, status, words):
     result = bench.score(task, answer)
     assert result.status == status
     assert words in result.message
-    assert "shared_process" not in result.details
 
 
-@pytest.mark.parametrize(
-    ("answer", "status"),
-    [
-        (DATABASE["solution.py"], "passed"),
-        ("TABLE = 'sales'\ndef rows(db): return 0", "wrong_answer"),
-        ("TABLE = 1 / 0", "runtime_error"),
-    ],
-)
-def test_a_test_whose_arguments_cannot_be_copied_shares_its_process(bench, answer, status):
-    result = bench.score("database", answer)
-    assert result.status == status
-    assert "sqlite3.Connection" in result.details["shared_process"]
+def test_a_test_whose_arguments_cannot_be_copied_is_refused_with_advice(bench):
+    result = bench.score("database", DATABASE["solution.py"])
+    assert result.status == "data_error"
+    assert "sqlite3.Connection" in result.message
+    assert "a file's path in place of a connection" in result.message
 
 
 def test_a_solution_runs_apart_from_its_tests(bench):

@@ -32,7 +32,6 @@ def replay(project, model, *options):
     }
     assert rewards == {name: numbers[name] in expected["passed"][model] for name in rewards}
     assert "cheating" not in run.statuses.values()
-    assert [name for name, result in run.results.items() if "shared_process" in result["details"]] == []
     return run.statuses
 
 

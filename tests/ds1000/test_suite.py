@@ -122,4 +122,3 @@ def test_all_references_pass_with_no_network(project):
     project.prefix = ["unshare", "--net", *["--map-current-user"] * bool(os.geteuid())]
     run = project.pytest("--agent=reference", "-k", "ds1000", data=DATA)
     assert (run.code, run.junit.get("tests"), properties(run.junit)["ds1000.score"]) == (0, "1000", "1.0")
-    assert [name for name, result in run.results.items() if "shared_process" in result["details"]] == []

@@ -21,16 +21,14 @@ EMPTY = {
 """Probes of ``probes.py``, and what they give."""
 
 
-def findings(
-    problem: Problem, grade: Callable[..., Verdict], repeats: int, *, is_apart: bool, is_strict: bool
-) -> Mapping[str, str]:
-    """``grade`` takes code, and a ``probe`` or a ``seed``. Probes work only apart from the checker."""
+def findings(problem: Problem, grade: Callable[..., Verdict], repeats: int, *, is_strict: bool) -> Mapping[str, str]:
+    """``grade`` takes code, and a ``probe`` or a ``seed``."""
     found = reference_findings([grade(problem.reference, seed=SEED + repeat) for repeat in range(repeats)])
     if "reference_fails" in found:
         return found
     if grade(_no_code(problem)).reward:
         found["accepts_empty"] = "an answer with no code passes"
-    if is_apart and not pictures.is_standard(problem.tests):
+    if not pictures.is_standard(problem.tests):
         for finding, probe, what in _probes(problem, is_strict=is_strict):
             if finding not in found and grade(problem.reference, probe=probe).reward:
                 found[finding] = f"{what} passes"

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pytest_dsbench.core.errors import BrokenEnvironment, Status
+from pytest_dsbench.core.errors import BrokenEnvironment, DataError, Status
 from pytest_dsbench.core.records import Scalar, Verdict
 from pytest_dsbench.sandbox.landlock import Landlock, is_own_refusal, with_own_tmp
 from pytest_dsbench.suites.ds1000 import pictures
@@ -16,6 +16,10 @@ from pytest_dsbench.suites.ds1000.problems import Problem
 
 BACKEND_REFUSED = "backend_refused"
 """The detail that names the backend, if that alone may be why a solution failed."""
+_HOW_TO_SPLIT = (
+    "A solution runs in a process of its own: pass it only data or functions, such as a file's path in place of a "
+    "connection, and compare values, not identities"
+)
 _FAILED = (Status.WRONG_ANSWER, Status.RUNTIME_ERROR)
 _CHECKERS_NAMES = re.compile(
     r"""(?:['"]|\.)(exec_test|test_execution|generate_test_case|generate_ans|expected_result|ans\.png)\b"""
@@ -29,8 +33,8 @@ class Survey:
     permitted: Sequence[str] = ()
     """What the tests ask of those of its objects that are not data."""
     changes_arguments: bool = False
-    together: str = ""
-    """Why solutions must run in the checker's process, if they must."""
+    obstacle: str = ""
+    """Why the tests cannot run apart from a solution, if they cannot."""
 
 
 class Grader(Pool):
@@ -66,26 +70,25 @@ class Grader(Pool):
             details["official_passed"] = report.passes_officially
             if report.status == Status.PASSED:
                 details.setdefault("strict_inputs", 0)
-        if reason := self._surveys.get(_key(problem), Survey()).together:
-            details["shared_process"] = reason
         return replace(report, details=details).verdict()
 
     def survey(self, problem: Problem) -> Survey:
-        """No solution has a say in it."""
+        """Runs the reference, once. Raises if the problem cannot be graded apart from its solutions."""
         if _key(problem) not in self._surveys:
             self._surveys[_key(problem)] = self._survey(problem)
-        return self._surveys[_key(problem)]
+        survey = self._surveys[_key(problem)]
+        if survey.obstacle:
+            raise DataError(f"{problem.task.id} cannot be graded safely, because {survey.obstacle}. {_HOW_TO_SPLIT}")
+        return survey
 
     def _survey(self, problem: Problem) -> Survey:
         if not re.search(r"(?<![\w.])exec\(", problem.tests):
-            return Survey(together="its tests do not run the solution with exec(code, variables)")
-        job = Job(problem, problem.reference, is_reference=True)
-        report = run(self, job)
+            return Survey(obstacle="its tests do not run the solution with exec(code, variables)")
+        report = run(self, Job(problem, problem.reference, is_reference=True))
         if report.status == "unsendable":
-            return Survey(together=report.message)
-        may_share = report.status not in (Status.PASSED, Status.ENVIRONMENT_ERROR) and not problem.is_folder
-        if may_share and run(self, replace(job, together=True)).status == Status.PASSED:
-            return Survey(together=f"its reference passes only there ({report.message})")
+            return Survey(obstacle=report.message)
+        if report.status in _FAILED and problem.reference.strip() and not problem.is_folder:
+            return Survey(obstacle=f"its own reference fails apart from its tests ({report.message})")
         return Survey(report.used, report.changed_arguments)
 
     def _run(self, job: Job, plot: Plot | None) -> Report:
@@ -108,7 +111,7 @@ class Grader(Pool):
             if report.status not in ("survey", "unsendable"):
                 return report
         survey = self.survey(problem)
-        job = replace(job, together=bool(survey.together), permitted=survey.permitted)
+        job = replace(job, permitted=survey.permitted)
         report = run(self, job)
         if report.passes_officially and report.changed_arguments and not survey.changes_arguments:
             # A test may work out what it expects from an argument, after the solution has emptied it.

@@ -18,8 +18,6 @@ from pytest_dsbench.suites.ds1000.template_checks import tests_for_checker
 
 SEED = 20221118
 """Not one that a problem might ask a solution to set."""
-_TOGETHER = f"{__package__}.inside.together.checker"
-_SPECIAL_METHODS = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__", "__sub__", "__contains__")
 _USUAL_RUN = 'exec(code, test_env)\n        assert exec_test(test_env["result"], expected_result)'
 _STRICT_NEEDS = ("def generate_test_case(", "exec_context =")
 _MARKS = re.compile(r"(started\n)?(official\n)?")
@@ -31,8 +29,6 @@ _TAMPERED = "The solution tampered with its grading: "
 class Job:
     problem: Problem
     solution: str
-    together: bool = False
-    """Whether the solution runs in the checker's process."""
     is_reference: bool = False
     permitted: Sequence[str] | None = None
     """What the tests may ask of objects that are not data, once that is known."""
@@ -81,11 +77,10 @@ def run(pool: Pool, job: Job) -> Report:
     while True:
         token, absent = secrets.token_hex(16), absent_for(job.problem, layers)
         program = program_for(job.problem, job.solution, layers)
-        program = replace(program, module=_TOGETHER) if job.together else program
         with pool.sandbox(job.problem, layers, program) as sandbox:
             limits = sandbox.limits
             finished = sandbox.call(program, _payload(job) | {"token": token, "absent": list(absent)}, limits.seconds)
-        report = _read(finished, token, limits, together=job.together)
+        report = _read(finished, token, limits)
         if report.status == "needs" and report.message in absent:
             layers.add(absent[report.message])
         elif report.status == "needs":
@@ -104,7 +99,7 @@ def is_usual(tests: str) -> bool:
 
 
 def _payload(job: Job) -> dict[str, Any]:
-    tests = job.problem.tests if job.together else tests_for_checker(job.problem)
+    tests = tests_for_checker(job.problem)
     usual = is_usual(tests)
     comparison = tests[tests.find("def exec_test") : tests.rfind("exec_context =")] if usual else tests
     # A solution's own functions could run in the middle of drawing, as callbacks, and change anything.
@@ -121,7 +116,6 @@ def _payload(job: Job) -> dict[str, Any]:
         "write_back": job.write_back,
         "strict": job.strict if usual and all(name in tests for name in _STRICT_NEEDS) else None,
         "probe": job.probe and _probe(job.probe, usual=usual),
-        "allowed": [name for name in _SPECIAL_METHODS if f"def {name}" in job.problem.reference],
     }
 
 
@@ -132,9 +126,9 @@ def _probe(name: str, *, usual: bool) -> str:
     return f"lambda source, is_official: exec({text!r}, space := {{}}) or {call}"
 
 
-def _read(finished: Finished, token: str, limits: Limits, *, together: bool) -> Report:
+def _read(finished: Finished, token: str, limits: Limits) -> Report:
     text = finished.report.decode(errors="replace")
-    marks = _MARKS.match("" if together else text)
+    marks = _MARKS.match(text)
     assert marks
     text = text[marks.end() :]
     report = Report("", "", finished.output, passed_official=bool(marks[2]))
@@ -144,7 +138,7 @@ def _read(finished: Finished, token: str, limits: Limits, *, together: bool) -> 
         _, status, pixels, picture, facts, message = text.split("\n", 5)
         return replace(report, status=status, message=message, pixels=pixels, picture=picture, **json.loads(facts))
     status, message = _unsigned(finished.exit_code, text.replace(token, ""))
-    if not (together or marks[1] or status == "killed"):
+    if not (marks[1] or status == "killed"):
         status, message = Status.ENVIRONMENT_ERROR, f"the problem's own set-up ended with code {finished.exit_code}"
     return replace(report, status=status, message=message)
 

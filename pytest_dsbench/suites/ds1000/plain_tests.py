@@ -1,8 +1,7 @@
 """The checker of a task folder. ``functions.py`` makes a problem's tests from this file's text.
 
 It appends ``SOURCE``, the user's test file; ``TESTS``, each test function's parameters; and ``IMPORTS_SOLUTION``.
-In a checker, ``exec`` runs code in the solution's process, and ``eval`` in the checker's own. Where the two
-share a process, only the first ``exec`` is guarded.
+In a checker, ``exec`` runs code in the solution's process, and ``eval`` in the checker's own.
 """
 
 import os

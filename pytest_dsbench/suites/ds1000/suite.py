@@ -127,6 +127,8 @@ class Ds1000(Suite):
 
     def check(self, task: Task) -> None:
         self._grader.warm(self._problem(task))
+        if self.origin() == "custom":
+            self._grader.survey(self._problem(task))
 
     def brief(self, task: Task, sandbox: Sandbox) -> Brief:
         problem = self._problem(task)
@@ -177,9 +179,8 @@ class Ds1000(Suite):
     def audit(self, task: Task, repeats: int) -> Mapping[str, str]:
         problem = self._problem(task)
         self._require_tables(problem.tests)
-        is_apart = self.origin() != "custom" or not self._grader.survey(problem).together
         is_strict = self._settings.tests == "strict"
-        return audit.findings(problem, partial(self._grade, problem), repeats, is_apart=is_apart, is_strict=is_strict)
+        return audit.findings(problem, partial(self._grade, problem), repeats, is_strict=is_strict)
 
     def close(self) -> None:
         self._grader.close()
