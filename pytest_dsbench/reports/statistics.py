@@ -4,7 +4,6 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cache, lru_cache
-from itertools import accumulate
 from statistics import fmean
 
 Interval = tuple[float, float]
@@ -99,11 +98,12 @@ def _by_group(values: Grouped) -> Iterable[list[float]]:
 def _counted_tails(sums: Sequence[int]) -> tuple[float, float]:
     """McNemar's exact test, for groups of any size."""
     import numpy as np
+    from scipy.stats import binom
 
     chances = np.ones(1)  # Of each total of the groups that rise.
     for size, groups in Counter(map(abs, sums)).items():
         totals = np.zeros(size * groups + 1)
-        totals[::size] = _binomial(groups)
+        totals[::size] = binom.pmf(np.arange(groups + 1), groups, 0.5)
         chances = np.convolve(chances, totals)
     risen = sum(total for total in sums if total > 0)
     return min(1.0, float(chances[: risen + 1].sum())), min(1.0, float(chances[risen:].sum()))
@@ -121,27 +121,8 @@ def _permuted_tails(sums: tuple[float, ...]) -> tuple[float, float]:
 
 
 @cache
-def _binomial(tosses: int) -> tuple[float, ...]:
-    """The chance of each number of heads."""
-    ways = accumulate(range(tosses), lambda last, heads: last * (tosses - heads) // (heads + 1), initial=1)
-    return tuple(count / 2**tosses for count in ways)
-
-
-@cache
 def _critical_value(groups: int) -> float:
-    """Student's t, by bisection. Importing SciPy for it would be a fifth of the time that the viewer takes to open."""
-    freedom, low, high = groups - 1, 0.0, math.pi / 2
-    for _ in range(52):
-        angle = (low + high) / 2
-        low, high = (angle, high) if _t_coverage(angle, freedom) < CONFIDENCE else (low, angle)
-    return math.sqrt(freedom) * math.tan(low)
+    """Student's t, from ``scipy.special``, which loads in a fraction of the time of ``scipy.stats``."""
+    from scipy.special import stdtrit
 
-
-def _t_coverage(angle: float, freedom: int) -> float:
-    """The chance that ``|t|`` is under ``sqrt(freedom) * tan(angle)``, which is a finite series."""
-    odd, cosine = freedom % 2, math.cos(angle)
-    term, total = math.sin(angle) * cosine**odd, 0.0
-    for k in range(1 + odd, freedom, 2):
-        total += term
-        term *= cosine * cosine * k / (k + 1)
-    return (angle + total) * 2 / math.pi if odd else total
+    return float(stdtrit(groups - 1, (1 + CONFIDENCE) / 2))
