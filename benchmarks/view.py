@@ -24,7 +24,7 @@ from playwright.sync_api import Browser, sync_playwright
 
 from pytest_dsbench.core.errors import Status
 from pytest_dsbench.core.records import Attempt, Result, Submission, Task, Usage
-from pytest_dsbench.store.folder import Run, RunInfo, Selection
+from pytest_dsbench.store.folder import RunInfo, Selection, StoredRun
 from pytest_dsbench.store.journal import Journal
 from pytest_dsbench.suites.analysis import challenges
 from pytest_dsbench.suites.ds1000 import problems
@@ -66,7 +66,9 @@ def write_runs(root: Path, count: int) -> int:
         skill, started = rng.uniform(0.2, 0.7), f"2026-{number % 12 + 1:02d}-{number % 28 + 1:02d}T12:00:00+00:00"
         results = [made_up_result(task, skill, rng) for own in suites.values() for task in own]
         (folder := root / f"r{number}").mkdir()
-        journal = Journal(Run(folder, RunInfo(f"model-{number % 10}", started, "0", {}, {}, selections), []), print)
+        journal = Journal(
+            StoredRun(folder, RunInfo(f"model-{number % 10}", started, "0", {}, {}, selections), []), print
+        )
         transcript = [{"kind": "prompt", "text": "Sum each branch's days. " * 100}]
         journal.add_attempt(("ds1000", "pandas-000"), Attempt(Submission("result = df"), None, transcript))
         journal.close()

@@ -2,31 +2,29 @@
 
 import queue
 import threading
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import replace
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from types import TracebackType
 
+from pytest_dsbench.agents.functions import describe_function
 from pytest_dsbench.agents.loading import LoadedAgent
-from pytest_dsbench.core.episode import Agent, Episode
-from pytest_dsbench.core.errors import SettingsError, Status
+from pytest_dsbench.core.agent import Agent, DeclaredAgent
+from pytest_dsbench.core.episode import Episode
+from pytest_dsbench.core.errors import Outage, SettingsError, Status
 from pytest_dsbench.core.records import Attempt, Result, Task
 from pytest_dsbench.core.settings import AUTO, Settings
-from pytest_dsbench.engine.answers import TaskNames, attempt_of
-from pytest_dsbench.engine.budget import Stoppable
-from pytest_dsbench.engine.engine import Engine, reads_inputs
-from pytest_dsbench.engine.entries import Entry, error_result, result_of
-from pytest_dsbench.engine.pipeline import BACKLOG, Pipeline, episode_limit
-from pytest_dsbench.engine.recording import Recording, describe_function
+from pytest_dsbench.engine.answers import Answer, TaskNames
+from pytest_dsbench.engine.engine import Engine
+from pytest_dsbench.engine.entries import Entry, error_result
+from pytest_dsbench.engine.fingerprint import describe_run, fingerprint
+from pytest_dsbench.engine.pipeline import BACKLOG, Pipeline
+from pytest_dsbench.engine.run import Run
+from pytest_dsbench.engine.runner import Batch, attempt_of
 from pytest_dsbench.engine.selection import choose
 from pytest_dsbench.engine.splits import Split, split
-from pytest_dsbench.engine.state import RunState
-from pytest_dsbench.reports.gates import Gates
-from pytest_dsbench.reports.reports import write_reports
-from pytest_dsbench.reports.scores import suite_scores
-from pytest_dsbench.util.slots import Slots
 
 _CALLER = LoadedAgent(lambda episode: None, "python", "python")
 """Stands for a caller who gives the answers itself."""
@@ -46,13 +44,16 @@ class Bench(Engine):
 
     def __init__(self, *folders: Path, **settings: object) -> None:
         super().__init__(*folders, **settings)
-        self._gates = Gates(self.settings)
-        self._recording = Recording(self) if self.settings.out or self.settings.resume or self._gates else None
-        self._state = self._recording.state if self._recording else RunState(self.account)
-        concurrency = self.settings.concurrency
-        self._episodes = Slots(concurrency if isinstance(concurrency, int) else 1 << 30)
+        self._run = Run(self)
+        self._is_recorded = bool(self.settings.out or self.settings.resume or self._run.gates)
+        self._tries: Counter[Task] = Counter()
         self._agents: dict[tuple[str, int | str | None], LoadedAgent] = {}
-        self._loading = threading.Lock()
+        self._function: LoadedAgent | None = None
+        self._lock = threading.Lock()
+        if self._run.gates:  # They must be able to work on some choice of the data's tasks.
+            everything = [Entry(task) for task in super().tasks()]
+            parts = fingerprint(self, "", {entry.task.suite for entry in everything})
+            self._run.gates.check(describe_run(self, _CALLER, everything, (), parts))
 
     def tasks(self, suite: str | None = None) -> list[Task]:
         """The tasks of one suite, or of all, that ``sample`` and ``shard`` leave.
@@ -75,20 +76,15 @@ class Bench(Engine):
         Example:
             >>> bench.run("c90-q01", lambda episode: "The answer is C").status
         """
-        loaded = self._agent(agent, self.settings.concurrency)
-        task = self._task(task)
-        self.prepare([task], inputs=reads_inputs(loaded.play))
-        (entry,) = self._entries([task], loaded)
-        if earlier := self._state.finished.get(entry.key):
+        concurrency = self.settings.concurrency
+        loaded = self._agent(agent, concurrency)
+        (entry,) = self._begin([self._task(task)], loaded)
+        if earlier := self._run.finished.get(entry.key):
             return earlier
-        if reason := self.account.stop_reason():
-            return error_result(entry, Status.STOPPED, reason)
-        attempt = self._state.begin_episode(entry.key)
-        if attempt is None:
-            with self._episodes.take(), closing(self.sandbox(task)) as sandbox:
-                attempt = self.run_episode(task, loaded.play, sandbox, epoch=entry.epoch)
-            self._state.end_episode(entry.key, attempt)
-        return self._grade(entry, attempt)
+        runner = self._runner()
+        start = runner.admit(entry, loaded.declared, concurrency if isinstance(concurrency, int) else None)
+        result = runner.run(entry, loaded.declared, start) if start else None
+        return result or _stopped(entry, runner)
 
     def run_many(
         self, tasks: Iterable[Task | str], agent: Agent | str | None = None, concurrency: int | str | None = None
@@ -109,10 +105,8 @@ class Bench(Engine):
         loaded = self._agent(agent, concurrency)
         chosen = [self._task(task) for task in tasks]
         self.check_judge(chosen)
-        self.prepare(chosen, inputs=reads_inputs(loaded.play))
-        entries = self._entries(chosen, loaded, self.settings.epochs or 1)
-        concurrency = concurrency or (AUTO if loaded.concurrent or hasattr(loaded.play, "throttle") else 1)
-        return self._results(entries, loaded.play, concurrency)
+        entries = self._begin(chosen, loaded, self.settings.epochs or 1)
+        return self._results(entries, loaded.declared, concurrency or (AUTO if loaded.concurrent else 1))
 
     def score(self, task: Task | str, answer: str | bytes | Path) -> Result:
         """Grade a finished answer, with no episode. An outage gives a result whose ``reward`` is ``None``.
@@ -127,7 +121,8 @@ class Bench(Engine):
         if not isinstance(answer, str | bytes | Path):
             raise TypeError(f"an answer is text, bytes or a path, not {type(answer).__name__}")
         task, content = self._task(task), answer.read_bytes() if isinstance(answer, Path) else answer
-        return self._record(task, attempt_of(self, task, content))
+        self.prepare([task], inputs=False)
+        return self._record(task, self._runner().attempt(Entry(task), Answer(content)))
 
     def split(self, suite: str, held_out: float = 0.2, seed: int = 0) -> Split:
         """Divide a suite for training, keeping related tasks together. No score on a part is the benchmark's.
@@ -145,7 +140,7 @@ class Bench(Engine):
 
     @contextmanager
     def episode(self, task: Task | str, *, waits: bool = False) -> Iterator[Episode]:
-        """An episode to drive call by call. Its sandbox ends with the ``with`` block.
+        """An episode to drive call by call. Only the calls count as its time. Its sandbox ends with the ``with`` block.
 
         A caller that steps a batch of episodes together would wait for itself, so their sandboxes are held to a
         limit only if ``max_sandboxes`` sets one.
@@ -159,7 +154,9 @@ class Bench(Engine):
             ...     episode.call("submit", code="result = df")
             ...     result = bench.grade(episode)
         """
-        with super().episode(self._task(task), waits=waits or bool(self.settings.max_sandboxes)) as episode:
+        entry = Entry(self._task(task))
+        self.prepare([entry.task])
+        with self._runner().episode(entry, waits=waits or bool(self.settings.max_sandboxes)) as episode:
             yield episode
 
     def grade(self, episode: Episode) -> Result:
@@ -170,7 +167,7 @@ class Bench(Engine):
         Args:
             episode: One that ``episode`` gave. Without an answer, its reward is 0.
         """
-        return self._record(episode.task, episode.attempt())
+        return self._record(episode.task, attempt_of(episode))
 
     def close(self) -> None:
         """End the graders, and write the reports if there is a run folder. A failed gate is an ``AssertionError``."""
@@ -187,60 +184,76 @@ class Bench(Engine):
 
     def _close(self) -> list[str]:
         super().close()
-        if not (self._recording and self._state.journal):
+        outcome = self._run.close()
+        if not outcome:
             return []
-        with self._recording.cleanup:
-            run = self._state.close()
-            run = replace(run, info=replace(run.info, gates=self._gates.decide(run)))
-            run.info.save(run.folder)
-            write_reports(run, suite_scores(run))
-        self._gates.check(run.info)
-        return [f"{gate.suite}: {gate.message}" for gate in run.info.gates if not gate.passed]
+        if outcome.unwritten:
+            raise Outage(f"Not every report was written: {outcome.unwritten}")
+        self._run.gates.check(outcome.stored.info)
+        return [f"{gate.suite}: {gate.message}" for gate in outcome.stored.info.gates if not gate.passed]
 
-    def _results(self, entries: Sequence[Entry], agent: Agent, concurrency: int | str) -> Iterator[Result]:
-        earlier = [self._state.finished[entry.key] for entry in entries if entry.key in self._state.finished]
-        waiting = [entry for entry in entries if entry.key not in self._state.finished]
-        ended: queue.SimpleQueue[tuple[Entry, Result | None]] = queue.SimpleQueue()
-        stop_reasons: list[str] = []
-        budget = Stoppable(self.account, lambda: stop_reasons[0] if stop_reasons else None)
-        limit = episode_limit(concurrency, agent)
-        pipeline = Pipeline(self, agent, self._state, budget, lambda: limit() if ended.qsize() < BACKLOG else 0)
-        pipeline.on_fatal = stop_reasons.append
-        remaining = iter(waiting)
+    def _runner(self) -> Batch:
+        return Batch(self, self._run)
+
+    def _results(self, entries: Sequence[Entry], agent: DeclaredAgent, concurrency: int | str) -> Iterator[Result]:
+        finished, runner = self._run.finished, self._runner()
+        earlier = [finished[entry.key] for entry in entries if entry.key in finished]
+        waiting = iter([entry for entry in entries if entry.key not in finished])
+        ended: queue.SimpleQueue[Result | None] = queue.SimpleQueue()
+
+        def done(entry: Entry, result: Result | None) -> None:
+            ended.put(result or _stopped(entry, runner))
+
+        pipeline = Pipeline(runner, agent, concurrency, lambda: next(waiting, None), done)
+        pipeline.backlog = lambda: BACKLOG - ended.qsize()
         try:
-            pipeline.start(lambda: next(remaining, None), lambda entry, result: ended.put((entry, result)))
+            pipeline.start().add_done_callback(lambda _: ended.put(None))
             yield from earlier
-            for _ in waiting:
-                entry, result = ended.get()
-                yield result or error_result(entry, Status.STOPPED, budget.stop_reason() or "the episode was cut off")
+            yield from iter(ended.get, None)
+            yield from (_stopped(entry, runner) for entry in waiting)
         finally:
-            stop_reasons.append("the caller has stopped reading results")
-            pipeline.close()
+            runner.stop("the caller has stopped reading results")
+            runner.close()
 
     def _record(self, task: Task, attempt: Attempt) -> Result:
         (entry,) = self._entries([task], _CALLER)
-        while entry.key in self._state.finished:  # A resumed run has had this try, with an answer of its own.
+        while entry.key in self._run.finished:  # A resumed run has had this try, with an answer of its own.
             (entry,) = self._entries([task], _CALLER)
-        self._state.end_episode(entry.key, attempt)
-        return self._grade(entry, attempt)
+        self._run.add_attempt(entry.key, attempt)
+        return self._runner().grade(entry, attempt)
 
-    def _grade(self, entry: Entry, attempt: Attempt) -> Result:
-        verdict, seconds = self.grade_attempt(entry.task, attempt)
-        result = result_of(entry.task, attempt, verdict, seconds, entry.epoch)
-        self._state.add_result(result, verdict.log, verdict.picture)
-        return result
+    def _begin(self, tasks: Sequence[Task], agent: LoadedAgent, epochs: int = 1) -> list[Entry]:
+        self.prepare(tasks, inputs=agent.declared.reads_inputs)
+        return self._entries(tasks, agent, epochs)
 
     def _entries(self, tasks: Sequence[Task], agent: LoadedAgent, epochs: int = 1) -> list[Entry]:
-        if self._recording:
-            return self._recording.add([task for task in tasks for _ in range(epochs)], agent)
-        return [Entry(task, epoch) for task in tasks for epoch in range(1, epochs + 1)]
+        """In a run folder, a task's second try is its second epoch."""
+        if not (self._is_recorded and tasks):
+            return [Entry(task, epoch) for task in tasks for epoch in range(1, epochs + 1)]
+        with self._lock:
+            entries, tries = [], self._tries.copy()
+            for task in tasks:
+                entries += [Entry(task, tries[task] + epoch) for epoch in range(1, epochs + 1)]
+                tries[task] += epochs
+            if not (self._run.is_open or self._run.resumed):
+                self._run.resume(agent, Path.cwd())
+            self._run.include(agent, entries)
+            self._run.check_served(agent.served_as)
+            if not self._run.is_open:
+                self._run.open(None)
+            self._tries = tries
+            return entries
 
     def _agent(self, agent: Agent | str | None, concurrency: int | str | None) -> LoadedAgent:
-        if callable(agent):
-            return describe_function(agent) if self._recording else LoadedAgent(agent, "", "")
-        if not (name := agent or self.settings.agent):
-            raise SettingsError("No agent is named. Give a function, or a name such as reference.")
-        with self._loading:
+        if callable(agent) and not self._is_recorded:
+            return LoadedAgent(agent, "", "")
+        with self._lock:
+            if callable(agent):
+                if not (self._function and self._function.play == agent):  # Its own work may change what it holds.
+                    self._function = describe_function(agent)
+                return self._function
+            if not (name := agent or self.settings.agent):
+                raise SettingsError("No agent is named. Give a function, or a name such as reference.")
             if (name, concurrency) not in self._agents:
                 loaded = self.load_agent(agent=name, concurrency=concurrency)
                 loaded.check()
@@ -255,3 +268,7 @@ class Bench(Engine):
     @cached_property
     def _names(self) -> TaskNames:
         return TaskNames(super().tasks())
+
+
+def _stopped(entry: Entry, runner: Batch) -> Result:
+    return error_result(entry, Status.STOPPED, runner.stop_reason() or "the episode was cut off")

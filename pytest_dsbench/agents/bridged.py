@@ -19,7 +19,6 @@ from pytest_dsbench.providers.bridge import Bridge
 from pytest_dsbench.providers.dialects import Reply
 from pytest_dsbench.providers.meter import Meter
 from pytest_dsbench.providers.model import Model
-from pytest_dsbench.providers.throttle import Throttle
 from pytest_dsbench.util.machine import cpu_count, memory_mb
 
 _PROGRAM_MB = 1024
@@ -27,24 +26,14 @@ _PROGRAM_MB = 1024
 _PROGRAMS_A_CPU = 8
 
 
-class _ProgramThrottle(Throttle):
-    """However many requests the server can take, each episode is also a large program on this machine."""
-
-    def __init__(self, *, adaptive: bool) -> None:
-        super().__init__(adaptive=adaptive)
-        self._most = max(1, min(_PROGRAMS_A_CPU * cpu_count(), int(0.75 * memory_mb()) // _PROGRAM_MB))
-
-    @property
-    def limit(self) -> int:
-        return min(super().limit, self._most)
-
-
 class BridgedAgent(CommandAgent):
     def __init__(self, config: CommandConfig, path: Path, private: Sequence[Path], settings: Settings) -> None:
         super().__init__(config, path, private)
         assert config.model
-        self.model = Model(config.model, uses_sdk=False)
-        self.throttle = self.model.throttle = _ProgramThrottle(adaptive=settings.concurrency in (None, AUTO))
+        # However many requests the server can take, each episode is also a large program on this machine.
+        most = max(1, min(_PROGRAMS_A_CPU * cpu_count(), int(0.75 * memory_mb()) // _PROGRAM_MB))
+        self.model = Model(config.model, adaptive=settings.concurrency in (None, AUTO), most_episodes=most)
+        self.pace = self.model.throttle
         self._needs_cost = settings.max_cost is not None
         self._has_had_reply = False
 

@@ -4,20 +4,23 @@ import re
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 
 from pytest_dsbench.agents.config import own_limits
 from pytest_dsbench.agents.fitting import GroupFit, PromptFitter
 from pytest_dsbench.agents.reading import KnownWindow, ReadingCheck
+from pytest_dsbench.agents.steps import Steps
 from pytest_dsbench.agents.window import Window
+from pytest_dsbench.core.agent import DeclaredAgent
 from pytest_dsbench.core.episode import ALREADY_OVER, Episode
-from pytest_dsbench.core.errors import AgentError, Status
+from pytest_dsbench.core.errors import AgentError, Outage, Status
 from pytest_dsbench.core.records import Tool, Usage
 from pytest_dsbench.core.replies import split_reply
 from pytest_dsbench.core.tools import is_path, tool
 from pytest_dsbench.providers import text_calls
 from pytest_dsbench.providers.dialects import Call, Conversation, Reply, ToolResult
 from pytest_dsbench.providers.errors import Kind
-from pytest_dsbench.providers.meter import LATE_SECONDS, Meter
+from pytest_dsbench.providers.meter import Meter
 from pytest_dsbench.providers.model import CHECK_TOKENS, Model, ModelError
 from pytest_dsbench.providers.probing import trial_image
 from pytest_dsbench.providers.retries import Observer
@@ -28,26 +31,34 @@ _CODE = re.compile(r"[=(\[`<]|\breturn\b")
 _PLAN = re.compile(r"(^|[.!:]\s+|\n)(\w+,? )?(let me|let's|i'll|i will|i need to)\b[^.!\n]*[.:]*$", re.IGNORECASE)
 
 
-class ChatAgent:
-    ends_itself = True
+class ChatAgent(DeclaredAgent):
+    resumes = True
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        self.throttle = model.throttle
+        self.pace = model.throttle
+        self.limits = own_limits(model.config)
+        if model.config.mode == "direct":
+            self.limits["turns"] = 1
         self._groups: dict[tuple[str, str], GroupFit] = {}
         self._known_window = KnownWindow()
 
     def check(self, *, needs_cost: bool) -> None:
         config = self._model.config
-        tools, images = [_TRIAL_TOOL] * (config.mode == "tools"), [trial_image()] * config.images
+        tools, images = [_TRIAL_TOOL] if config.mode == "tools" else [], [trial_image()] if config.images else []
         self._model.check(Conversation("Instructions.", "", images, tools), needs_cost=needs_cost)
 
     def __call__(self, episode: Episode) -> str | None:
-        episode.prefer_limits(own_limits(self._model.config))
+        episode.prefer_limits(self.limits)  # The engine does not know them if a fixture wraps this agent.
         task = episode.task
         group = self._groups.setdefault((task.suite, task.group or task.id), GroupFit())
         session = _Session(self._model, episode, group, self._known_window)
-        return session.answer_directly() if self._model.config.mode == "direct" else session.use_tools()
+        try:
+            return session.answer_directly() if self._model.config.mode == "direct" else session.use_tools()
+        except ModelError as error:
+            if error.is_about_request:  # A resume would only send the same request again.
+                episode.journal("dead_end")
+            raise
 
 
 class _Session:
@@ -59,11 +70,12 @@ class _Session:
         if config.mode == "direct" and "direct" not in episode.brief.instructions:
             if not episode.brief.fallback:
                 raise AgentError(f"one completion cannot answer this {episode.task.suite} task; it needs `mode: tools`")
-            episode.use_fallback()
+            episode.brief = episode.brief.fallback
         self._conversation = Conversation("", "", epoch=episode.epoch)
         self._prompt = PromptFitter(self._conversation, config, episode, group)
         self._window = Window(self._conversation, self._prompt, episode, config)
         self._meter = Meter(model, episode)
+        self._steps = Steps(episode, self._conversation, self._prompt, self._window)
         self._reading = ReadingCheck(self._conversation, self._recount, known, is_free=not model.tariff.is_known)
 
     def answer_directly(self) -> str:
@@ -96,8 +108,9 @@ class _Session:
                 what = "wrote malformed tool calls" if is_malformed else f"stopped without calling {final.name}"
                 episode.fail(Status.NO_ANSWER, f"the model {what}, even when reminded")
             nudges += 1
-            nudge = "Your tool call was malformed. " * is_malformed
-            nudge += f"Nothing has been handed in yet. Go on with the tools, and call {final.name} to finish."
+            nudge = f"Nothing has been handed in yet. Go on with the tools, and call {final.name} to finish."
+            if is_malformed:
+                nudge = f"Your tool call was malformed. {nudge}"
             episode.record("user", text=nudge)
             self._conversation.history.append(nudge)
         return None
@@ -115,37 +128,35 @@ class _Session:
         )
 
     def _turn(self) -> Reply:
-        episode, conversation = self._episode, self._conversation
+        if self._episode.earlier_steps:
+            reply = self._steps.earlier_reply(self._meter)
+            self._window.measure(reply.usage)
+            return reply
         first = self._prompt.first_request(self._count, marks_cache=self._model.marks_cache)
-        with episode.waiting(), nullcontext() if conversation.history else first:
-            with episode.clock.paused():
-                self._model.endpoint.load()
-            reply = self._meter.turn(self._model.highest_cost(conversation), self._ask)
+        with nullcontext() if self._conversation.history else first:
+            reply = self._meter.turn(self._ask, self._steps.context)
             self._window.measure(reply.usage)
         return reply
 
     def _count(self, conversation: Conversation) -> int | None:
         """The input tokens of a short request that is no part of the conversation. The episode pays for it."""
         episode = self._episode
-        with episode.clock.paused(), episode.reserving(self._model.highest_cost(conversation)):
-            try:
-                usage = self._model.ask(
-                    conversation, self._meter, episode.limits.seconds + LATE_SECONDS, typical=False
-                ).usage
-            except ModelError as error:
-                if error.kind is not Kind.CONTEXT:
-                    raise
-                return None
-            episode.spend(usage)
+        try:
+            with episode.waiting_for_model():
+                usage = self._model.ask(conversation, self._meter, typical=False).usage
+        except ModelError as error:
+            if error.kind is not Kind.CONTEXT:
+                raise
+            return None
         counted = "no" if usage.input_tokens is None else f"{usage.input_tokens:,}"
         episode.record("note", text=f"to fit the prompt, the server counted {counted} tokens in a sample")
         return usage.input_tokens
 
-    def _ask(self, observer: Observer, seconds: float) -> Reply:
+    def _ask(self, observer: Observer) -> Reply:
         self._window.make_room()
         while True:
             try:
-                reply = self._model.ask(self._conversation, observer, seconds)
+                reply = self._model.ask(self._conversation, observer)
             except ModelError as error:
                 if error.kind is not Kind.CONTEXT:
                     raise
@@ -153,12 +164,11 @@ class _Session:
             else:
                 if not self._was_cut(reply):
                     return reply
-                observer.spent(reply.usage)
                 cause = f"the server, which read only {reply.usage.input_tokens:,} tokens of it"
                 self._episode.record("note", text=f"the input is too long for {cause}")
             if not self._window.shrink():
                 could_fit = self._episode.brief.fit and not self._model.config.context_window
-                hint = " (with context_window in an agent file, it would be shortened)" * bool(could_fit)
+                hint = " (with context_window in an agent file, it would be shortened)" if could_fit else ""
                 self._episode.fail(Status.CONTEXT_LIMIT, f"the input{hint} is too long for {cause}")
 
     def _was_cut(self, reply: Reply) -> bool:
@@ -167,15 +177,13 @@ class _Session:
         return self._reading.was_cut(reply.usage.input_tokens)
 
     def _recount(self, conversation: Conversation) -> int | None:
-        """``_count`` within a turn, which has its reservation already."""
+        """``_count`` within a turn, whose own reply has come and is not lost if this fails."""
         cap = None if self._model.config.thinking else CHECK_TOKENS
+        payer = Observer(self._episode.budget, lambda usage: self._episode.count(Usage(0, 0, 0, 0, usage.cost)))
         try:
-            with self._episode.clock.paused():
-                usage = self._model.ask(conversation, typical=False, cap=cap).usage
-        except ModelError:
-            return None  # The turn's own reply has come, and is not lost over this.
-        # It is paid for, but is none of the model's work, so it must not use up the episode's tokens.
-        self._episode.spend(Usage(0, 0, 0, 0, usage.cost))
+            usage = self._model.ask(conversation, payer, typical=False, cap=cap).usage
+        except Outage:
+            return None
         self._episode.record(
             "note", text=f"to see whether it reads all, the server counted {usage.input_tokens} tokens"
         )
@@ -186,14 +194,22 @@ class _Session:
         try:
             while waiting and not episode.finished:
                 call = waiting.pop(0)
-                if (arguments := call.parsed()) is None:
-                    output = episode.decline(call.name, {}, "error: the arguments are not one valid JSON object")
-                else:
-                    output = episode.call(call.name, **arguments)
+                output = self._steps.result(partial(self._make, call))
                 self._conversation.history.append(ToolResult(call.id, output))
         finally:
             for call in waiting:
-                episode.decline(call.name, call.parsed() or {}, ALREADY_OVER)
+                self._decline(call, ALREADY_OVER)
+
+    def _make(self, call: Call) -> str:
+        if (arguments := call.parsed()) is None:
+            return self._decline(call, "error: the arguments are not one valid JSON object")
+        return self._episode.call(call.name, **arguments)
+
+    def _decline(self, call: Call, why: str) -> str:
+        """Record a call that is not made, with ``why`` as its result."""
+        self._episode.record("tool_call", name=call.name, arguments=call.parsed() or {})
+        self._episode.record("tool_result", name=call.name, text=why)
+        return why
 
     def _fail_if_truncated(self, reply: Reply) -> None:
         if reply.is_truncated:

@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from pytest_dsbench.agents.config import CommandConfig, own_limits
+from pytest_dsbench.core.agent import DeclaredAgent
 from pytest_dsbench.core.episode import MAX_ANSWER_CHARACTERS, Episode
 from pytest_dsbench.core.errors import AgentError, SettingsError, Status, ToolError
 from pytest_dsbench.core.records import Progress, Tool
@@ -28,13 +29,12 @@ _HASHED_FILES = 1000
 _HASHED_BYTES = 1 << 20
 
 
-class CommandAgent:
+class CommandAgent(DeclaredAgent):
     needs_sandbox = True
-    ends_itself = True
 
     def __init__(self, config: CommandConfig, path: Path, private: Sequence[Path]) -> None:
         """``private`` are the folders that hold answers."""
-        self._config = config
+        self._config, self.limits = config, own_limits(config)
         self._mounts = {name: (path.parent / Path(p).expanduser()).resolve() for name, p in config.mounts.items()}
         install = config.install
         self.packages = install and Packages(tuple(install.npm), tuple(install.pip), tuple(install.conda))
@@ -71,17 +71,14 @@ class CommandAgent:
         answer = self._config.answer.get(episode.task.suite, "submission.csv" if is_path(final) else "answer.txt")
         prompt = self._prompt(episode, final, answer)
         episode.check_stop()
-        # The command is held to its time elsewhere, and is not charged for waiting for a CPU.
-        with episode.waiting():
-            with episode.clock.paused():
-                script = self._set_up(episode, prompt, answer)
-            self._run_script(episode, script, final, answer)
+        with episode.clock.paused():
+            script = self._set_up(episode, prompt, answer)
+        self._run_script(episode, script, final, answer)
 
     def _set_limits(self, episode: Episode) -> None:
         """A suite's default for tokens is meant for the task, so the program's own prompt comes on top of it."""
-        own = own_limits(self._config)
-        episode.prefer_limits(own)
-        if self._config.overhead_tokens and "tokens" not in own:
+        episode.prefer_limits(self.limits)
+        if self._config.overhead_tokens and "tokens" not in self.limits:
             overhead = episode.limits.turns * self._config.overhead_tokens
             episode.prefer_limits({"tokens": episode.limits.tokens + overhead})
 
@@ -100,7 +97,7 @@ class CommandAgent:
     def _submit(episode: Episode, final: Tool, answer: str) -> str | None:
         """Says so if the command left no answer at all."""
         # The command ended in time, however little was left.
-        episode.exclude_time(max(0.0, 0.001 - episode.seconds_left))
+        episode.clock.exclude(max(0.0, 0.001 - episode.seconds_left))
         argument = final.parameters["required"][0]
         try:
             if is_path(final):
@@ -128,13 +125,13 @@ class CommandAgent:
         else:
             about = final.parameters["properties"][argument]["description"]
             handing_in += f"write your {argument} to the file {answer}. {about}"
-        system = self._config.system_prompt.get(suite, f"{episode.instructions}\n{handing_in}")
+        system = self._config.system_prompt.get(suite, f"{episode.brief.instructions.get('tools', '')}\n{handing_in}")
         if system:  # An empty one asks for the bare task.
             system += f"\n{self._conditions(episode)}"
         task = self._config.user_prompt.get(suite, "{prompt}").replace("{prompt}", episode.prompt)
         if episode.images:
             task += "\n\nThe task's images are " + ", ".join(_image_path(image.name) for image in episode.images) + "."
-        episode.restate(system, task, episode.images)
+        episode.transcript.set_opening(system, task, episode.images)
         return f"{system}\n\n{task}".lstrip("\n")
 
     def _conditions(self, episode: Episode) -> str:
@@ -142,12 +139,10 @@ class CommandAgent:
         brief, sandbox, limits = episode.brief, episode.sandbox.limits, episode.limits
         # A brief that gives the data as text has no bash tool, but its sandbox is that of its fallback.
         contents = about_sandbox([*brief.tools, *(brief.fallback.tools if brief.fallback else ())])
-        allowance = f"{limits.seconds:g} seconds"
-        if self._config.model:
-            allowance = f"{limits.turns} turns, {limits.tokens:,} tokens and {allowance}"
+        allowance = limits.describe() if self._config.model else f"You have {limits.seconds:g} seconds in all."
         return (
             f"{contents} A command may take {sandbox.seconds:g} seconds. You and your commands share "
-            f"{sandbox.memory_mb} MB of memory, and needing more ends the episode. You have {allowance} in all."
+            f"{sandbox.memory_mb} MB of memory, and needing more ends the episode. {allowance}"
         ).lstrip()
 
     def _variables(self, episode: Episode) -> dict[str, str]:

@@ -39,6 +39,7 @@ class PromptFitter:
         self._conversation, self._config, self._episode, self._group = conversation, config, episode, group
         self._template = config.user_prompt.get(episode.task.suite, "{prompt}")
         self._refusals = 0
+        self._is_fallback = False
         self._adopt_brief()
 
     @property
@@ -54,6 +55,16 @@ class PromptFitter:
         """Of the conversation without its history."""
         return self._rate.tokens(self._conversation.prompt)
 
+    @property
+    def choice(self) -> tuple[bool, int]:
+        """Whether the prompt is the fallback's, and the limit on its length."""
+        return self._is_fallback, self._limit
+
+    def restore(self, is_fallback: bool, limit: int) -> bool:
+        """Go back to an earlier ``choice``. True if that has changed the prompt."""
+        fell_back = is_fallback and not self._is_fallback and self._fall_back()
+        return (limit < self._limit and self._shorten(limit)) or fell_back
+
     @contextmanager
     def first_request(self, count: Count, *, marks_cache: bool) -> Iterator[None]:
         """A group's first large prompt goes alone, so that the others gain from its refusal, or from its caching."""
@@ -64,7 +75,7 @@ class PromptFitter:
             return
         group = self._group
         with ExitStack() as alone:
-            with self._episode.clock.paused():
+            with self._episode.waiting_for_model():
                 while not group.lock.acquire(timeout=1):
                     self._episode.check_stop()
                 alone.callback(group.lock.release)
@@ -169,7 +180,8 @@ class PromptFitter:
     def _fall_back(self) -> bool:
         if not self._can_fall_back:
             return False
-        self._episode.use_fallback()
+        assert self._episode.brief.fallback
+        self._episode.brief, self._is_fallback = self._episode.brief.fallback, True
         self._episode.record("note", text="the prompt is too long for the model, so the task is put another way")
         self._group = GroupFit()
         self._adopt_brief()
@@ -188,4 +200,6 @@ class PromptFitter:
     def _state(self, text: str, limit: int) -> None:
         self._text, self._limit = text, limit
         self._conversation.prompt = self._template.replace("{prompt}", text)
-        self._episode.restate(self._conversation.system, self._conversation.prompt, self._conversation.images)
+        self._episode.transcript.set_opening(
+            self._conversation.system, self._conversation.prompt, self._conversation.images
+        )

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pytest_dsbench.agents.stored import Reference, Replay
-from pytest_dsbench.core.episode import Agent
+from pytest_dsbench.core.agent import Agent, DeclaredAgent, declared
 from pytest_dsbench.core.errors import Outage, SettingsError, restated
+from pytest_dsbench.core.metering import Budget
 from pytest_dsbench.core.records import Progress
 from pytest_dsbench.core.settings import AUTO, Settings
 from pytest_dsbench.core.suite import Judge, Suite
@@ -52,6 +53,15 @@ class LoadedAgent:
     model: "Model | None" = None
     """The one that it spends on, if that is known."""
 
+    @property
+    def declared(self) -> DeclaredAgent:
+        return declared(self.play)
+
+    @property
+    def served_as(self) -> str:
+        """The server's name for its model, once it is checked."""
+        return self.model.served_as if self.model else ""
+
 
 def load_agent(name: str, suites: Mapping[str, Suite], folders: Sequence[Path], settings: Settings) -> LoadedAgent:
     """``folders`` are those whose ``agents/`` is searched, in order."""
@@ -62,7 +72,7 @@ def load_agent(name: str, suites: Mapping[str, Suite], folders: Sequence[Path], 
 
 def _unused_settings(agent: LoadedAgent, folders: Sequence[Path], settings: Settings) -> Iterator[str]:
     """A note on each that the user gave, and that has no effect with this agent."""
-    is_python = not getattr(agent.play, "ends_itself", False)
+    is_python = agent.declared.runs_on_host
     if not (agent.model or (settings.model and is_python)):
         hint = ": only episode.model is counted, which --dsbench-model names" * is_python
         if settings.max_tokens:
@@ -120,10 +130,10 @@ def _load(name: str, suites: Mapping[str, Suite], folders: Sequence[Path], setti
     return agent if path else replace(agent, check=check_bare_name)
 
 
-def load_judge(settings: Settings, folders: Sequence[Path]) -> Judge:
+def load_judge(settings: Settings, folders: Sequence[Path], budget: Callable[[], Budget]) -> Judge:
     from pytest_dsbench.providers.judge import ModelJudge
 
-    return ModelJudge(_model_config(settings.judge, "judge", folders), needs_cost=settings.max_cost is not None)
+    return ModelJudge(_model_config(settings.judge, "judge", folders), budget, needs_cost=settings.max_cost is not None)
 
 
 def load_model(name: str, settings: Settings, folders: Sequence[Path]) -> "Model":
@@ -144,7 +154,8 @@ def with_model(agent: LoadedAgent, model: "Model", settings: Settings) -> Loaded
         model.check(needs_cost=settings.max_cost is not None)
         notes.extend(model.adaptations)
 
-    return replace(agent, label=f"{agent.label}+{model.config.model}", check=check, notes=notes, model=model)
+    label, public = f"{agent.label}+{model.config.model}", {**agent.settings, "model": model.config.model}
+    return replace(agent, label=label, check=check, notes=notes, settings=public, model=model)
 
 
 def _model_config(name: str, role: str, folders: Sequence[Path]) -> "ModelConfig":

@@ -8,8 +8,9 @@ from itertools import islice
 from pathlib import Path
 
 from pytest_dsbench.agents.recorded import entries
+from pytest_dsbench.core.agent import DeclaredAgent
 from pytest_dsbench.core.episode import Episode
-from pytest_dsbench.core.errors import DataError, Outage, Status
+from pytest_dsbench.core.errors import DataError, Status, outage_of
 from pytest_dsbench.core.records import Submission, item_name
 from pytest_dsbench.core.suite import Suite
 from pytest_dsbench.store.folder import Key, read_attempt, read_run, split_item, task_folder
@@ -19,9 +20,8 @@ _MOST_COMPARED = 20
 _NO_COPIES = "Each epoch needs an answer of its own, since a copy would count as another try."
 
 
-class Reference:
+class Reference(DeclaredAgent):
     reads_inputs = False
-    ends_itself = True
 
     def __init__(self, suites: Mapping[str, Suite]) -> None:
         self._suites = suites
@@ -32,9 +32,8 @@ class Reference:
         episode.submit(suite.reference(episode.task))
 
 
-class Replay:
+class Replay(DeclaredAgent):
     reads_inputs = False
-    ends_itself = True
 
     def __init__(self, path: Path, suites: Mapping[str, Suite], epochs: int = 1) -> None:
         if not path.exists():
@@ -135,9 +134,7 @@ class _RecordedRun:
             raise DataError(f"the replayed run has no episode for this task in {task_folder(Path(), key)}")
         if ending.reward is not None:
             episode.fail(ending.status, ending.message)
-        outage = Outage(f"in the replayed run: {ending.message}")
-        outage.status = ending.status
-        raise outage
+        raise outage_of(ending.status, f"in the replayed run: {ending.message}")
 
 
 def _check_surplus(surplus: Mapping[str, str], unanswered: list[str], ids: Iterable[str]) -> str:

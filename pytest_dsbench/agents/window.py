@@ -57,16 +57,16 @@ class Window:
         """After the server has refused the conversation as too long. False if nothing more can go."""
         if self._trim(0.6 * self._size()) or self._cut_latest():
             return True
-        self._drop_thinking(0)
+        self.drop_thinking(0)
         return self._prompt.refused()
 
     def _give_way(self, tokens: float) -> bool:
         is_shorter = self._prompt.give_way(tokens)
         if is_shorter:
-            self._drop_thinking(0)
+            self.drop_thinking(0)
         return is_shorter
 
-    def _drop_thinking(self, edited: int) -> None:
+    def drop_thinking(self, edited: int) -> None:
         """After an edit at this place of the history, or for 0, of the prompt."""
         history = self._conversation.history
         for index, entry in enumerate(history[edited:], edited):
@@ -80,7 +80,7 @@ class Window:
             if size > target and isinstance(entry, ToolResult) and len(entry.text) > len(TRIMMED):
                 history[index] = ToolResult(entry.call_id, TRIMMED)
                 if not count:
-                    self._drop_thinking(index)
+                    self.drop_thinking(index)
                 size, count = size - self._correction * (_tokens(entry) - _tokens(TRIMMED)), count + 1
         if count:
             self._episode.record("note", text=f"{count} old tool results are left out, to fit the context")

@@ -1,13 +1,13 @@
 """All that an agent sees. An episode has a prompt, tools and a single submission."""
 
 import threading
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 from pytest_dsbench.core.errors import AgentError, Outage, Status, ToolError
-from pytest_dsbench.core.metering import Budget, Metered
+from pytest_dsbench.core.metering import Metered, RunHandle
 from pytest_dsbench.core.records import (
-    Attempt,
     Brief,
     EpisodeLimits,
     Image,
@@ -15,12 +15,11 @@ from pytest_dsbench.core.records import (
     Submission,
     Task,
     Tool,
-    Verdict,
 )
 from pytest_dsbench.core.sandbox import Sandbox
 from pytest_dsbench.core.tools import checked_arguments
 from pytest_dsbench.core.transcript import Transcript
-from pytest_dsbench.util.secrets import hide_keys, redact, redact_bytes
+from pytest_dsbench.util.secrets import hide_keys, redact
 from pytest_dsbench.util.text import cut_middle
 from pytest_dsbench.util.threads import spawn
 
@@ -66,9 +65,6 @@ class MeteredModel(Protocol):
 class Episode(Metered):
     """One try at one task. An agent is a function that takes one, and calls its final tool or returns a reply.
 
-    An agent needs ``task``, ``prompt``, ``instructions``, ``images``, ``tools``, ``call``, ``finished`` and ``model``.
-    The rest serves the built-in agents and the engine.
-
     Attributes:
         task: The task's id, suite and tags.
         epoch: Which try at the task this is, from 1.
@@ -85,27 +81,32 @@ class Episode(Metered):
         brief: Brief | Outage,
         sandbox: Sandbox,
         limits: EpisodeLimits,
-        budget: Budget | None = None,
+        run: RunHandle | None = None,
         overrides: Mapping[str, Any] | None = None,
         epoch: int = 1,
-        model: "Callable[[Episode], MeteredModel] | None" = None,
+        *,
+        driven: bool = False,
     ) -> None:
-        super().__init__(limits, budget, overrides or {})
+        """The clock of a ``driven`` episode runs only during its calls, and not while a trainer thinks of the next."""
+        super().__init__(limits, run, overrides or {})
         self.task = task
         self.epoch = epoch
         self.sandbox = sandbox
+        self.metered_model: MeteredModel | None = None
+        self.transcript = Transcript(self.clock.started)
+        self.calls = 0
+        self.is_in_call = False
         self.files: dict[str, bytes] = {}
         """To be kept with the task, by name."""
         self.details: dict[str, Scalar] = dict(brief.details(None)) if isinstance(brief, Brief) else {}
         """Facts for the result and its JUnit properties."""
         self._brief = brief
+        self._driven = driven
         self._lock = threading.RLock()
-        self._open_model = model
-        self._model: MeteredModel | None = None
-        self._calls = 0
-        self._transcript = Transcript(self.clock.started)
         if isinstance(brief, Brief) and brief.prompt:
-            self._transcript.set_opening("", brief.prompt, brief.images)
+            self.transcript.set_opening("", brief.prompt, brief.images)
+        if driven:
+            self.clock.pause()
 
     @property
     def brief(self) -> Brief:
@@ -114,6 +115,11 @@ class Episode(Metered):
             self.abort(self._brief)
             raise self._brief
         return self._brief
+
+    @brief.setter
+    def brief(self, brief: Brief) -> None:
+        self._brief = brief
+        self.details.update(brief.details(None))
 
     @property
     def prompt(self) -> str:
@@ -128,11 +134,9 @@ class Episode(Metered):
     @property
     def model(self) -> MeteredModel:
         """The model that ``--dsbench-model`` names. Its turns, tokens and cost are counted."""
-        if not self._open_model:
+        if not self.metered_model:
             raise AgentError("episode.model needs a model: name one with --dsbench-model", fatal=True)
-        with self._counting:
-            self._model = self._model or self._open_model(self)
-            return self._model
+        return self.metered_model
 
     @property
     def images(self) -> Sequence[Image]:
@@ -161,7 +165,7 @@ class Episode(Metered):
         Example:
             >>> episode.call("bash", command="python -c 'print(6 * 7)'")
         """
-        with self._lock, self.clock.current():
+        with self._lock, self._in_call():
             if self.finished:
                 return ALREADY_OVER
             self.record("tool_call", name=tool, arguments=arguments)
@@ -169,15 +173,19 @@ class Episode(Metered):
             try:
                 self.check_time()
                 # An agent that does not announce its turns takes one with each call.
-                if not self._turns and self._calls >= self.limits.turns:
+                if not self.turns and self.calls >= self.limits.turns:
                     self.fail(Status.TURN_LIMIT, f"no answer within {self.limits.turns} tool calls")
-                self._calls += 1
-                output = self._run(tool, arguments)
+                self.calls += 1
+                output = self._use(tool, arguments)
             except ToolError as misuse:
                 output = f"error: {misuse}"
             except Outage as outage:
                 self.abort(outage)
                 raise
+            except Exception as bug:
+                broken = Outage(f"the tool {tool} raised {bug!r}")
+                self.abort(broken)
+                raise broken from None  # Its traceback leads to the suite and its answers.
             finally:
                 # Masked before it is cut, so that no half of a key is left.
                 self.record("tool_result", name=tool, text=cut_middle(redact(output), self.limits.tool_output))
@@ -189,22 +197,6 @@ class Episode(Metered):
 
         return await asyncio.wrap_future(spawn(lambda: self.call(tool, **arguments)))
 
-    def decline(self, tool: str, arguments: Mapping[str, object], why: str) -> str:
-        """Record a model's tool call that is not made, with ``why`` as its result."""
-        self.record("tool_call", name=tool, arguments=arguments)
-        self.record("tool_result", name=tool, text=why)
-        return why
-
-    def use_fallback(self) -> None:
-        """Replace the brief with its fallback, before the first turn."""
-        assert self.brief.fallback
-        self._brief = self.brief.fallback
-        self.details.update(self._brief.details(None))
-
-    def restate(self, system: str, prompt: str, images: Sequence[Image]) -> None:
-        """Have the transcript open with what the model is really given."""
-        self._transcript.set_opening(system, prompt, images)
-
     def submit(self, submission: Submission) -> None:
         """End the episode with this answer, unless it has ended already."""
         with self._lock:
@@ -214,39 +206,26 @@ class Episode(Metered):
             content = submission.content
             if isinstance(content, str) and len(content) > MAX_ANSWER_CHARACTERS:
                 self.fail(Status.INVALID, f"the answer is longer than {MAX_ANSWER_CHARACTERS:,} characters")
-            self._ending = submission
+            self.ending = submission
 
     def record(self, kind: str, **content: object) -> None:
         """Add an event to the transcript, as plain JSON with no key in it."""
-        self._transcript.add(kind, content)
+        self.transcript.add(kind, content)
 
-    def check_model(self) -> None:
-        """After an agent has given up: raises if that was because its model's server refused a request."""
-        if self._model and not self.finished:
-            self._model.check_last_request()
+    @contextmanager
+    def _in_call(self) -> Iterator[None]:
+        if self._driven:
+            self.clock.resume()
+        self.is_in_call = True
+        try:
+            with self.clock.current():
+                yield
+        finally:
+            self.is_in_call = False
+            if self._driven:
+                self.clock.pause()
 
-    def close(self) -> None:
-        """Wait for the model's requests that are under way, and take its address away."""
-        if self._model:
-            self._model.close()
-
-    def attempt(self) -> Attempt:
-        """End the episode, if nothing else has, and say what came of it."""
-        self.close()
-        self._end(Verdict(Status.NO_ANSWER, "the agent ended without an answer"))
-        ending = self._ending
-        return Attempt(
-            submission=ending if isinstance(ending, Submission) else None,
-            verdict=ending if isinstance(ending, Verdict) else None,
-            transcript=tuple(self._transcript.events),
-            usage=self._usage,
-            turns=self._turns or self._calls,
-            seconds=self.clock.seconds,
-            details=dict(self.details),
-            files={name: redact_bytes(data) for name, data in self.files.items()},
-        )
-
-    def _run(self, name: str, arguments: Mapping[str, object]) -> str:
+    def _use(self, name: str, arguments: Mapping[str, object]) -> str:
         tools = {tool.name: tool for tool in self.tools}
         if name not in tools:
             raise ToolError(f"there is no tool {name!r}; the tools are {', '.join(tools)}")
@@ -255,7 +234,3 @@ class Episode(Metered):
             return output
         self.submit(output)
         return SUBMITTED
-
-
-Agent = Callable[[Episode], str | Awaitable[str | None] | None]
-"""Ends an episode by calling its final tool, or by returning its reply."""

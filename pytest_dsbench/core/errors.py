@@ -96,6 +96,13 @@ def restated(outage: Outage, message: str, *, fatal: bool) -> Outage:
     return new
 
 
+def outage_of(status: Status, message: str, fatal: bool = False) -> Outage:
+    """A new outage with this status, and with no traceback."""
+    outage = Outage(message, fatal=fatal)
+    outage.status = status
+    return outage
+
+
 class SettingsError(Outage):
     """The user asked for something that cannot be done. Raised before any task runs."""
 

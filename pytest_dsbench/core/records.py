@@ -9,6 +9,8 @@ from typing import Any
 from pytest_dsbench.core.errors import Status
 
 Scalar = str | int | float | bool
+Step = Mapping[str, Any]
+"""A line of an episode's journal: a paid reply, or the result of a tool that one called."""
 Progress = Callable[[str], None]
 """Shows the user one line about slow set-up work."""
 
@@ -158,6 +160,7 @@ class Attempt:
     """Facts about the episode that its result keeps."""
     files: Mapping[str, bytes] = field(default_factory=dict, repr=False)
     """Those of the agent's that are kept with the task, by name."""
+    model_seconds: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -177,8 +180,9 @@ class Result:
         usage: The agent's tokens and cost, if a model was counted.
         judge_usage: The judge's.
         turns: Model replies, or tool calls for an agent with no counted model.
-        agent_seconds: The episode's working time.
+        agent_seconds: The time of the episode's commands and of the agent's own code.
         grade_seconds: The grader's.
+        model_seconds: The time spent waiting for a counted model, which no limit applies to.
 
     Example:
         >>> rewards = [result.reward for result in results if result.reward is not None]
@@ -198,10 +202,15 @@ class Result:
     turns: int = 0
     agent_seconds: float = 0.0
     grade_seconds: float = 0.0
+    model_seconds: float = 0.0
 
     @property
     def name(self) -> str:
         return item_name(self.task, self.epoch)
+
+    @property
+    def seconds(self) -> float:
+        return self.agent_seconds + self.model_seconds + self.grade_seconds
 
     def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "status": self.status.value}
@@ -220,9 +229,6 @@ class Metric:
     label: str
     value: float
     text: str
-
-
-Figure = Metric
 
 
 @dataclass(frozen=True)

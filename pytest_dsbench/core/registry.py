@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
-from pathlib import Path
 from typing import Any, TypeVar
 
 from pytest_dsbench.core.errors import SettingsError
@@ -69,24 +68,12 @@ _installed = cache(entry_points)
 
 @cache
 def _declared(group: str) -> dict[str, EntryPoint]:
-    points = list(_installed().select(group=group))
-    if not any(point.module.startswith(f"{_PACKAGE}.") for point in points):
-        points += _in_checkout(group)
     by_name: dict[str, EntryPoint] = {}
-    for point in points:
+    for point in _installed().select(group=group):
         first = by_name.setdefault(point.name, point)
         if first.value != point.value:
             raise SettingsError(f"Both {_owner(first)} and {_owner(point)} add {point.name} to {group}. Uninstall one.")
     return by_name
-
-
-def _in_checkout(group: str) -> list[EntryPoint]:
-    """An editable install keeps the entry points of the day it was made, which may be none."""
-    import tomllib
-
-    with (Path(__file__).parents[2] / "pyproject.toml").open("rb") as file:
-        declared = tomllib.load(file)["project"]["entry-points"][group]
-    return [EntryPoint(name, value, group) for name, value in declared.items()]
 
 
 def _owner(point: EntryPoint) -> str:

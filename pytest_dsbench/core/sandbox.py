@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
+from io import BufferedIOBase
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol
+from typing import Any, Protocol
 
 from pytest_dsbench.core.errors import Status
 from pytest_dsbench.core.records import Progress
@@ -100,7 +101,7 @@ class Finished:
 class Service(Protocol):
     """What answers, on the host, at a sandbox's one port."""
 
-    def serve(self, incoming: BinaryIO, send: Callable[[bytes], None]) -> None:
+    def serve(self, incoming: BufferedIOBase, send: Callable[[bytes], None]) -> None:
         """Handle one connection, on a thread of its own. Returning closes it."""
 
     def is_over(self) -> bool:

@@ -33,11 +33,8 @@ class Judge(Protocol):
     def check(self) -> None:
         """Raise an ``Outage`` if the model cannot be used. Called once, before any task."""
 
-    def highest_cost(self, system: str, user: str) -> float:
-        """What ``complete`` could cost, in dollars."""
-
     def complete(self, system: str, user: str) -> Completion:
-        """One whole reply, or an ``Outage``."""
+        """One whole reply, or an ``Outage``. It counts against the cost cap."""
 
 
 @dataclass(frozen=True)

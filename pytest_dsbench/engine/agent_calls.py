@@ -1,57 +1,51 @@
-"""Calls an agent, plain or ``async``, and ends the call if the agent hangs past its deadline."""
+"""Calls an agent, plain or ``async``, and ends the call if a user's code hangs past its deadline."""
 
 import ctypes
 import inspect
 import signal
 import threading
-import time
 from collections.abc import Awaitable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from pytest_dsbench.core.episode import Agent, Episode
+from pytest_dsbench.core.agent import DeclaredAgent
+from pytest_dsbench.core.episode import Episode
 from pytest_dsbench.core.errors import AgentError
-from pytest_dsbench.util.clock import INTERPRETER, Lag
-from pytest_dsbench.util.threads import once, spawn
+from pytest_dsbench.engine.contention import SharingLoop, sharing_interpreter
+from pytest_dsbench.util.threads import background, once, spawn
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
-# Built-in agents end themselves on time. This is for agents that hang, so it comes later.
+# An agent that calls its tools ends itself on time. This is for agents that hang, so it comes later.
 _GRACE_SECONDS = 2.0
 _LOOP_THREAD = "dsbench-agents"
-_coroutines = Lag()
-
-
-def ends_itself(agent: Agent) -> bool:
-    """True of the built-in agents, which keep their own deadline and have no child processes on the host."""
-    return bool(getattr(agent, "ends_itself", False))
 
 
 def on_event_loop() -> bool:
     return threading.current_thread().name == _LOOP_THREAD
 
 
-def call_agent(agent: Agent, episode: Episode, *, own_thread: bool) -> object:
+def call_agent(agent: DeclaredAgent, episode: Episode, *, own_thread: bool) -> object:
     """The agent's reply. A plain function can be ended only on its ``own_thread``, or on the main one."""
-    if threading.current_thread() is not threading.main_thread():
-        _start_heartbeat()
-    episode.clock.suffer(INTERPRETER)
-    if own_thread and not ends_itself(agent) and not inspect.iscoroutinefunction(agent):
+    if not agent.runs_on_host:
+        with episode.clock.current():
+            return agent(episode)
+    if own_thread:
         reply = _call_on_thread(agent, episode)
     else:
-        with episode.clock.running(INTERPRETER), _alarm(episode):
+        with episode.clock.current(), sharing_interpreter(episode), _alarm(episode):
             reply = agent(episode)
     return _call_on_loop(reply, episode) if inspect.isawaitable(reply) else reply
 
 
-def _call_on_thread(agent: Agent, episode: Episode) -> object:
+def _call_on_thread(agent: DeclaredAgent, episode: Episode) -> object:
     thread = ctypes.c_ulong()
 
     def call() -> object:
         thread.value = threading.get_ident()
-        with episode.clock.running(INTERPRETER):
+        with episode.clock.current(), sharing_interpreter(episode):
             return agent(episode)
 
     def interrupt() -> None:
@@ -65,7 +59,7 @@ def _call_on_thread(agent: Agent, episode: Episode) -> object:
         return _await_reply(future, episode)
     finally:
         if not future.done():
-            spawn(interrupt)
+            background(interrupt)
 
 
 def _call_on_loop(reply: Awaitable[object], episode: Episode) -> object:
@@ -73,13 +67,14 @@ def _call_on_loop(reply: Awaitable[object], episode: Episode) -> object:
     import asyncio
 
     async def call() -> object:
+        episode.clock.resume()
         try:
-            with episode.clock.running(_coroutines):
-                return await reply
+            with episode.clock.current():
+                return await SharingLoop(reply, episode)
         except (SystemExit, KeyboardInterrupt, asyncio.CancelledError) as error:  # The first two would end the loop.
             raise AgentError(f"the agent raised {error!r}") from None
 
-    episode.clock.suffer(_coroutines)
+    episode.clock.pause()  # Until the loop gets to it.
     future = asyncio.run_coroutine_threadsafe(call(), _event_loop())
     try:
         return _await_reply(future, episode)
@@ -96,14 +91,14 @@ def _await_reply(future: Future[object], episode: Episode) -> object:
 def _check_deadline(episode: Episode) -> float:
     """Gives the seconds until the next check."""
     left = episode.seconds_left + _GRACE_SECONDS
-    if left <= 0 and not episode.is_waiting:
+    if left <= 0:
         episode.time_out()
     return min(max(left, 0.5), 86400)
 
 
 @contextmanager
 def _alarm(episode: Episode) -> Iterator[None]:
-    if threading.current_thread() is not threading.main_thread() or not hasattr(signal, "setitimer"):
+    if threading.current_thread() is not threading.main_thread():
         yield
         return
 
@@ -111,33 +106,18 @@ def _alarm(episode: Episode) -> Iterator[None]:
         signal.setitimer(signal.ITIMER_REAL, _check_deadline(episode))
 
     previous = signal.signal(signal.SIGALRM, ring)
-    episode.on_new_limits = ring
     try:
         ring()
         yield
     finally:
-        episode.on_new_limits = lambda: None
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
-
-
-@once
-def _start_heartbeat() -> None:
-    def beat() -> None:
-        while True:
-            time.sleep(INTERPRETER.beat())
-
-    threading.Thread(target=beat, daemon=True).start()
 
 
 @once
 def _event_loop() -> "AbstractEventLoop":
     import asyncio
 
-    def beat() -> None:
-        loop.call_later(_coroutines.beat(), beat)
-
     loop = asyncio.new_event_loop()
-    loop.call_soon(beat)
     threading.Thread(target=loop.run_forever, name=_LOOP_THREAD, daemon=True).start()
     return loop

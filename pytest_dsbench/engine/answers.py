@@ -5,10 +5,14 @@ from collections.abc import Iterable
 from contextlib import closing
 from typing import Any
 
+from pytest_dsbench.core.agent import DeclaredAgent
 from pytest_dsbench.core.episode import Episode
 from pytest_dsbench.core.errors import Outage, SettingsError, Status
-from pytest_dsbench.core.records import Attempt, Submission, Task
+from pytest_dsbench.core.records import Submission, Task
 from pytest_dsbench.engine.engine import Engine
+from pytest_dsbench.engine.entries import Entry, error_result
+from pytest_dsbench.engine.run import Run
+from pytest_dsbench.engine.runner import Batch
 from pytest_dsbench.util.text import one_line, suggestion
 
 _log = logging.getLogger(__name__)
@@ -37,25 +41,34 @@ def full_name(task: Task) -> str:
     return f"{task.suite}/{task.id}"
 
 
-def attempt_of(engine: Engine, task: Task, answer: str | bytes) -> Attempt:
-    """Text is read as a model's reply is, and meets the same limits."""
-    engine.prepare([task], inputs=False)
-    with closing(engine.sandbox(task)) as sandbox:
-        return engine.run_episode(task, _Answer(answer), sandbox)
+class Answer(DeclaredAgent):
+    """An agent that has its answer already. Text is read as a model's reply is, and meets the same limits."""
+
+    reads_inputs = False
+
+    def __init__(self, content: str | bytes) -> None:
+        self._content = content
+
+    def __call__(self, episode: Episode) -> str | None:
+        if isinstance(self._content, str):
+            return self._content
+        episode.submit(Submission(self._content))
+        return None
 
 
-def reward_of(engine: Engine, task: Task, answer: str) -> dict[str, Any]:
+def reward_of(run: Run, task: Task, answer: str) -> dict[str, Any]:
     """All that a policy's side may know: a grader's message may quote the expected value. Outages are logged."""
+    runner, entry = Batch(run.engine, run), Entry(task)
     try:
-        verdict, _ = engine.grade_attempt(task, attempt_of(engine, task, answer))
-        status, reward, message = verdict.status, verdict.reward, verdict.message
+        run.engine.prepare([task], inputs=False)
+        result = runner.grade(entry, runner.attempt(entry, Answer(answer)))
     except Outage as outage:
-        status, reward, message = outage.status, None, str(outage)
+        result = error_result(entry, outage.status, str(outage))
     except Exception as bug:
-        status, reward, message = Status.INTERNAL_ERROR, None, repr(bug)
-    if reward is None:
-        _log.error("%s: %s: %s", task.id, status, one_line(message))
-    return {"reward": reward, "status": status.value}
+        result = error_result(entry, Status.INTERNAL_ERROR, repr(bug))
+    if result.reward is None:
+        _log.error("%s: %s: %s", task.id, result.status, result.message)
+    return {"reward": result.reward, "status": result.status.value}
 
 
 def prompt_of(engine: Engine, task: Task) -> dict[str, Any]:
@@ -73,19 +86,3 @@ def prompt_of(engine: Engine, task: Task) -> dict[str, Any]:
         raise needs_tools
     parts = ("system", brief.instructions["direct"]), ("user", brief.prompt)
     return {"task": full_name(task), "prompt": [{"role": role, "content": text} for role, text in parts if text]}
-
-
-class _Answer:
-    """An agent that has its answer already."""
-
-    reads_inputs = False
-    ends_itself = True
-
-    def __init__(self, content: str | bytes) -> None:
-        self._content = content
-
-    def __call__(self, episode: Episode) -> str | None:
-        if isinstance(self._content, str):
-            return self._content
-        episode.submit(Submission(self._content))
-        return None

@@ -1,59 +1,116 @@
-"""What a run has spent, what the requests under way may yet cost, and whether it must stop."""
+"""What a run has spent, which episodes and requests its cost cap has room for, and whether it must stop."""
 
 import itertools
+import math
 import threading
+from collections import defaultdict
 from collections.abc import Callable
-from typing import Protocol
+from dataclasses import dataclass
 
 from pytest_dsbench.core.errors import Stopped
-from pytest_dsbench.core.metering import Budget
-from pytest_dsbench.core.records import Completion
-from pytest_dsbench.core.suite import Judge
-from pytest_dsbench.util.clock import queueing
 
 INTERRUPTED = "the run was interrupted"
-_ROUNDING = 1e-12
+JUDGE = -1
+"""The ticket on which the judge spends."""
+_ROUNDING = 1e-9
 
 
-class RunBudget(Budget, Protocol):
-    """All that an engine asks of the budget, which may be kept in another process."""
+@dataclass
+class _Costs:
+    """What the episodes of one suite have cost so far."""
 
-    def reserve(self, cost: float, begun: bool = False) -> int:
-        """What has ``begun`` goes first: at the cap, all that unfinished episodes have spent is lost."""
+    started: int = 0
+    finished: int = 0
+    total: float = 0.0
+    """Of the finished ones."""
+    dearest_episode: float = 0.0
+    dearest_reply: float = 0.0
+    most_replies: int = 0
 
-    def stop(self, reason: str) -> None: ...
 
-    def cap_reason(self) -> str | None: ...
+@dataclass
+class _Episode:
+    """One that is under way, or awaits its grade."""
+
+    costs: _Costs
+    rank: int
+    """How many of its suite started before it."""
+    turn_limit: int
+    spent: float
+    replies: int = 0
 
 
 class Account:
     def __init__(self, max_cost: float | None) -> None:
         self.spent = 0.0
-        self.on_spend: Callable[[float], None] = lambda cost: None
-        self._max_cost = max_cost
-        self._dearest: float | None = None
+        self.on_spend: Callable[[float, bool], None] = lambda cost, estimated: None
+        self._max_cost = math.inf if max_cost is None else max_cost + _ROUNDING
+        self._suites: dict[str, _Costs] = defaultdict(_Costs)
+        self._episodes: dict[int, _Episode] = {}
+        self._last_reply: dict[int, float] = {}
+        """Its cost, by ticket."""
+        self._dearest_reply: float | None = None
         self._reserved: dict[int, float] = {}
-        self._begun_waiting = 0
         self._numbers = itertools.count()
         self._stop_reason: str | None = None
         self._cap_reason: str | None = None
         self._changed = threading.Condition()
 
-    def carry_over(self, spent: float) -> None:
-        with self._changed:
-            self.spent += spent
-            if self._max_cost is not None and self.spent >= self._max_cost - _ROUNDING:
-                self._reach_cap(f"the run has spent ${self.spent:.4f}, and --dsbench-max-cost is ${self._max_cost:g}")
+    @property
+    def admitted(self) -> int:
+        """How many episodes are under way, or await their grade."""
+        return len(self._episodes)
 
-    def reserve(self, cost: float, begun: bool = False) -> int:
+    def stop(self, reason: str) -> None:
         with self._changed:
-            self._begun_waiting += begun
-            try:
-                self._changed.wait_for(lambda: (begun or not self._begun_waiting) and self._has_room(cost, begun))
-            finally:
-                self._begun_waiting -= begun
-                if begun and not self._begun_waiting:
-                    self._changed.notify_all()
+            self._stop_reason = self._stop_reason or reason
+            self._changed.notify_all()
+
+    def stop_reason(self) -> str | None:
+        """Why no episode may start or take another turn."""
+        return self._stop_reason
+
+    def learn(self, suite: str, cost: float) -> None:
+        """Take in what a finished episode has cost."""
+        with self._changed:
+            costs = self._suites[suite]
+            costs.finished += 1
+            costs.total += cost
+            costs.dearest_episode = max(costs.dearest_episode, cost)
+
+    def admit(self, suite: str, turn_limit: int, paid: float = 0.0) -> int | None:
+        """Wait until the cap has room for a whole episode, and for the rest of those under way. Gives its ticket.
+
+        ``paid`` is what it has cost before a resume. If the run stops instead, there is no ticket.
+        """
+        with self._changed:
+            costs = self._suites[suite]
+            self._changed.wait_for(lambda: self._stop_reason or self._has_room(costs, turn_limit))
+            usual = costs.total / costs.finished if costs.finished else 0.0
+            if self.spent + max(0.0, usual - paid) > self._max_cost:
+                self.stop(self._at_cap("episode"))
+            if self._stop_reason:
+                return None
+            ticket = next(self._numbers)
+            self._episodes[ticket] = _Episode(costs, costs.started, turn_limit, paid)
+            costs.started += 1
+            return ticket
+
+    def leave(self, ticket: int) -> None:
+        """The episode is graded, or will not be."""
+        with self._changed:
+            self._episodes.pop(ticket, None)
+            self._last_reply.pop(ticket, None)
+            self._changed.notify_all()
+
+    def reserve(self, ticket: int, cost: float) -> int:
+        """Wait until a request that may cost this much fits beside those under way. Raises ``Stopped`` at the cap."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._cap_reason or self._fits(cost))
+            if self.spent + max(self._last_reply.get(ticket, 0.0), 2 * _ROUNDING) > self._max_cost:
+                self._reach_cap(self._at_cap("reply"))
+            if self._cap_reason:
+                raise Stopped(self._cap_reason)
             number = next(self._numbers)
             self._reserved[number] = cost
             return number
@@ -63,92 +120,85 @@ class Account:
             self._reserved.pop(reservation, None)
             self._changed.notify_all()
 
-    def spend(self, cost: float | None) -> None:
+    def spend(self, ticket: int, cost: float | None, estimated: bool) -> None:
         with self._changed:
-            if cost is not None:
-                self._dearest = max(cost, self._dearest or 0.0)
-                self.carry_over(cost)
-            elif self._max_cost is not None:
-                self._reach_cap("--dsbench-max-cost cannot be kept, because a reply's cost is unknown")
+            if cost is None:
+                if self._max_cost < math.inf:
+                    self._reach_cap("--dsbench-max-cost cannot be kept, because a reply's cost is unknown")
+                return
+            self.spent += cost
+            self._dearest_reply = max(cost, self._dearest_reply or 0.0)
+            if ticket == JUDGE or ticket in self._episodes:
+                self._last_reply[ticket] = cost
+            if episode := self._episodes.get(ticket):
+                episode.spent += cost
+                episode.replies += 1
+                costs = episode.costs
+                costs.dearest_episode = max(costs.dearest_episode, episode.spent)
+                costs.dearest_reply = max(costs.dearest_reply, cost)
+                costs.most_replies = max(costs.most_replies, episode.replies)
         if cost:
-            self.on_spend(cost)
+            self.on_spend(cost, estimated)
 
-    def stop(self, reason: str) -> None:
-        self._stop_reason = self._stop_reason or reason
+    def _has_room(self, costs: _Costs, turn_limit: int) -> bool:
+        """Caution here costs no result, only time: what is held back starts when others have ended."""
+        if self._max_cost == math.inf or not self._episodes:
+            return True
+        whole: dict[int, float] = {}
+        needed = 0.0
+        for episode in self._episodes.values():  # The oldest first.
+            if id(episode.costs) not in whole:
+                whole[id(episode.costs)] = _whole_cost(episode.costs, episode.turn_limit, episode.rank)
+            needed += whole[id(episode.costs)] - episode.spent
+        if id(costs) in whole:
+            needed += whole[id(costs)]
+        elif costs.most_replies or costs.finished:  # Else it is the first of its suite, which has to show its cost.
+            needed += _whole_cost(costs, turn_limit, costs.started)
+        return self.spent + needed <= self._max_cost
 
-    def stop_reason(self) -> str | None:
-        """Why no episode may take another turn."""
-        return self._stop_reason
-
-    def cap_reason(self) -> str | None:
-        """Why nothing more may be spent, not even on grading."""
-        return self._cap_reason
+    def _fits(self, cost: float) -> bool:
+        if self._max_cost == math.inf or not self._reserved:
+            return True
+        dearest = self._dearest_reply
+        if dearest is None:  # No estimate is trusted before the server has billed once.
+            return False
+        expected = sum(max(estimate, dearest) for estimate in (cost, *self._reserved.values()))
+        return self.spent + expected <= self._max_cost
 
     def _reach_cap(self, reason: str) -> None:
+        """Nothing more may be spent, not even on grading."""
         self._cap_reason = self._cap_reason or reason
         self.stop(reason)
 
-    def _has_room(self, cost: float, begun: bool) -> bool:
-        """A request that is alone always has room, so the run gets as far as its cap and one reply past it at most."""
-        if self._max_cost is None or self._cap_reason or not self._reserved:
-            return True
-        if self._dearest is None:  # No estimate is trusted before the server has billed once.
-            return False
-        dearest = self._dearest
-        expected = sum(max(estimate, dearest) for estimate in (cost, *self._reserved.values()))
-        # A new episode leaves as much again, for the next turns of those that have begun.
-        return self.spent + expected * (1 if begun else 2) <= self._max_cost + _ROUNDING
+    def _at_cap(self, what: str) -> str:
+        spent = f"the run has spent ${self.spent:.4f}, and --dsbench-max-cost is ${self._max_cost - _ROUNDING:g}"
+        return f"{spent}, which leaves too little for another {what}"
 
 
-class Stoppable:
-    """A budget for episodes that have one more reason to stop."""
+@dataclass(frozen=True, eq=False)
+class Ticket:
+    """A ``Budget``: the account, for one who spends on it."""
 
-    def __init__(self, budget: RunBudget, reason: Callable[[], str | None]) -> None:
-        self._budget, self._reason = budget, reason
-        self._begun = False
-
-    def for_episode(self) -> "Stoppable":
-        return Stoppable(self._budget, self._reason)
+    account: Account
+    number: int
 
     def reserve(self, cost: float) -> int:
-        begun, self._begun = self._begun, True
-        return self._budget.reserve(cost, begun)
+        return self.account.reserve(self.number, cost)
 
     def release(self, reservation: int) -> None:
-        self._budget.release(reservation)
+        self.account.release(reservation)
 
-    def spend(self, cost: float | None) -> None:
-        self._budget.spend(cost)
-
-    def stop_reason(self) -> str | None:
-        return self._reason() or self._budget.stop_reason()
+    def spend(self, cost: float | None, estimated: bool) -> None:
+        self.account.spend(self.number, cost, estimated)
 
 
-class MeteredJudge:
-    """A judge whose replies count against the cap."""
+def _whole_cost(costs: _Costs, turn_limit: int, ended: int) -> float:
+    """What to allow for one episode, when the first ``ended`` of its suite are over.
 
-    def __init__(self, judge: Judge, budget: Callable[[], RunBudget]) -> None:
-        self._judge, self._budget = judge, budget
-
-    @property
-    def identity(self) -> str:
-        return self._judge.identity
-
-    def check(self) -> None:
-        self._judge.check()
-
-    def highest_cost(self, system: str, user: str) -> float:
-        return self._judge.highest_cost(system, user)
-
-    def complete(self, system: str, user: str) -> Completion:
-        budget = self._budget()
-        with queueing():
-            reservation = budget.reserve(self.highest_cost(system, user), True)
-        try:
-            if reason := budget.cap_reason():
-                raise Stopped(reason)
-            completion = self._judge.complete(system, user)
-            budget.spend(completion.usage.cost)
-            return completion
-        finally:
-            budget.release(reservation)
+    Later ones that are over too are no guide, because cheap episodes end first. An episode outdoes all of n others
+    once in n + 1 times, and at worst its replies then grow dearer up to the turn limit, as its prompt grows.
+    """
+    if not costs.most_replies:
+        return costs.dearest_episode if ended and costs.finished else math.inf
+    worst = costs.dearest_reply / costs.most_replies * turn_limit * (turn_limit + 1) / 2
+    return costs.dearest_episode + worst / (ended + 1)

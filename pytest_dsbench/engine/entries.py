@@ -64,6 +64,7 @@ def result_of(task: Task, attempt: Attempt, verdict: Verdict, grade_seconds: flo
         judge_usage=verdict.judge_usage,
         turns=attempt.turns,
         agent_seconds=round(attempt.seconds, 3),
+        model_seconds=round(attempt.model_seconds, 3),
         grade_seconds=round(grade_seconds, 3),
     )
 

@@ -22,7 +22,7 @@ def estimate(engine: Engine, agent: LoadedAgent, tasks: Sequence[Task]) -> str |
     """A line for the run's header, if the model has prices. ``tasks`` has one entry for each episode."""
     if not (model := agent.model) or not model.tariff.is_known:
         return None
-    is_program, total = getattr(agent.play, "needs_sandbox", False), 0.0
+    is_program, total = agent.declared.needs_sandbox, 0.0
     reply = min(model.config.cap or _REPLY_TOKENS, _REPLY_TOKENS)
     for name, suite in engine.suites.items():
         own, costs = [task for task in tasks if task.suite == name], []

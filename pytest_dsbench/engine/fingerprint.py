@@ -1,7 +1,7 @@
 """Describes a run, and all that its scores depend on. A resumed run, a shard or another host must match that."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from datetime import datetime
 from importlib.metadata import version
 
@@ -44,6 +44,16 @@ def describe_run(
         suites=selections,
         agent_settings=agent.settings,
     )
+
+
+def with_items(known: RunInfo, more: RunInfo) -> RunInfo:
+    """A run that goes on, with the items and suites of ``more`` that it lacks."""
+    suites = dict(known.suites)
+    for name, part in more.suites.items():
+        if name in suites:
+            part = replace(suites[name], items=list(dict.fromkeys([*suites[name].items, *part.items])))
+        suites[name] = part
+    return replace(known, suites=suites, fingerprint=more.fingerprint, gates=())
 
 
 def _names(entries: Iterable[Entry], suite: str) -> list[str]:

@@ -1,152 +1,110 @@
 """Keeps many items in flight, each on a thread of its own."""
 
 import threading
-import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import closing
-from dataclasses import replace
 from functools import partial
 
-from pytest_dsbench.core.episode import Agent
-from pytest_dsbench.core.errors import Outage, Status
-from pytest_dsbench.core.records import Attempt, Result
-from pytest_dsbench.core.sandbox import Sandbox
-from pytest_dsbench.engine.agent_calls import ends_itself
-from pytest_dsbench.engine.budget import INTERRUPTED, Stoppable
-from pytest_dsbench.engine.engine import Engine, fatal_listener
-from pytest_dsbench.engine.entries import Entry, error_result, result_of
-from pytest_dsbench.engine.state import Recorder
+from pytest_dsbench.core.agent import DeclaredAgent
+from pytest_dsbench.core.records import Result
+from pytest_dsbench.engine.entries import Entry
+from pytest_dsbench.engine.run import Start
+from pytest_dsbench.engine.runner import Runner
 from pytest_dsbench.util.machine import cpu_count
-from pytest_dsbench.util.secrets import redact
-from pytest_dsbench.util.threads import spawn
+from pytest_dsbench.util.threads import background, supervised
 
 BACKLOG = 1024
-"""Answers that may wait for a grader before episodes are held back."""
+"""Items whose episode is over and that are not done with yet. More of them hold new episodes back."""
 _POLL_SECONDS = 0.05
 
 
-def episode_limit(concurrency: int | str | None, agent: Agent) -> Callable[[], int]:
-    """For ``auto``, a model's server sets it. Other agents have nothing to go by but the machine."""
-    if isinstance(concurrency, int):
-        return lambda: concurrency
-    if throttle := getattr(agent, "throttle", None):
-        return lambda: throttle.limit
-    limit = 4 * cpu_count()
-    return lambda: limit
-
-
 class Pipeline:
+    """Runs what ``take`` gives until it gives None or the run stops, and tells ``done`` of each.
+
+    ``done`` gets None for an item that the run's stop left without a result.
+    """
+
     def __init__(
         self,
-        engine: Engine,
-        agent: Agent,
-        recorder: Recorder,
-        budget: Stoppable,
-        limit: Callable[[], int],
-        backlog: int = BACKLOG,
+        runner: Runner,
+        agent: DeclaredAgent,
+        concurrency: int | str | None,
+        take: Callable[[], Entry | None],
+        done: Callable[[Entry, Result | None], None],
     ) -> None:
-        self.on_fatal: Callable[[str], None] | None = None
-        self._engine, self._agent, self._recorder, self._budget = engine, agent, recorder, budget
-        self._limit, self._backlog = limit, backlog
-        self._episodes = self._items = 0
-        self._sandboxes: set[Sandbox] = set()
-        self._closed = False
+        self.backlog: Callable[[], int] = lambda: BACKLOG
+        """How many answers may wait for their grade."""
+        self._runner, self._agent, self._take, self._done = runner, agent, take, done
+        self._fixed_limit = concurrency if isinstance(concurrency, int) else None
+        self._default_limit = 4 * cpu_count()
+        self._episodes: set[int] = set()
+        self._items: set[int] = set()
         self._changed = threading.Condition()
 
-    def start(self, take: Callable[[], Entry | None], done: Callable[[Entry, Result | None], None]) -> Future[None]:
-        """Run what ``take`` gives until it gives None. The future ends with the last item.
-
-        ``done`` gets None for an item that the run's stop left without an answer, and that cost nothing.
-        """
-        return spawn(partial(self._feed, take, done))
+    def start(self) -> Future[None]:
+        """The future ends with the last item."""
+        with supervised(self._runner.fail):
+            return background(self._feed)
 
     def wait(self, seconds: float | None = None) -> None:
-        """For the items that have started."""
+        """Wait for the items that have started."""
         with self._changed:
             self._changed.wait_for(lambda: not self._items, seconds)
 
-    def close(self) -> None:
-        """Start nothing more, record nothing more, and end the sandboxes."""
-        self._closed = True
-        for sandbox in self._sandboxes.copy():
-            sandbox.close()
-
-    def _feed(self, take: Callable[[], Entry | None], done: Callable[[Entry, Result | None], None]) -> None:
-        fatal_listener.set(self.on_fatal)
-        while not self._closed:
-            with self._changed:  # Polled, because a server can raise the limit while no episode ends.
-                if not self._changed.wait_for(self._has_room, _POLL_SECONDS):
-                    continue
-            if (entry := take()) is None:
-                break
-            self._count(episodes=1, items=1)
-            spawn(partial(self._work, entry, done))
+    def _feed(self) -> None:
+        try:
+            while self._start_next():
+                pass
+        except BaseException as error:
+            self._runner.fail(error)
         self.wait()
 
-    def _has_room(self) -> bool:
-        limit = self._limit()
-        return self._episodes < limit and self._items < limit + self._backlog
-
-    def _count(self, *, episodes: int = 0, items: int = 0) -> None:
+    def _start_next(self) -> bool:
         with self._changed:
-            self._episodes += episodes
-            self._items += items
-            self._changed.notify_all()
+            # Polled, because a server can raise the limit while no episode ends.
+            while not (self._has_room() or self._runner.is_closed):
+                self._changed.wait(_POLL_SECONDS)
+        entry = self._take()
+        if entry is None:
+            return False
+        start = None
+        try:
+            start = self._runner.admit(entry, self._agent, self._fixed_limit)
+            if start:
+                with self._changed:
+                    self._episodes.add(start.ticket)
+                    self._items.add(start.ticket)
+                background(partial(self._work, entry, start))
+                return True
+        except BaseException as error:
+            self._runner.fail(error)
+        self._end(entry, start, None)
+        return False
 
-    def _work(self, entry: Entry, done: Callable[[Entry, Result | None], None]) -> None:
+    def _has_room(self) -> bool:
+        pace = self._agent.pace
+        limit = self._fixed_limit or (pace.episodes if pace else self._default_limit)
+        return len(self._episodes) < limit and len(self._items) < limit + self.backlog()
+
+    def _work(self, entry: Entry, start: Start) -> None:
         result = None
         try:
-            result, log, picture = self._run(entry)
-            if result and not self._closed:
-                self._recorder.add_result(result, redact(log), picture)
+            on_answer = partial(self._remove, start, self._episodes)
+            result = self._runner.run(entry, self._agent, start, own_thread=True, on_answer=on_answer)
+        except BaseException as error:
+            self._runner.fail(error)
         finally:
-            try:
-                done(entry, result)
-            finally:
-                self._count(items=-1)
+            self._end(entry, start, result)
 
-    def _run(self, entry: Entry) -> tuple[Result | None, str, str]:
+    def _end(self, entry: Entry, start: Start | None, result: Result | None) -> None:
         try:
-            try:
-                attempt = self._recorder.begin_episode(entry.key) or self._attempt(entry)
-            finally:
-                self._count(episodes=-1)
-            if attempt is None or self._closed:
-                return None, "", ""
-            verdict, seconds = self._engine.grade_attempt(entry.task, attempt)
-            return result_of(entry.task, attempt, verdict, seconds, entry.epoch), verdict.log, verdict.picture
-        except Outage as outage:
-            return error_result(entry, outage.status, str(outage)), "", ""
-        except Exception as bug:
-            return error_result(entry, Status.INTERNAL_ERROR, f"the engine raised {bug!r}"), traceback.format_exc(), ""
-
-    def _attempt(self, entry: Entry) -> Attempt | None:
-        attempt = None
-        try:
-            if not self._budget.stop_reason():
-                attempt = self._in_sandbox(entry)
-            if attempt and not self._is_worth_keeping(attempt):
-                attempt = None
+            self._done(entry, result)
         finally:
-            self._recorder.end_episode(entry.key, attempt)
-        return attempt and replace(attempt, transcript=(), files={})
+            if start:
+                self._remove(start, self._episodes, self._items)
 
-    def _in_sandbox(self, entry: Entry) -> Attempt:
-        with closing(self._engine.sandbox(entry.task)) as sandbox:
-            self._sandboxes.add(sandbox)
-            try:
-                budget = self._budget.for_episode()
-                return self._engine.run_episode(
-                    entry.task, self._agent, sandbox, budget, epoch=entry.epoch, own_thread=True
-                )
-            finally:
-                self._sandboxes.remove(sandbox)
-
-    def _is_worth_keeping(self, attempt: Attempt) -> bool:
-        if self._closed:
-            return False
-        if attempt.verdict and attempt.verdict.status is Status.STOPPED and self._budget.stop_reason():
-            return attempt.usage is not None
-        # Ctrl-C also hits the child processes of a user's agent, which could spoil its answer.
-        return ends_itself(self._agent) or self._budget.stop_reason() != INTERRUPTED
+    def _remove(self, start: Start, *tickets: set[int]) -> None:
+        with self._changed:
+            for held in tickets:
+                held.discard(start.ticket)
+            self._changed.notify_all()

@@ -13,6 +13,7 @@ from pytest_dsbench.core.records import Task
 from pytest_dsbench.core.settings import Settings
 from pytest_dsbench.engine.answers import TaskNames, full_name, prompt_of, reward_of
 from pytest_dsbench.engine.engine import Engine
+from pytest_dsbench.engine.run import Run
 from pytest_dsbench.util.text import one_line
 
 Json = dict[str, Any]
@@ -131,7 +132,7 @@ class _Local:
     def __init__(self, engine: Engine, tests: str | None) -> None:
         if tests and tests != engine.settings.tests:
             raise SettingsError(f"tests={tests} was asked for, but this Bench has tests={engine.settings.tests}.")
-        self._engine = engine
+        self._engine, self._run = engine, Run(engine)
         self._tasks = TaskNames(Engine.tasks(engine))
 
     def prompts(self, names: Sequence[str]) -> list[Json]:
@@ -140,7 +141,7 @@ class _Local:
 
     def grade(self, answers: Sequence[Answer]) -> list[Json]:
         jobs = [(self._tasks.find(name), text) for name, text in answers]
-        return _at_once(lambda job: [reward_of(self._engine, *job)], jobs)
+        return _at_once(lambda job: [reward_of(self._run, *job)], jobs)
 
 
 class _Remote:

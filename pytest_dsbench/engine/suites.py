@@ -56,7 +56,10 @@ def checked_tasks(suite: Suite) -> Sequence[Task]:
 
 
 def checked_verdict(verdict: Verdict) -> Verdict:
-    """With plain Python values in place of NumPy's. Raises ``ValueError`` if the reward belies the status."""
+    """With plain Python values in place of NumPy's. Raises if it cannot be recorded, or if its reward belies it."""
+    for name in ("message", "log", "picture"):
+        if not isinstance(getattr(verdict, name), str):
+            raise TypeError(f"a verdict's {name} must be text, not {type(getattr(verdict, name)).__name__}")
     outcome, reward = verdict.status.outcome, None if verdict.reward is None else float(verdict.reward)
     if outcome == "error":
         reward = None

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import ExitStack
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
@@ -14,19 +13,20 @@ from pytest_dsbench.agents.loading import LoadedAgent
 from pytest_dsbench.core.errors import Outage, SettingsError
 from pytest_dsbench.core.registry import SUITES
 from pytest_dsbench.core.settings import LATEST, Settings, option_name
-from pytest_dsbench.engine.agent_calls import ends_itself
+from pytest_dsbench.engine.budget import JUDGE, Ticket
 from pytest_dsbench.engine.engine import Engine
 from pytest_dsbench.engine.fingerprint import fingerprint
-from pytest_dsbench.engine.resuming import check_same, run_to_resume
+from pytest_dsbench.engine.resuming import check_same
+from pytest_dsbench.engine.run import Run
 from pytest_dsbench.plugin import fixtures, heap, other_plugins
-from pytest_dsbench.plugin.ahead import Ahead
+from pytest_dsbench.plugin.background import BackgroundEpisodes
 from pytest_dsbench.plugin.collection import Collection, take_benchmark_args
 from pytest_dsbench.plugin.controller import Controller
-from pytest_dsbench.plugin.interrupts import Interrupts
+from pytest_dsbench.plugin.interrupts import InterruptibleRunner, Interrupts
 from pytest_dsbench.plugin.plan import FIXTURE_AGENT
-from pytest_dsbench.plugin.remote import Remote
-from pytest_dsbench.plugin.runner import RUNNER, Runner
-from pytest_dsbench.plugin.state import MAIN, WorkerInfo
+from pytest_dsbench.plugin.protocol import PROTOCOL, ItemProtocol
+from pytest_dsbench.plugin.remote import ControllerProxy
+from pytest_dsbench.plugin.state import MAIN, SharedState, WorkerInfo
 from pytest_dsbench.plugin.terminal import Terminal
 from pytest_dsbench.plugin.workers import (
     Workers,
@@ -35,7 +35,7 @@ from pytest_dsbench.plugin.workers import (
     controller_is_interrupted,
     spare_workers,
 )
-from pytest_dsbench.store.journal import agent_folder
+from pytest_dsbench.store.journal import refuse_used
 from pytest_dsbench.util.secrets import redact
 
 
@@ -45,7 +45,7 @@ def activate(config: pytest.Config) -> None:
         for marker, meaning in {name: f"tasks of the {name} suite", **suite.markers}.items():
             config.addinivalue_line("markers", f"{marker}: {meaning}")
     if worker := getattr(config, "workerinput", None):
-        state: Any = Remote(worker["dsbench"]["state"], interrupts.abandon_task)
+        state: Any = ControllerProxy(worker["dsbench"]["state"], interrupts.abandon_task)
         interrupts.is_for_whole_run = partial(controller_is_interrupted, worker["dsbench"]["signals"])
         try:
             plugins = _worker_plugins(config, worker["workerid"], worker["dsbench"], state, interrupts)
@@ -67,24 +67,28 @@ def _controller_plugins(config: pytest.Config, interrupts: Interrupts) -> dict[s
     other_plugins.check_options(config)
     choose_distribution(config)
     engine, agent = _load(config, _given_settings(config))
-    config.add_cleanup((cleanup := ExitStack()).close)
-    if resumed := run_to_resume(engine.settings, agent_folder(config.invocation_params.dir, agent.label), cleanup):
+    run = Run(engine)
+    config.add_cleanup(run.unlock)
+    run.resume(agent, config.invocation_params.dir)
+    if resumed := run.resumed:
         # A fixture's identity can be compared only once the items are collected.
         then = resumed.info.fingerprint.get("agent.identity", "")
         identity = then if then.startswith(FIXTURE_AGENT) else agent.identity
         check_same(resumed, fingerprint(engine, identity, resumed.info.suites))
+    elif engine.settings.out and not config.option.collectonly:
+        refuse_used(Path(engine.settings.out).expanduser())
     collection = Collection(engine, agent, take_benchmark_args(config), resumed.info.items if resumed else None)
-    controller = Controller(config, engine, agent, collection, resumed, interrupts)
+    state, runner = SharedState(run, config.option.maxfail or 0), InterruptibleRunner(engine, run, interrupts)
+    background = BackgroundEpisodes(config, runner, agent.declared, state, MAIN)
+    controller = Controller(config, state, agent, collection, background, interrupts)
     controller.notes += spare_workers(config, agent)
-    runner = config.stash[RUNNER] = Runner(
-        engine, agent, collection, controller.state, MAIN, interrupts, controller.ahead
-    )
+    protocol = config.stash[PROTOCOL] = ItemProtocol(runner, agent, collection, state, MAIN, background)
     return {
-        "ahead": controller.ahead,
+        "background": background,
         "controller": controller,
         "workers": Workers(config, controller, interrupts),
         "terminal": Terminal(config, controller),
-        "runner": runner,
+        "protocol": protocol,
         "collection": collection,
     }
 
@@ -97,16 +101,17 @@ def _worker_plugins(
         settings = {**settings, "data": ""}  # This host keeps its copy in another place.
     engine, agent = _load(config, settings)
     collection = Collection(engine, agent, take_benchmark_args(config), handed["items"])
-    engine.budget = state
+    engine.judge_budget = Ticket(state, JUDGE)
     engine.pools.divide(handed["neighbours"])
     if not handed["host"]:
         engine.graders = state
-    ahead = None
-    if handed["host"] or not ends_itself(agent.play):
-        ahead = Ahead(config, engine, agent.play, state, name, interrupts)
-    runner = config.stash[RUNNER] = Runner(engine, agent, collection, state, name, interrupts, ahead)
-    start = WorkerStart(runner, collection, handed["host"], handed["suites"])
-    return {"runner": runner, "collection": collection, "worker-start": start, **({"ahead": ahead} if ahead else {})}
+    runner, background = InterruptibleRunner(engine, state, interrupts), None
+    if handed["host"] or agent.declared.runs_on_host:
+        background = BackgroundEpisodes(config, runner, agent.declared, state, name)
+    protocol = config.stash[PROTOCOL] = ItemProtocol(runner, agent, collection, state, name, background)
+    start = WorkerStart(protocol, collection, handed["host"], handed["suites"])
+    plugins = {"protocol": protocol, "collection": collection, "worker-start": start, "background": background}
+    return {name: plugin for name, plugin in plugins.items() if plugin}
 
 
 def _load(config: pytest.Config, settings: Mapping[str, object]) -> tuple[Engine, LoadedAgent]:

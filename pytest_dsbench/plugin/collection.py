@@ -14,7 +14,7 @@ from pytest_dsbench.core.registry import SUITES
 from pytest_dsbench.engine.engine import Engine
 from pytest_dsbench.engine.entries import Entry
 from pytest_dsbench.engine.selection import choose
-from pytest_dsbench.plugin import item as item_module
+from pytest_dsbench.plugin.internals import SuiteModule
 from pytest_dsbench.plugin.plan import Plan, make_plan, users_code
 from pytest_dsbench.store.folder import Key, split_item
 from pytest_dsbench.util.text import suggestion
@@ -69,7 +69,7 @@ class Collection:
         return report
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        if module := metafunc.definition.getparent(_SuiteModule):
+        if module := metafunc.definition.getparent(SuiteModule):
             metafunc.parametrize(
                 _PARAMETER,
                 [
@@ -124,20 +124,11 @@ class _Folder(pytest.Directory):
             yield _Folder.from_parent(self, name="dsbench", path=path, below=self._below[1:], suites=self._suites)
             return
         for suite in self._suites:
-            module = _SuiteModule.from_parent(
+            module = SuiteModule.from_parent(
                 self, name=suite, path=self.path / "dsbench" / suite, nodeid=f"dsbench/{suite}"
             )
             module.add_marker(suite)
             yield module
-
-
-class _SuiteModule(pytest.Module):
-    def _getobj(self) -> object:
-        return item_module
-
-    def funcnamefilter(self, name: str) -> bool:
-        """Whatever the project's ``python_functions`` says."""
-        return name == "test_task"
 
 
 def _named(entries: dict[str, Entry], args: Sequence[str]) -> dict[str, Entry]:

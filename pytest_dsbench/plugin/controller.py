@@ -1,37 +1,30 @@
-"""The process that the user started: prepares the run, keeps its journal and writes the reports."""
+"""The process that the user started: opens the run once pytest has selected its items, and closes it."""
 
 import math
 import os
+import time
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 
 import pytest
 
 from pytest_dsbench.agents.loading import LoadedAgent
 from pytest_dsbench.core.errors import Outage, SettingsError, Status
-from pytest_dsbench.engine.agent_calls import ends_itself
 from pytest_dsbench.engine.budget import INTERRUPTED
-from pytest_dsbench.engine.engine import Engine
 from pytest_dsbench.engine.entries import Entry, error_result, in_starting_order
 from pytest_dsbench.engine.estimate import estimate
-from pytest_dsbench.engine.fingerprint import describe_run, fingerprint
-from pytest_dsbench.engine.resuming import FIXTURE_LABEL, check_same
-from pytest_dsbench.plugin.ahead import Ahead
+from pytest_dsbench.engine.resuming import FIXTURE_LABEL, resume_notes
+from pytest_dsbench.engine.run import Outcome
+from pytest_dsbench.plugin.background import BackgroundEpisodes
 from pytest_dsbench.plugin.collection import Collection
 from pytest_dsbench.plugin.interrupts import GRACE_SECONDS, Interrupts
 from pytest_dsbench.plugin.other_plugins import check_ids
 from pytest_dsbench.plugin.plan import Plan
-from pytest_dsbench.plugin.runner import put_result
-from pytest_dsbench.plugin.state import FAILED_ENOUGH, MAIN, WORKER_DIED, SharedState
-from pytest_dsbench.reports.gates import Gates
+from pytest_dsbench.plugin.protocol import put_result
+from pytest_dsbench.plugin.state import FAILED_ENOUGH, WORKER_DIED, SharedState
 from pytest_dsbench.reports.junit import complete_junit
-from pytest_dsbench.reports.reports import write_reports
-from pytest_dsbench.reports.scores import SuiteScore, suite_scores
-from pytest_dsbench.store.folder import Key, Run, RunInfo
-from pytest_dsbench.store.journal import agent_folder, new_run_folder, refuse_used
+from pytest_dsbench.store.folder import Key, RunInfo
 from pytest_dsbench.util.secrets import redact
 
 
@@ -39,40 +32,28 @@ class Controller:
     def __init__(
         self,
         config: pytest.Config,
-        engine: Engine,
+        state: SharedState,
         agent: LoadedAgent,
         collection: Collection,
-        resumed: Run | None,
+        background: BackgroundEpisodes,
         interrupts: Interrupts,
     ) -> None:
-        self.engine, self.agent, self.entries, self.resumed = engine, agent, collection.entries, resumed
-        concurrency = engine.settings.concurrency
-        self.state = SharedState(
-            engine.account, concurrency if isinstance(concurrency, int) else None, config.option.maxfail or 0
-        )
-        self.ahead = Ahead(config, engine, agent.play, self.state, MAIN, interrupts)
+        self.state, self.run, self.engine, self.agent = state, state.run, state.run.engine, agent
+        self.entries = collection.entries
         self.notes: list[str] = []
         """For the header."""
         self.on_begin: Callable[[], None] = lambda: None
-        if resumed:
-            self.state.take_over(resumed)
-        elif engine.settings.out and not config.option.collectonly:
-            refuse_used(Path(engine.settings.out).expanduser())
         self.selected: list[Key] = []
         """The items of this invocation."""
-        self.run: Run | None = None
-        """Once it has ended."""
-        self.scores: list[SuiteScore] = []
-        self.unwritten = ""
-        """Why reports are missing, if any are."""
-        self._config, self._collection, self._interrupts = config, collection, interrupts
-        self._gates = Gates(engine.settings)
-        self._failed_reports = self._all_failed_reports = 0
+        self.outcome: Outcome | None = None
+        """Once the run has ended."""
+        self._config, self._collection, self._background, self._interrupts = config, collection, background, interrupts
+        self._failed_tasks = self._failed_items = 0
 
     @property
     def is_only_waiting(self) -> bool:
         """Whether this process will run no test or episode in its foreground."""
-        return self.ahead.started or bool(self.state.workers)
+        return self._background.started or bool(self.state.workers)
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -85,7 +66,8 @@ class Controller:
         try:
             check_ids(nodeids, self.entries)
             if entries := self._entries_of(nodeids):
-                self.state.open(self._prepare(entries))
+                self._prepare(entries)
+                self.run.open(self._config.invocation_params.dir)
                 self.selected = [entry.key for entry in entries]
                 self._start()
             else:
@@ -98,125 +80,116 @@ class Controller:
     def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport) -> None:
         if entry := self.entries.get(crashitem):
             # A worker can die between a task's result and the end of its teardown. The result stands.
-            if entry.key not in self.state.finished:
-                lost = error_result(entry, Status.WORKER_LOST, WORKER_DIED)
-                self.state.add_result(lost)
-            result = self.state.finished[entry.key]
+            lost = error_result(entry, Status.WORKER_LOST, WORKER_DIED)
+            result = self.run.finished.get(entry.key) or self.run.add_result(lost)
             report.outcome = "passed" if result.status.outcome == "pass" else "failed"
             put_result(report, result)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._failed_reports += report.failed and report.nodeid in self.entries
-        self._all_failed_reports += report.failed and not hasattr(report, "wasxfail")
-        if self.state.ahead and self._all_failed_reports >= (self._config.option.maxfail or math.inf):
-            self.state.stop(FAILED_ENOUGH)
+        if report.failed and report.nodeid in self.entries:
+            self._failed_tasks += 1
+        if report.failed and not hasattr(report, "wasxfail"):
+            self._failed_items += 1
+        if self.state.ahead and self._failed_items >= (self._config.option.maxfail or math.inf):
+            self.run.stop(FAILED_ENOUGH)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
         self._interrupts.patient = True
         if self.state.ahead or session.exitstatus == pytest.ExitCode.INTERRUPTED:
             self._wind_down()
+        unwritten = ""
         try:
             yield
         except OSError as problem:  # pytest could not write the user's JUnit file.
             if not self.selected:
                 raise
-            self.unwritten = str(problem)
-        if self.selected:
-            run = self.state.close()
-            self.run = replace(run, info=replace(run.info, gates=self._gates.decide(run)))
-            self.scores = suite_scores(self.run)
-            self._write_reports(self.run)
-            session.exitstatus = self._exit_status(session, self.run)
+            unwritten = str(problem)
+        if outcome := self.run.close():
+            unwritten = self._complete_users_junit(outcome) or outcome.unwritten or unwritten
+            self.outcome = replace(outcome, unwritten=unwritten)
+            session.exitstatus = self._exit_status(session, self.outcome)
 
     def _start(self) -> None:
-        entries = [entry for entry in self._entries_of(self._plan.ahead) if entry.key not in self.state.finished]
+        entries = [entry for entry in self._entries_of(self._plan.ahead) if entry.key not in self.run.finished]
         # pytest counts failures in the order of its items.
         self.state.run_ahead(entries if self._config.option.maxfail else in_starting_order(entries))
         # Local workers run a user's agent, which may crash its process. The built-in ones are run here.
-        if entries and self.state.workers and self._runs_tasks_here() and ends_itself(self.agent.play):
-            self.ahead.start()
+        if entries and self.state.workers and self._runs_tasks_here() and not self.agent.declared.runs_on_host:
+            self._background.start()
         self.on_begin()
 
     def _wind_down(self) -> None:
         """Start nothing more, and let the replies that are about to come be journaled."""
         if self.state.unfinished(self.selected):
-            self.state.stop(INTERRUPTED if self._interrupts.arrived or not self.state.ahead else FAILED_ENOUGH)
+            self.run.stop(INTERRUPTED if self._interrupts.arrived or not self.state.ahead else FAILED_ENOUGH)
+            deadline = time.monotonic() + GRACE_SECONDS + 0.5
             with suppress(KeyboardInterrupt):
-                self.state.await_episodes(GRACE_SECONDS + 0.5)
+                while not self.state.is_idle() and time.monotonic() < deadline:
+                    time.sleep(0.02)
 
-    def _write_reports(self, run: Run) -> None:
-        try:
-            if run.info.gates:
-                run.info.save(run.folder)
-            write_reports(run, self.scores)
-        except OSError as problem:
-            self.unwritten = str(problem)
+    def _complete_users_junit(self, outcome: Outcome) -> str:
+        """Gives the reason, if the file cannot be written."""
         if chosen := getattr(self._config.option, "xmlpath", None):
             path = self._config.invocation_params.dir / os.path.expanduser(os.path.expandvars(chosen))
             try:
                 if path.is_file():
-                    complete_junit(path.resolve(), run, self.scores, self._config.option.junitprefix or "")
+                    prefix = self._config.option.junitprefix or ""
+                    complete_junit(path.resolve(), outcome.stored, outcome.scores, prefix)
             except OSError as problem:
-                self.unwritten = str(problem)
+                return str(problem)
+        return ""
 
-    def _exit_status(self, session: pytest.Session, run: Run) -> int:
+    def _exit_status(self, session: pytest.Session, outcome: Outcome) -> int:
         codes = pytest.ExitCode
         if session.exitstatus not in (codes.OK, codes.TESTS_FAILED):
             return session.exitstatus
-        stopped = self.state.stop_reason() not in (None, FAILED_ENOUGH)
-        if self.unwritten or (stopped and any(score.ungraded for score in self.scores)):
+        stopped = self.run.stop_reason() not in (None, FAILED_ENOUGH)
+        if outcome.unwritten or (stopped and any(score.ungraded for score in outcome.scores)):
             return codes.INTERRUPTED
-        if self._gates:
-            own_tests_pass = session.testsfailed <= self._failed_reports
-            return codes.OK if own_tests_pass and all(gate.passed for gate in run.info.gates) else codes.TESTS_FAILED
+        if self.run.gates:
+            own_tests_pass = session.testsfailed <= self._failed_tasks
+            gates_pass = all(gate.passed for gate in outcome.stored.info.gates)
+            return codes.OK if own_tests_pass and gates_pass else codes.TESTS_FAILED
         return session.exitstatus
 
-    def _prepare(self, entries: Sequence[Entry]) -> Run:
+    def _prepare(self, entries: Sequence[Entry]) -> None:
         engine, say = self.engine, self.state.say
-        info = self._describe(entries)
+        planned = self._entries_of(self._plan.shards)
+        self._say_header(self.run.include(self._acting_agent, entries, planned, self._other_hosts_backend(entries)))
+        episodes = [entry.task for entry in entries if entry.key not in self.run.finished]
+        tasks = list(dict.fromkeys(episodes)) if self._runs_tasks_here() else []
+        if tasks:
+            self.agent.check()
+            self.run.check_served(self.agent.served_as)
+        for note in self.agent.notes:  # The check can add some.
+            say(note)
+        if tasks:
+            engine.check_judge(tasks)
+            engine.prepare(tasks, say, inputs=self._plan.needs_inputs)
+            if cost := estimate(engine, self.agent, episodes):
+                say(cost)
+
+    def _say_header(self, info: RunInfo) -> None:
+        say = self.state.say
         say(f"agent {info.agent}, sandbox {info.fingerprint['sandbox']}{self._pace()}")
         for name, selection in info.suites.items():
-            facts = ", ".join(f"{key} {value}" for key, value in engine.suites[name].identity().items())
+            facts = ", ".join(f"{key} {value}" for key, value in self.engine.suites[name].identity().items())
             epochs = f" in {selection.epochs} epochs" if selection.epochs > 1 else ""
             count = len(selection.tasks)
             say(f"{name}, {count} {'task' if count == 1 else 'tasks'}{epochs}: {facts}")
-        for note in (*self.notes, *self._gates.check(info)):
+        notes = [*self.notes, *self.run.gates.check(info)]
+        if self.run.resumed:
+            notes += resume_notes(self.run.resumed, self.agent.declared.resumes and not self._plan.wraps_agent)
+        for note in notes:
             say(note)
-        if self.resumed:
-            say(f"resuming {self.resumed.folder}: {len(self.state.finished)} of {len(info.items)} results stand")
-        tasks = list(dict.fromkeys(entry.task for entry in entries if entry.key not in self.state.finished))
-        if tasks and self._runs_tasks_here():
-            self.agent.check()
-        for note in self.agent.notes:  # The check can add some.
-            say(note)
-        if tasks and self._runs_tasks_here():
-            engine.check_judge(tasks)
-            engine.prepare(tasks, say, inputs=self._plan.needs_inputs)
-            episodes = [entry.task for entry in entries if entry.key not in self.state.finished]
-            if cost := estimate(engine, self.agent, episodes):
-                say(cost)
-        if self.resumed:
-            return replace(self.resumed, info=info)
-        parent = agent_folder(self._config.invocation_params.dir, info.agent)
-        folder, lock = new_run_folder(engine.settings.out, parent)
-        self._config.add_cleanup(partial(os.close, lock))
-        return Run(folder, info, ())
-
-    def _describe(self, entries: Sequence[Entry]) -> RunInfo:
-        if resumed := self.resumed:
-            check_same(resumed, self._fingerprint(list(resumed.info.suites)))
-            return replace(resumed.info, gates=())
-        planned = self._entries_of(self._plan.shards)
-        suites = list(dict.fromkeys(entry.task.suite for entry in planned or entries))
-        return describe_run(self.engine, self._acting_agent, entries, planned, self._fingerprint(suites))
 
     def _pace(self) -> str:
         if obstacle := self._plan.obstacle:
             self.notes.append(f"items that use {obstacle} run one at a time in each worker; -n sets the workers")
         if not self._plan.ahead:
             return ""
-        graders = f", {self.engine.pools.graders.size} graders" * self._runs_tasks_here()
+        graders = f", {self.engine.pools.graders.size} graders" if self._runs_tasks_here() else ""
         return f", concurrency {self.engine.settings.concurrency or 'auto'}{graders}"
 
     @property
@@ -228,15 +201,15 @@ class Controller:
         identity = self._plan.agent_identity
         return replace(self.agent, label=FIXTURE_LABEL, identity=identity, settings={}) if identity else self.agent
 
-    def _fingerprint(self, suites: Sequence[str]) -> dict[str, str]:
+    def _other_hosts_backend(self, entries: Sequence[Entry]) -> str:
+        """The sandbox backend of the workers on other hosts, if there are any. All hosts must use the same."""
         backends = {info.sandbox: worker for worker, info in self.state.workers.items() if info.sandbox}
-        if self._runs_tasks_here():
-            tasks = (task for name in suites for task in self.engine.tasks(name))
-            backends[self.engine.backend_name(tasks)] = "this host"
+        if backends and self._runs_tasks_here():
+            backends[self.engine.backend_name({entry.task.suite for entry in entries})] = "this host"
         if len(backends) > 1:
             found = ", ".join(f"{backend} on {place}" for backend, place in backends.items())
             raise SettingsError(f"The hosts would use different sandboxes: {found}. Choose one with --dsbench-sandbox.")
-        return fingerprint(self.engine, self._acting_agent.identity, suites) | {"sandbox": next(iter(backends))}
+        return next(iter(backends), "")
 
     def _runs_tasks_here(self) -> bool:
         workers = self.state.workers.values()

@@ -5,12 +5,12 @@ from contextlib import closing
 
 import pytest
 
-from pytest_dsbench.core.episode import Agent
+from pytest_dsbench.core.agent import Agent
 from pytest_dsbench.core.records import Result, Task
 from pytest_dsbench.core.sandbox import Sandbox
 from pytest_dsbench.engine.entries import Entry
 from pytest_dsbench.plugin.collection import entry_of
-from pytest_dsbench.plugin.runner import RUNNER
+from pytest_dsbench.plugin.protocol import PROTOCOL
 from pytest_dsbench.reports.junit import headline
 
 
@@ -25,15 +25,15 @@ def task(request: pytest.FixtureRequest) -> Task:
 @pytest.fixture
 def agent(pytestconfig: pytest.Config) -> Agent:
     """The callable that ``--agent`` names. It takes an episode."""
-    return pytestconfig.stash[RUNNER].agent.play
+    return pytestconfig.stash[PROTOCOL].agent.play
 
 
 @pytest.fixture
 def sandbox(request: pytest.FixtureRequest, task: Task) -> Iterator[Sandbox]:
     """The agent's sandbox for this task. It starts on first use."""
-    runner = request.config.stash[RUNNER]
-    runner.prepare(request.node)
-    with closing(runner.engine.sandbox(task)) as lazy:
+    protocol = request.config.stash[PROTOCOL]
+    protocol.prepare(request.node)
+    with closing(protocol.engine.sandbox(task)) as lazy:
         yield lazy
 
 
@@ -42,7 +42,7 @@ def _dsbench_result(
     request: pytest.FixtureRequest, _dsbench_entry: Entry, task: Task, agent: Agent, sandbox: Sandbox
 ) -> Result:
     # JUnit calls whatever a test's body raises a failure, so an outage must be raised from here.
-    result = request.config.stash[RUNNER].run(request.node, Entry(task, _dsbench_entry.epoch), agent, sandbox)
+    result = request.config.stash[PROTOCOL].run(request.node, Entry(task, _dsbench_entry.epoch), agent, sandbox)
     if result.status.outcome == "error":
         pytest.fail(headline(result), pytrace=False)
     return result

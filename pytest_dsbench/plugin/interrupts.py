@@ -9,6 +9,11 @@ from contextlib import contextmanager
 
 import pytest
 
+from pytest_dsbench.engine.budget import INTERRUPTED
+from pytest_dsbench.engine.engine import Engine
+from pytest_dsbench.engine.run import Run
+from pytest_dsbench.engine.runner import Runner
+
 GRACE_SECONDS = 3.0
 """Well under the time that CI systems leave between SIGTERM and SIGKILL."""
 _ECHO_SECONDS = 1.0
@@ -43,12 +48,14 @@ class Interrupts:
             raise KeyboardInterrupt
 
     @contextmanager
-    def task(self) -> Iterator[None]:
-        self._in_task = True
+    def task(self, *, patient: bool) -> Iterator[None]:
+        """Around an episode in the foreground. An interruption that it deferred or swallowed is raised at its end."""
+        self._in_task, self.patient = True, patient
         try:
             yield
         finally:
             self._in_task = False
+        self.check()
 
     def abandon_task(self) -> None:
         """From any thread."""
@@ -79,3 +86,14 @@ class Interrupts:
         self._timer.cancel()
         for number, handler in self._previous.items():
             signal.signal(number, handler)
+
+
+class InterruptibleRunner(Runner):
+    """Gives no episode another turn once this process has been interrupted."""
+
+    def __init__(self, engine: Engine, run: Run, interrupts: Interrupts) -> None:
+        super().__init__(engine, run)
+        self.interrupts = interrupts
+
+    def stop_reason(self) -> str | None:
+        return INTERRUPTED if self.interrupts.arrived else super().stop_reason()

@@ -2,18 +2,16 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
 
 import pytest
-from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
 
 from pytest_dsbench.agents.loading import LoadedAgent
 from pytest_dsbench.core.settings import Settings
-from pytest_dsbench.engine.engine import reads_inputs
+from pytest_dsbench.plugin.internals import fixtures_of, is_skipped
 
 FIXTURE_AGENT = "fixture "
 """Opens the identity of an agent that a user's fixture provides."""
@@ -35,6 +33,7 @@ class Plan:
     needs_inputs: bool = False
     agent_identity: str = ""
     """Set if the agent is a fixture's, and not the one that was named."""
+    wraps_agent: bool = False
     shards: Sequence[str] = ()
     """The node ids of all shards, if the run is one."""
 
@@ -47,12 +46,15 @@ def make_plan(items: Sequence[pytest.Item], agent: LoadedAgent, settings: Settin
     obstacles = {item: users_code(item) for item in items}
     sample = next((item for item in items if obstacles[item]), None)
     fixtures = list(_users_fixtures(sample)) if sample else []
+    overrides = [fixture for fixture in fixtures if fixture.argname == "agent"]
     concurrent = is_concurrent(agent, settings) and not (items and items[0].config.getoption("setuponly", False))
     return Plan(
-        ahead=[item.nodeid for item in items if concurrent and not obstacles[item] and not _is_skipped(item)],
+        ahead=[item.nodeid for item in items if concurrent and not obstacles[item] and not is_skipped(item)],
         obstacle=obstacles[sample] if sample and concurrent else "",
-        needs_inputs=reads_inputs(agent.play) or any(f.argname == "agent" or "sandbox" in f.argnames for f in fixtures),
-        agent_identity=_identity([fixture for fixture in fixtures if fixture.argname == "agent"], agent),
+        needs_inputs=agent.declared.reads_inputs
+        or any(f.argname == "agent" or "sandbox" in f.argnames for f in fixtures),
+        agent_identity=_identity(overrides, agent),
+        wraps_agent=bool(overrides),
         shards=shards,
     )
 
@@ -66,13 +68,10 @@ def users_code(item: pytest.Item) -> str:
 
 def _users_fixtures(item: pytest.Item) -> Iterator[pytest.FixtureDef[object]]:
     """Many installed plugins have an autouse fixture that does nothing. Those count only if they replace ours."""
-    assert isinstance(item, pytest.Function)
-    known, manager = item._fixtureinfo.name2fixturedefs, item.session._fixturemanager
-    for name in item.fixturenames:  # A hook may have added some since collection.
-        for fixture in known.get(name) or manager.getfixturedefs(name, item) or ():
-            package = _package(fixture.func)
-            if package != "pytest_dsbench" and (name in _FIXTURES or package not in _installed(item.config)):
-                yield fixture
+    for fixture in fixtures_of(item):
+        package = _package(fixture.func)
+        if package != "pytest_dsbench" and (fixture.argname in _FIXTURES or package not in _installed(item.config)):
+            yield fixture
 
 
 @cache
@@ -96,17 +95,10 @@ def _package(function: Callable[..., object]) -> str:
     return str(function.__module__).partition(".")[0]
 
 
-def _is_skipped(item: pytest.Item) -> bool:
-    with suppress(Exception, pytest.fail.Exception):  # pytest reports a faulty mark when it gets to the item.
-        expected_failure = evaluate_xfail_marks(item)
-        return bool(evaluate_skip_marks(item) or (expected_failure and not expected_failure.run))
-    return True
-
-
 def _identity(overrides: Sequence[pytest.FixtureDef[object]], agent: LoadedAgent) -> str:
     """A model in a wrapper is still that model. Stored answers in one need not be the same answers."""
     wraps = all("agent" in fixture.argnames for fixture in overrides)
-    if not overrides or (wraps and reads_inputs(agent.play)):
+    if not overrides or (wraps and agent.declared.reads_inputs):
         return ""
     files = [Path(inspect.getfile(inspect.unwrap(fixture.func))) for fixture in overrides]
     digest = sha256(b"".join(file.read_bytes() for file in files) + agent.identity.encode() * wraps).hexdigest()

@@ -85,7 +85,7 @@ class Scheduler(LoadScheduling):  # type: ignore[misc]
             return
         held = self.node2pending[node]
         while len(held) < wanted and not node.shutting_down:
-            if self._state.stop_reason():  # What was run ahead until then is still to be reported.
+            if self._state.run.stop_reason():  # What was run ahead until then is still to be reported.
                 self.pending.intersection_update(self._ahead)
                 self._long, self._batches, self._runs = [], [], {}
             if (index := self._next(node)) is None:

@@ -1,15 +1,16 @@
-"""The controller's account of a run: who has which item, and what is left to run ahead."""
+"""The controller's account of pytest's items: who has which, and what is left to run ahead."""
 
 import math
+import threading
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pytest_dsbench.core.errors import Status
 from pytest_dsbench.core.records import Progress, Result
-from pytest_dsbench.engine.budget import Account
+from pytest_dsbench.engine.engine import silent
 from pytest_dsbench.engine.entries import Entry, error_result
-from pytest_dsbench.engine.state import RunState
+from pytest_dsbench.engine.run import Run
 from pytest_dsbench.plugin.plan import Plan
 from pytest_dsbench.store.folder import Key
 
@@ -19,6 +20,8 @@ FAILED_ENOUGH = "pytest has reached its limit of failures"
 WORKER_DIED = "the pytest worker died while it had this task"
 _MOST_DEATHS = 2
 """A task that was in flight at this many may be their cause."""
+_POLL_SECONDS = 0.2
+"""The run can stop without a word to those who wait here."""
 
 
 @dataclass(frozen=True)
@@ -31,28 +34,24 @@ class WorkerInfo:
     problem: str = ""
 
 
-class SharedState(RunState):
+class SharedState:
     """Called from any thread. Running an item ahead and reporting it are apart: any two processes may do them."""
 
-    def __init__(self, account: Account, concurrency: int | None = None, max_failures: int = 0) -> None:
-        super().__init__(account, concurrency)
-        self.progress: Progress = lambda line: None
+    def __init__(self, run: Run, max_failures: int = 0) -> None:
+        self.run = run
+        self.progress: Progress = silent
         self.workers: dict[str, WorkerInfo] = {}
         self.claims: dict[str, str] = {}
         """The worker that has each item that is not run ahead, by node id."""
         self.ahead: set[Key] = set()
+        self.taken: dict[Key, tuple[Entry, str]] = {}
+        """The items that are being run ahead, each with its worker."""
         self._queue: deque[Entry] = deque()
-        self._running: dict[Key, tuple[Entry, str]] = {}
         self._awaited: set[Key] = set()
         self._deaths: Counter[Key] = Counter()
         self._gone: set[str] = set()
         self._failures_left = max_failures or math.inf
-
-    @property
-    def grading(self) -> int:
-        """How many answers of the items that are run ahead await their grade."""
-        with self._changed:
-            return len(self._running.keys() - self.in_flight)
+        self._changed = threading.Condition()
 
     def say(self, line: str) -> None:
         self.progress(line)
@@ -61,23 +60,15 @@ class SharedState(RunState):
         self.workers[worker] = info
 
     def unfinished(self, keys: Sequence[Key]) -> list[Key]:
-        return [key for key in keys if key not in self.finished]
-
-    def stop(self, reason: str) -> None:
-        self.account.stop(reason)
-        with self._changed:
-            self._changed.notify_all()
-
-    def stop_reason(self) -> str | None:
-        return self.account.stop_reason()
+        return [key for key in keys if key not in self.run.finished]
 
     def claim(self, nodeid: str, key: Key, worker: str) -> Result | bool:
         """Whether this worker is to run the item; or its result, if an earlier invocation has one."""
         with self._changed:
-            if nodeid in self.claims or (self.stop_reason() and key not in self.finished):
+            if nodeid in self.claims or (self.run.stop_reason() and key not in self.run.finished):
                 return False
             self.claims[nodeid] = worker
-            return self.finished.get(key, True)
+            return self.run.finished.get(key, True)
 
     def run_ahead(self, entries: Iterable[Entry]) -> None:
         self._queue.extend(entries)
@@ -87,22 +78,23 @@ class SharedState(RunState):
         return list(self.ahead)
 
     def take(self, worker: str) -> Entry | None:
-        """The next item to run ahead, once the run has room for it. None when no more can come."""
+        """The next item to run ahead. None when no more can come, not even from a worker that dies."""
         with self._changed:
-            while not self.stop_reason() and worker not in self._gone and (self._queue or self._running):
-                if self._has_room() and (entry := self._next()):
+            while not self.run.stop_reason() and worker not in self._gone and (self._queue or self.taken):
+                if entry := self._next():
                     self._queue.remove(entry)
-                    self._running[entry.key] = entry, worker
-                    self.in_flight.add(entry.key)
+                    self.taken[entry.key] = entry, worker
                     return entry
-                self._changed.wait()
+                self._changed.wait(_POLL_SECONDS)
         return None
 
     def settle(self, key: Key) -> None:
         """Whoever took this item is done with it."""
         with self._changed:
-            self._running.pop(key, None)
-            self._failures_left -= key in self.finished and self.finished[key].status.outcome != "pass"
+            self.taken.pop(key, None)
+            result = self.run.finished.get(key)
+            if result and result.status.outcome != "pass":
+                self._failures_left -= 1
             self._changed.notify_all()
 
     def await_result(self, key: Key) -> Result | None:
@@ -110,30 +102,29 @@ class SharedState(RunState):
         with self._changed:
             self._awaited.add(key)
             self._changed.notify_all()
-            while key in self._running or not (key in self.finished or self.stop_reason()):
-                self._changed.wait(1)  # Not every stop passes through the shared state.
+            while key in self.taken or not (key in self.run.finished or self.run.stop_reason()):
+                self._changed.wait(_POLL_SECONDS)
             self._awaited.discard(key)
-            return self.finished.get(key)
+            return self.run.finished.get(key)
 
-    def await_episodes(self, seconds: float) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: not self.in_flight and not self._running, seconds)
+    def is_idle(self) -> bool:
+        return not (self.run.in_flight or self.taken)
 
-    def lose(self, worker: str, inline: Iterable[Key]) -> None:
-        """A worker has gone. What it was running ahead goes back in line, and its answers stay journaled."""
+    def lose(self, worker: str) -> None:
+        """A worker has gone. What it was running ahead goes back in line, and its paid turns stay journaled."""
         with self._changed:
             self._gone.add(worker)
-            self.in_flight.difference_update(inline)
-            for key, (entry, owner) in list(self._running.items()):
+            for key, (entry, owner) in list(self.taken.items()):
                 if owner != worker:
                     continue
-                del self._running[key]
-                self.in_flight.discard(key)
+                del self.taken[key]
                 self._deaths[key] += 1
-                if key not in self.finished and self._deaths[key] < _MOST_DEATHS:
+                if key in self.run.finished:
+                    continue
+                if self._deaths[key] < _MOST_DEATHS:
                     self._queue.appendleft(entry)
-                elif key not in self.finished:
-                    self.add_result(error_result(entry, Status.WORKER_LOST, WORKER_DIED))
+                else:
+                    self.run.add_result(error_result(entry, Status.WORKER_LOST, WORKER_DIED))
             self._changed.notify_all()
 
     def _next(self) -> Entry | None:

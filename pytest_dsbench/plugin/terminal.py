@@ -12,14 +12,14 @@ import pytest
 
 from pytest_dsbench.core.records import Result
 from pytest_dsbench.engine.budget import INTERRUPTED
+from pytest_dsbench.engine.run import Outcome
 from pytest_dsbench.plugin.controller import Controller
 from pytest_dsbench.plugin.progress import ProgressLine
 from pytest_dsbench.plugin.state import FAILED_ENOUGH
 from pytest_dsbench.reports.junit import headline
 from pytest_dsbench.reports.scores import SuiteScore
 from pytest_dsbench.reports.table import summary_lines
-from pytest_dsbench.store.folder import Run
-from pytest_dsbench.util.threads import spawn
+from pytest_dsbench.util.threads import background
 
 _LIVE_INTERVAL_SECONDS = 0.25
 _LOG_INTERVAL_SECONDS = 15
@@ -30,9 +30,9 @@ class Terminal:
     def __init__(self, config: pytest.Config, controller: Controller) -> None:
         self._config = config
         self._controller = controller
-        self._state = controller.state
+        self._state, self._run = controller.state, controller.run
         self._reporter: Any = None
-        self._earlier = set(controller.state.finished)
+        self._earlier = set(controller.run.finished)
         self._seen: set[str] = set()
         self._progress: ProgressLine | None = None
         self._shown_at = time.monotonic()
@@ -60,7 +60,7 @@ class Terminal:
             return
         self._seen.add(report.nodeid)
         key = self._controller.entries[report.nodeid].key
-        result = self._state.finished[key]
+        result = self._run.finished[key]
         # An error's message says what to fix. What stopped the run is said once, at the end.
         if result.reward is None and key not in self._earlier and not self._is_the_stop(result):
             self._write(f"ERROR {report.nodeid} {headline(result)}", red=True)
@@ -86,8 +86,8 @@ class Terminal:
             if self._is_terse and self._wants_failures:
                 for report in filter(_is_graded, kept.get("failed", ())):
                     self._write(f"FAILED {report.nodeid} {report.longrepr}", yellow=True)
-            if run := self._controller.run:
-                self._summarize(run)
+            if outcome := self._controller.outcome:
+                self._summarize(outcome)
 
     @property
     def _is_terse(self) -> bool:
@@ -103,37 +103,35 @@ class Terminal:
     def _needs_listing(self, report: pytest.TestReport) -> bool:
         if not _is_graded(report):
             return True
-        result = self._state.finished[self._controller.entries[report.nodeid].key]
+        result = self._run.finished[self._controller.entries[report.nodeid].key]
         return not (self._is_terse or self._is_the_stop(result))
 
     def _is_the_stop(self, result: Result) -> bool:
-        reason = self._state.stop_reason()
+        reason = self._run.stop_reason()
         return bool(reason and result.reward is None and reason in result.message)
 
-    def _summarize(self, run: Run) -> None:
-        controller = self._controller
+    def _summarize(self, outcome: Outcome) -> None:
+        run = outcome.stored
         self._reporter.write_sep("=", f"dsbench: {run.info.agent}")
-        scores = list(map(_shortened, controller.scores)) if self._is_terse else controller.scores
+        scores = list(map(_shortened, outcome.scores)) if self._is_terse else outcome.scores
         for line in summary_lines(run, scores):
             self._write(line, red=line.startswith("gate FAILED"), green=line.startswith("gate passed"))
         here = self._config.invocation_params.dir
         place = os.path.relpath(run.folder, here) if run.folder.is_relative_to(here) else run.folder
-        if (reason := self._state.stop_reason()) and reason not in (INTERRUPTED, FAILED_ENOUGH):
+        if (reason := self._run.stop_reason()) and reason not in (INTERRUPTED, FAILED_ENOUGH):
             self._write(f"stopped: {reason}", red=True)
-        if controller.unwritten:
-            self._write(
-                f"not every report was written ({controller.unwritten}). Later: dsbench report {place}", red=True
-            )
-        if any(score.ungraded for score in controller.scores):
+        if outcome.unwritten:
+            self._write(f"not every report was written ({outcome.unwritten}). Later: dsbench report {place}", red=True)
+        if any(score.ungraded for score in outcome.scores):
             self._write(f"to finish the run, repeat the command with --dsbench-resume={place}", yellow=True)
         names = ("summary.md", "report.html", "junit.xml", "results.jsonl", "tasks/")
         self._write(f"reports: {place} ({', '.join(name for name in names if (run.folder / name).exists())})")
 
     def _begin(self) -> None:
         if self._is_terse:
-            self._progress = ProgressLine(self._state, self._controller.agent.play, self._controller.selected)
+            self._progress = ProgressLine(self._state, self._controller.agent.declared.pace, self._controller.selected)
             self._shown_at = time.monotonic()
-            spawn(self._refresh)
+            background(self._refresh)
 
     def _refresh(self) -> None:
         while not self._ended.wait(_LIVE_INTERVAL_SECONDS):

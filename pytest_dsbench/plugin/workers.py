@@ -15,8 +15,8 @@ from pytest_dsbench.engine.fingerprint import fingerprint
 from pytest_dsbench.plugin.collection import Collection
 from pytest_dsbench.plugin.controller import Controller
 from pytest_dsbench.plugin.interrupts import GRACE_SECONDS, Interrupts
-from pytest_dsbench.plugin.remote import Line
-from pytest_dsbench.plugin.runner import Runner
+from pytest_dsbench.plugin.protocol import ItemProtocol
+from pytest_dsbench.plugin.remote import WorkerChannel
 from pytest_dsbench.plugin.state import WorkerInfo
 from pytest_dsbench.store.folder import differences
 from pytest_dsbench.util.secrets import redact
@@ -61,7 +61,7 @@ class Workers:
         self._interrupts = interrupts
         self._controller = controller
         self._state = controller.state
-        self._lines: dict[Any, Line] = {}
+        self._channels: dict[Any, WorkerChannel] = {}
         self._hosts: list[str] = []
 
     @pytest.hookimpl(optionalhook=True)
@@ -81,10 +81,10 @@ class Workers:
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         channel = node.gateway.newchannel()
-        self._lines[node] = Line(self._state, self._controller.engine, channel)
+        self._channels[node] = WorkerChannel(self._state, channel)
         signals = node.gateway.newchannel()
         signals.setcallback(lambda _: signals.send(self._interrupts.arrived))
-        resumed = self._controller.resumed
+        resumed = self._controller.run.resumed
         node.workerinput["dsbench"] = {
             "settings": self._controller.engine.settings.to_json(),
             "state": channel,
@@ -97,10 +97,8 @@ class Workers:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        worker, entries = node.gateway.id, self._controller.entries
-        self._lines[node].close()
-        claimed = [entries[nodeid].key for nodeid, owner in self._state.claims.copy().items() if owner == worker]
-        self._state.lose(worker, claimed)
+        self._channels[node].close()
+        self._state.lose(node.gateway.id)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, node: Any) -> None:
@@ -122,38 +120,40 @@ class Workers:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
         """Before xdist ends the workers."""
-        for node, line in self._lines.items():
+        for node, channel in self._channels.items():
             node.shutdown()  # Else one that waits for items would have to be killed, ten seconds later.
-            line.close()
+            channel.close()
 
 
 class WorkerStart:
     """A worker's end. It speaks before xdist tells the controller that it has collected."""
 
-    def __init__(self, runner: Runner, collection: Collection, host: str, resumed_suites: Sequence[str]) -> None:
-        self._runner, self._collection, self._host, self._resumed_suites = runner, collection, host, resumed_suites
+    def __init__(
+        self, protocol: ItemProtocol, collection: Collection, host: str, resumed_suites: Sequence[str]
+    ) -> None:
+        self._protocol, self._collection, self._host, self._resumed_suites = protocol, collection, host, resumed_suites
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        runner = self._runner
+        protocol = self._protocol
         try:
             info = self._get_ready(session) if self._host else WorkerInfo(self._collection.plan)
         except Outage as problem:
             info = WorkerInfo(problem=redact(str(problem)))
-        runner.state.add_worker(runner.worker, info)
+        protocol.state.add_worker(protocol.worker, info)
 
     def _get_ready(self, session: pytest.Session) -> WorkerInfo:
-        runner, engine = self._runner, self._runner.engine
-        tasks = runner.unfinished_tasks(session)
+        protocol, engine = self._protocol, self._protocol.engine
+        tasks = protocol.unfinished_tasks(session)
         plan, entries = self._collection.plan, self._collection.entries
         nodeids = plan.shards or [item.nodeid for item in session.items]
         suites = self._resumed_suites or {entries[nodeid].task.suite for nodeid in nodeids if nodeid in entries}
-        sandbox = engine.backend_name(task for task in engine.tasks() if task.suite in suites)
+        sandbox = engine.backend_name(suites)
         if tasks:
-            runner.agent.check()
+            protocol.agent.check()
             engine.check_judge(tasks)
-            engine.prepare(tasks, lambda line: runner.state.say(f"{self._host}: {line}"), inputs=plan.needs_inputs)
-        return WorkerInfo(plan, fingerprint(engine, runner.agent.identity, suites), sandbox)
+            engine.prepare(tasks, lambda line: protocol.state.say(f"{self._host}: {line}"), inputs=plan.needs_inputs)
+        return WorkerInfo(plan, fingerprint(engine, protocol.agent.identity, suites), sandbox)
 
 
 def controller_is_interrupted(signals: Any) -> bool:

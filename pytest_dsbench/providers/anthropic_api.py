@@ -2,9 +2,8 @@
 
 from base64 import b64encode
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import ClassVar
 
 from pytest_dsbench.core.records import Image, Usage
 from pytest_dsbench.providers.config import ModelConfig
@@ -18,11 +17,9 @@ from pytest_dsbench.providers.dialects import (
     ToolResult,
     read_calls,
 )
-from pytest_dsbench.providers.endpoint import CONNECT_SECONDS, Access, Endpoint, Route
-from pytest_dsbench.providers.errors import classify, finish_reason
+from pytest_dsbench.providers.endpoint import Access, Endpoint, Route
+from pytest_dsbench.providers.errors import finish_reason
 from pytest_dsbench.providers.fields import count, dollars, present, text_of
-from pytest_dsbench.providers.streams import Chunks
-from pytest_dsbench.util.text import one_line
 
 DEFAULT_MAX_TOKENS = 32_000
 """The API demands a limit, and every model since Claude 3.7 takes this one."""
@@ -141,6 +138,8 @@ class AnthropicEndpoint(Endpoint):
     key_variables = ("ANTHROPIC_API_KEY",)
     hosted = "https://api.anthropic.com"
     tail = "/v1(/messages)?"
+    models_path = "/v1/models"
+    header_variables: ClassVar = {"": "ANTHROPIC_CUSTOM_HEADERS"}
 
     @property
     def own_route(self) -> Route:
@@ -151,42 +150,6 @@ class AnthropicEndpoint(Endpoint):
 
     def variables(self, root: str, key: str) -> dict[str, str]:
         return {"ANTHROPIC_BASE_URL": root, "ANTHROPIC_API_BASE": root, "ANTHROPIC_API_KEY": key}
-
-    def models(self) -> list[str]:
-        with suppress(Exception):
-            return [one_line(model.id) for model in self.load().models.list(timeout=5).data]
-        return []
-
-    def _connect(self, access: Access) -> Any:
-        import anthropic
-
-        client = anthropic.Anthropic(
-            base_url=access.url,
-            api_key=access.key,
-            default_headers=access.headers,
-            default_query=access.query,
-            max_retries=0,
-        )
-        if not self._is_own:  # The SDK has read ANTHROPIC_CUSTOM_HEADERS, and has no option against that.
-            client._custom_headers = access.headers
-        client.messages  # noqa: B018
-        return client
-
-    def _request(self, client: Any, body: Json, seconds: float) -> Chunks:
-        import anthropic
-
-        request = client.messages.with_streaming_response.create(
-            model=body["model"],
-            max_tokens=body.get("max_tokens", anthropic.NOT_GIVEN),
-            messages=[],
-            extra_body=body,
-            timeout=anthropic.Timeout(seconds, connect=min(seconds, CONNECT_SECONDS)),
-        )
-        try:
-            with request as response:
-                yield from response.iter_bytes()
-        except anthropic.APIStatusError as error:
-            raise classify(error.status_code, error.body, error.response.headers) from None
 
     def _signed(self, access: Access, route: Route) -> Access:
         headers = {"x-api-key": access.key, "anthropic-version": "2023-06-01", **access.headers}

@@ -12,10 +12,10 @@ from collections.abc import Callable, Collection
 from concurrent.futures import wait
 from contextlib import suppress
 from functools import partial
-from typing import BinaryIO
+from io import BufferedIOBase
 
 from pytest_dsbench.core.errors import ApiError, EpisodeOver, Outage, Status
-from pytest_dsbench.providers.config import CAPS
+from pytest_dsbench.core.metering import LAST_TURN
 from pytest_dsbench.providers.dialects import MALFORMED, Call, Json
 from pytest_dsbench.providers.endpoint import Route
 from pytest_dsbench.providers.errors import Kind
@@ -57,7 +57,7 @@ class Bridge:
     def variables(self, port: int) -> dict[str, str]:
         return self._model.endpoint.variables(f"http://127.0.0.1:{port}", self.key)
 
-    def serve(self, incoming: BinaryIO, send: Callable[[bytes], None]) -> None:
+    def serve(self, incoming: BufferedIOBase, send: Callable[[bytes], None]) -> None:
         exchange = Exchange(incoming, send)
         try:
             exchange.read()
@@ -81,8 +81,7 @@ class Bridge:
             self._episode.abort(Outage(f"the bridge raised {bug!r}"))
 
     def is_over(self) -> bool:
-        # Only the outcome of a request tells whose time it took, so the clock is read afterwards.
-        return self._episode.finished or (not self._under_way and self._episode.seconds_left <= 0)
+        return self._episode.finished or self._episode.seconds_left <= 0
 
     def close(self) -> None:
         """Wait for the requests under way, which have to be paid for."""
@@ -145,11 +144,13 @@ class Bridge:
     def _turn(self, exchange: Exchange, route: Route, body: Json) -> bytes:
         headers = {name: value for name, value in exchange.headers.items() if _PASSED_HEADERS.fullmatch(name)}
         headers = {name: value for name, value in headers.items() if value.isascii() and value.isprintable()}
-        cap = next((body[name] for name in CAPS if type(body.get(name)) is int and body[name] > 0), None)
         try:
             self._record_results(route, body)
-            ask = partial(self._model.relay, route, headers, body)
-            reply = self._meter.turn(self._model.cost_of(len(exchange.body), cap), ask)
+            last = self._meter.last_reply
+            if last and self._episode.is_last_turn(last.usage.input_tokens or 0):
+                self._episode.record("user", text=LAST_TURN)
+                body = _with_message(body, LAST_TURN)
+            reply = self._meter.turn(partial(self._model.relay, route, headers, body, self._episode.epoch))
             with self._changed:
                 self._failures = []
                 self._open_calls += reply.calls if self._records_tools else ()
@@ -180,3 +181,15 @@ class Bridge:
         self._open_calls.remove(call)
         self._episode.record("tool_call", name=call.name, arguments=call.parsed() or {})
         self._episode.record("tool_result", name=call.name, text=cut_middle(text, _LONGEST_RESULT))
+
+
+def _with_message(body: Json, text: str) -> Json:
+    """A program's request, with a further message from the user."""
+    for name, content in (
+        ("messages", {"content": text}),
+        ("input", {"content": text}),
+        ("contents", {"parts": [{"text": text}]}),
+    ):
+        if isinstance(body.get(name), list):
+            return {**body, name: [*body[name], {"role": "user", **content}]}
+    return body

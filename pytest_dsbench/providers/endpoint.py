@@ -3,21 +3,28 @@
 import json
 import os
 import re
-import threading
+import socket
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import ClassVar
 from urllib.parse import parse_qsl, urlsplit
 
+from requests import Response, Session
+from requests.adapters import HTTPAdapter
+from urllib3.connection import HTTPConnection
+
 from pytest_dsbench.core.errors import SettingsError
+from pytest_dsbench.core.settings import MOST_IN_FLIGHT
 from pytest_dsbench.providers.config import ModelConfig, expanded
 from pytest_dsbench.providers.dialects import Dialect, Json
 from pytest_dsbench.providers.errors import classify
-from pytest_dsbench.providers.streams import Chunks, receive
+from pytest_dsbench.providers.streams import Chunks, Patience, receive
 from pytest_dsbench.util.secrets import keep_body_secrets, keep_field, keep_key, keep_secrets_in, keep_url_secrets
+from pytest_dsbench.util.text import one_line
+from pytest_dsbench.util.threads import once
 
 CONNECT_SECONDS = 15
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -53,6 +60,9 @@ class Endpoint(ABC):
     """The provider's own address."""
     tail: ClassVar[str]
     """A pattern for what users paste after an address."""
+    models_path: ClassVar[str] = "/models"
+    header_variables: ClassVar[Mapping[str, str]] = {}
+    """The headers that the provider's SDKs fill from variables. The one without a name takes lines of any."""
     own_domains: ClassVar[tuple[str, ...]] = ()
     """Further domains under which every host is the provider's."""
 
@@ -68,8 +78,6 @@ class Endpoint(ABC):
         self._sends_key = self._is_own or bool(config.api_key_env)
         self._key = key if self._sends_key else ""
         self._needs_key = bool(config.api_key_env) or not chosen or (self._is_own and not self.hosted)
-        self._loading = threading.Lock()
-        self._client: Any = None
         keep_key(key)
         keep_url_secrets(self._url)
         keep_body_secrets(config.extra_body)
@@ -93,19 +101,15 @@ class Endpoint(ABC):
         """What leads the provider's SDKs to a bridge at ``root``. The first is the address."""
 
     @abstractmethod
-    def _connect(self, access: Access) -> Any:
-        """The SDK's client, with all imported that a request needs."""
-
-    @abstractmethod
-    def _request(self, client: Any, body: Json, seconds: float) -> Chunks:
-        """One request through the SDK. An HTTP error is raised as a ``RequestError``."""
-
-    @abstractmethod
     def _signed(self, access: Access, route: Route) -> Access:
-        """The whole address of a request without the SDK, with the key among the headers."""
+        """The whole address of a request, with the key among the headers."""
 
     def models(self) -> list[str]:
         """What the server says that it has, if it will say."""
+        with suppress(Exception):
+            listing = replace(self.own_route, path=self.models_path)
+            with _send("GET", self._signed(self.access, listing), {}, None, 5) as response:
+                return [one_line(model["id"]) for model in response.json()["data"]]
         return []
 
     @property
@@ -131,52 +135,29 @@ class Endpoint(ABC):
             raise SettingsError(
                 f"{self._config.model} needs a key in {self.key_variable}, which is not set.", fatal=True
             )
-        headers = {name: value.strip() for name, value in expanded(self._config.headers).items()}
+        given = self._headers_of_environment() | expanded(self._config.headers)
+        headers = {name.strip().lower(): value.strip() for name, value in given.items()}
         if not all(text.isascii() and text.isprintable() for text in (self._key, *headers, *headers.values())):
             raise SettingsError(f"{self.key_variable} or a header has a character that HTTP forbids.", fatal=True)
         return Access(url, query, headers, self._key or "none")
 
-    def load(self) -> Any:
-        """An SDK takes seconds to load, and threads that import its parts at once can deadlock."""
-        with self._loading:
-            try:
-                self._client = self._client or self._connect(self.access)
-            except ModuleNotFoundError:
-                extra = self._config.provider
-                raise SettingsError(
-                    f"`provider: {extra}` needs its SDK: pip install 'pytest-dsbench[{extra}]'", fatal=True
-                ) from None
-            return self._client
-
-    def post(self, body: Json, seconds: float) -> bytes:
-        """The server's answer, or a ``RequestError``."""
-        request = partial(self._request, self.load(), _encodable(body), seconds)
-        return receive(request, seconds, self._config.stall_timeout)
-
-    def forward(self, route: Route, headers: Mapping[str, str], body: Json, seconds: float) -> bytes:
-        """``post`` for the bridge, which needs the server's bytes as they are, and no SDK."""
-        import requests
-
+    def post(self, route: Route, headers: Mapping[str, str], body: bytes, data: bytearray, patience: Patience) -> None:
+        """Put the server's answer into ``data`` as it comes, or raise a ``RequestError``."""
         access = self._signed(self.access, route)
-        sent = {"content-type": "application/json", **headers}
-        sent |= {name.lower(): value for name, value in access.headers.items()}
 
         def request() -> Chunks:
-            with requests.post(
-                access.url,
-                params=access.query,
-                headers=sent,
-                data=json.dumps(_encodable(body)).encode(),
-                auth=None if "@" in access.url else lambda unchanged: unchanged,  # Not from ~/.netrc.
-                timeout=(min(seconds, CONNECT_SECONDS), seconds),
-                stream=True,
-                allow_redirects=False,
-            ) as response:
+            with _send("POST", access, headers, body, patience.seconds * patience.rounds) as response:
                 if response.status_code != 200:
                     raise classify(response.status_code, _json_or_text(response.text), response.headers)
                 yield from iter(partial(response.raw.read1, 1 << 16, decode_content=True), b"")
 
-        return receive(request, seconds, self._config.stall_timeout)
+        receive(request, data, patience, self._config.stall_timeout)
+
+    def _headers_of_environment(self) -> dict[str, str]:
+        variables = self.header_variables if self._is_own else {}
+        headers = {name: os.environ[variable] for name, variable in variables.items() if os.environ.get(variable)}
+        lines = (line.partition(":") for line in headers.pop("", "").splitlines())
+        return headers | {name: value for name, colon, value in lines if colon}
 
     def _is_providers(self, url: str) -> bool:
         """Whether ``url`` is on the provider's own API, or on the server that the provider's variable names."""
@@ -213,10 +194,36 @@ def _json_or_text(text: str) -> object:
     return text
 
 
-def _encodable(value: Any) -> Any:
+def encode(body: Json) -> bytes:
     """Without lone surrogates, which a model can write and UTF-8 cannot carry back."""
-    if isinstance(value, dict):
-        return {key: _encodable(inner) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [_encodable(inner) for inner in value]
-    return _SURROGATE.sub("\ufffd", value) if isinstance(value, str) and not value.isascii() else value
+    return _SURROGATE.sub("\ufffd", json.dumps(body, ensure_ascii=False)).encode()
+
+
+def _send(method: str, access: Access, headers: Mapping[str, str], body: bytes | None, seconds: float) -> Response:
+    # A session of its own, because threads cannot share cookies. Closing it would close the shared connections.
+    session = Session()
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, _connections())
+    return session.request(
+        method,
+        access.url,
+        params=access.query,
+        headers={"content-type": "application/json", "user-agent": "pytest-dsbench", **headers, **access.headers},
+        data=body,
+        auth=None if "@" in access.url else lambda unchanged: unchanged,  # Not from ~/.netrc.
+        timeout=(min(seconds, CONNECT_SECONDS), seconds),
+        stream=True,
+        allow_redirects=False,  # The key would follow.
+        verify=os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR") or True,
+    )
+
+
+@once
+def _connections() -> HTTPAdapter:
+    """With TCP's keep-alive, because routers forget a connection that is idle while an episode's command runs."""
+    options = [*HTTPConnection.default_socket_options, (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
+    if hasattr(socket, "TCP_KEEPIDLE"):
+        options.append((socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60))
+    adapter = HTTPAdapter()
+    adapter.init_poolmanager(10, MOST_IN_FLIGHT, socket_options=options)
+    return adapter

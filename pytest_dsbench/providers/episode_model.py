@@ -14,7 +14,7 @@ from pytest_dsbench.providers.dialects import Conversation, Reply
 from pytest_dsbench.providers.errors import Kind
 from pytest_dsbench.providers.meter import Meter
 from pytest_dsbench.providers.model import Model, ModelError
-from pytest_dsbench.util.threads import spawn
+from pytest_dsbench.util.threads import background, spawn
 
 
 class EpisodeModel:
@@ -43,18 +43,16 @@ class EpisodeModel:
                 raise AgentError("the episode is over, so its model has no address")
             if not self._listener:
                 self._listener = socket.create_server(("127.0.0.1", 0))
-                spawn(partial(self._accept, self._listener))
+                background(partial(self._accept, self._listener))
             return next(iter(self._bridge.variables(self._listener.getsockname()[1]).values()))
 
     def ask(self, prompt: str, *, system: str = "") -> str:
         episode, conversation = self._episode, Conversation(system, prompt, epoch=self._episode.epoch)
-        with episode.clock.paused():
-            self._model.endpoint.load()
         if system:
             episode.record("system", text=system)
         episode.record("user", text=prompt)
         try:
-            reply = self._meter.turn(self._model.highest_cost(conversation), partial(self._model.ask, conversation))
+            reply = self._meter.turn(partial(self._model.ask, conversation))
         except ModelError as error:
             if error.kind is Kind.CONTEXT:
                 episode.fail(Status.CONTEXT_LIMIT, f"the input is too long for {error}")
@@ -91,7 +89,7 @@ class EpisodeModel:
     def _accept(self, listener: socket.socket) -> None:
         with suppress(OSError):
             while True:
-                spawn(partial(self._serve, listener.accept()[0]))
+                background(partial(self._serve, listener.accept()[0]))
 
     def _serve(self, connection: socket.socket) -> None:
         def send(data: bytes) -> None:

@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from pytest_dsbench.core.records import Usage
 from pytest_dsbench.util.secrets import redact_error
 from pytest_dsbench.util.text import one_line
 
@@ -65,6 +66,9 @@ class RequestError(Exception):
         self.kind, self.parameter, self.wait, self.status = kind, parameter, wait, status
         self.body: object = None
         """The server's own words, for a program behind the bridge."""
+        self.billed: Usage | None = None
+        """What it has cost all the same."""
+        self.is_estimate = False
         self.tries = 1
         self.advice = ""
 

@@ -2,13 +2,12 @@
 
 import json
 from collections.abc import Callable
-from http import HTTPStatus
-from http.client import HTTPException, parse_headers
-from typing import BinaryIO
+from io import BufferedIOBase
 from urllib.parse import parse_qsl
 
+import h11
+
 MAX_REQUEST_BYTES = 64 << 20
-_LONGEST_LINE = 1 << 16
 
 
 class Rejected(Exception):
@@ -20,50 +19,55 @@ class Rejected(Exception):
 
 
 class Exchange:
-    def __init__(self, incoming: BinaryIO, send: Callable[[bytes], None]) -> None:
+    def __init__(self, incoming: BufferedIOBase, send: Callable[[bytes], None]) -> None:
         self.method = self.path = ""
         self.query: dict[str, str] = {}
         self.headers: dict[str, str] = {}
-        self.body = b""
+        self.body = bytearray()
         self._incoming, self._send = incoming, send
-        self._begun = False
+        self._http = h11.Connection(h11.SERVER)
 
     def read(self) -> None:
-        try:
-            self.method, target, _ = self._incoming.readline(_LONGEST_LINE).decode("ascii").split()
-            self.headers = {name.lower(): value for name, value in parse_headers(self._incoming).items()}
-        except (ValueError, HTTPException):
-            raise Rejected(400, "something that is not HTTP") from None
-        self.path, _, query = target.partition("?")
-        self.query = dict(parse_qsl(query))
-        length = self.headers.get("content-length", "0")
-        if "transfer-encoding" in self.headers or not length.isdecimal():
-            raise Rejected(411, "a request without Content-Length")
-        if len(length) > 10 or int(length) > MAX_REQUEST_BYTES:
-            raise Rejected(413, f"a request of more than {MAX_REQUEST_BYTES >> 20} MB")
-        self.body = self._incoming.read(int(length))
+        while not isinstance(event := self._next_event(), h11.EndOfMessage):
+            if isinstance(event, h11.Request):
+                self.method = event.method.decode()
+                self.path, _, query = event.target.decode().partition("?")
+                self.query = dict(parse_qsl(query))
+                self.headers = {name.decode(): value.decode("latin-1") for name, value in event.headers}
+            elif isinstance(event, h11.Data):
+                self.body += event.data
+            else:
+                raise Rejected(400, "a connection without a request")
+            if max(len(self.body), int(self.headers.get("content-length", 0))) > MAX_REQUEST_BYTES:
+                raise Rejected(413, f"a request of more than {MAX_REQUEST_BYTES >> 20} MB")
 
     def keep_alive(self, *, stream: bool) -> None:
         """An empty line means nothing in JSON or among events. Some of Gemini's SDKs would trip over a comment."""
         self._part(200, stream, b"\n")
 
     def answer(self, data: bytes, *, stream: bool, status: int = 200) -> None:
-        self._part(status, stream, data)
-        self._send(b"0\r\n\r\n")
+        self._part(status, stream, b"" if self.method == "HEAD" else data)
+        self._send(self._http.send(h11.EndOfMessage()))
 
     def refuse(self, status: int, body: bytes) -> None:
         """After ``keep_alive`` it is too late for a status. The response then breaks off, and clients ask again."""
-        if not self._begun:
+        if self._http.our_state in (h11.IDLE, h11.SEND_RESPONSE):
             self.answer(body, stream=False, status=status)
 
+    def _next_event(self) -> object:
+        try:
+            while (event := self._http.next_event()) is h11.NEED_DATA:
+                self._http.receive_data(self._incoming.read1(1 << 16))
+        except h11.RemoteProtocolError:
+            raise Rejected(400, "something that is not HTTP") from None
+        return event
+
     def _part(self, status: int, stream: bool, data: bytes) -> None:
-        head = ""
-        if not self._begun:
-            self._begun = True
-            phrase = next((known.phrase for known in HTTPStatus if known == status), "Error")
-            head = f"HTTP/1.1 {status} {phrase}\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n"
-            head += f"Content-Type: {'text/event-stream' if stream else 'application/json'}\r\n\r\n"
-        self._send(b"%s%x\r\n%s\r\n" % (head.encode(), len(data), data))
+        head = b""
+        if self._http.our_state is not h11.SEND_BODY:
+            headers = [("Connection", "close"), ("Content-Type", "text/event-stream" if stream else "application/json")]
+            head = self._http.send(h11.Response(status_code=status, headers=headers))
+        self._send(head + self._http.send(h11.Data(data)) if data else head)
 
 
 def error_body(status: int, message: str) -> bytes:

@@ -5,16 +5,14 @@ import re
 from base64 import b64encode
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any
 from urllib.parse import quote, unquote
 
 from pytest_dsbench.core.records import Usage
 from pytest_dsbench.providers.config import ModelConfig
 from pytest_dsbench.providers.dialects import Billing, Conversation, Json, Reply, ToolResult, read_calls
 from pytest_dsbench.providers.endpoint import Access, Endpoint, Route
-from pytest_dsbench.providers.errors import classify, finish_reason
+from pytest_dsbench.providers.errors import finish_reason
 from pytest_dsbench.providers.fields import count, present, text_of
-from pytest_dsbench.providers.streams import Chunks
 
 _GENERATION = (
     *("max_output_tokens", "temperature", "top_p", "stop_sequences", "seed"),
@@ -129,28 +127,6 @@ class GoogleEndpoint(Endpoint):
         addresses = {"GOOGLE_GEMINI_BASE_URL": root, "GEMINI_API_BASE": f"{root}/v1beta"}
         return addresses | {"GEMINI_API_KEY": key}
 
-    def _connect(self, access: Access) -> Any:
-        from google import genai
-
-        options = genai.types.HttpOptions(base_url=access.url, api_version="v1beta", headers=access.headers)
-        return genai.Client(api_key=access.key, vertexai=False, http_options=options)
-
-    def _request(self, client: Any, body: Json, seconds: float) -> Chunks:
-        from google.genai import errors
-
-        # The body goes in whole, so that fields which the SDK does not know yet get through.
-        options = {"extra_body": body, "timeout": int(seconds * 1000)}
-        config = {"http_options": options, "automatic_function_calling": {"disable": True}}
-        arguments = {"model": self._config.model, "contents": "-", "config": config}
-        try:
-            if self._config.stream:
-                for chunk in client.models.generate_content_stream(**arguments):
-                    yield b"data: %s\n\n" % _as_sent(chunk)
-            else:
-                yield _as_sent(client.models.generate_content(**arguments))
-        except errors.APIError as error:
-            raise classify(error.code or 502, error.details, getattr(error.response, "headers", {})) from None
-
     def _signed(self, access: Access, route: Route) -> Access:
         query = {**access.query, **({"alt": "sse"} if route.streams else {})}
         headers = {"x-goog-api-key": access.key, **access.headers}
@@ -160,11 +136,6 @@ class GoogleEndpoint(Endpoint):
 def _route(model: str, *, streams: bool) -> Route:
     method = "streamGenerateContent" if streams else "generateContent"
     return Route(GenerateContent(), f"/v1beta/models/{quote(model)}:{method}", model, streams)
-
-
-def _as_sent(response: Any) -> bytes:
-    text: str = response.model_dump_json(by_alias=True, exclude_none=True, exclude={"sdk_http_response"})
-    return text.encode()
 
 
 def _camel(name: str) -> str:

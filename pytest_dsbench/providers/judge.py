@@ -1,18 +1,22 @@
 """A model as the ``Judge`` that suites consult."""
 
-from pytest_dsbench.core.errors import JudgeError, Outage
+from collections.abc import Callable
+
+from pytest_dsbench.core.errors import JudgeError, Outage, Stopped
+from pytest_dsbench.core.metering import Budget
 from pytest_dsbench.core.records import Completion
 from pytest_dsbench.core.replies import split_reply
 from pytest_dsbench.providers.config import ModelConfig
 from pytest_dsbench.providers.dialects import Conversation
 from pytest_dsbench.providers.errors import Kind
 from pytest_dsbench.providers.model import Model, ModelError
+from pytest_dsbench.providers.retries import Observer
 from pytest_dsbench.util.secrets import hide_keys
 
 
 class ModelJudge:
-    def __init__(self, config: ModelConfig, *, needs_cost: bool) -> None:
-        self._needs_cost = needs_cost
+    def __init__(self, config: ModelConfig, budget: Callable[[], Budget], *, needs_cost: bool) -> None:
+        self._budget, self._needs_cost = budget, needs_cost
         # The suite writes the prompts, and a verdict is one completion.
         unused: dict[str, object] = {"mode": "direct", "system_prompt": {}, "user_prompt": {}, "limits": None}
         self._model = Model(config.model_copy(update=unused))
@@ -29,12 +33,11 @@ class ModelJudge:
             if not (isinstance(problem, ModelError) and problem.kind in (Kind.TRANSIENT, Kind.RATE)):
                 raise JudgeError(f"The judge cannot be used: {problem}", fatal=True) from None
 
-    def highest_cost(self, system: str, user: str) -> float:
-        return self._model.highest_cost(Conversation(system, user))
-
     def complete(self, system: str, user: str) -> Completion:
         try:
-            reply = self._model.ask(Conversation(system, hide_keys(user)))
+            reply = self._model.ask(Conversation(system, hide_keys(user)), Observer(self._budget()))
+        except Stopped:
+            raise
         except Outage as problem:
             raise JudgeError(f"the judge failed: {problem}", fatal=problem.fatal) from None
         text = split_reply(reply.text).answer.strip()

@@ -4,20 +4,17 @@ import os
 import re
 from base64 import b64encode
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from hashlib import sha256
-from typing import Any
+from typing import ClassVar
 from urllib.parse import quote
 
 from pytest_dsbench.core.records import Image, Tool, Usage
 from pytest_dsbench.providers.config import CAPS, SAMPLING, ModelConfig
 from pytest_dsbench.providers.dialects import CACHE_MARK, Billing, Conversation, Json, Reply, ToolResult, read_calls
-from pytest_dsbench.providers.endpoint import CONNECT_SECONDS, Access, Endpoint, Route
-from pytest_dsbench.providers.errors import classify, finish_reason
+from pytest_dsbench.providers.endpoint import Access, Endpoint, Route
+from pytest_dsbench.providers.errors import finish_reason
 from pytest_dsbench.providers.fields import count, dollars, present, text_of
-from pytest_dsbench.providers.streams import Chunks
-from pytest_dsbench.util.text import one_line
 
 _SHARED_FIELDS = (
     *("model", "stream", "stream_options", "tools", "tool_choice", "parallel_tool_calls", "temperature", "top_p"),
@@ -174,6 +171,11 @@ class OpenAIEndpoint(Endpoint):
     key_variables = ("OPENAI_API_KEY",)
     hosted = "https://api.openai.com/v1"
     tail = "/chat/completions|/responses"
+    header_variables: ClassVar = {
+        "openai-organization": "OPENAI_ORG_ID",
+        "openai-project": "OPENAI_PROJECT_ID",
+        "": "OPENAI_CUSTOM_HEADERS",
+    }
 
     @property
     def own_route(self) -> Route:
@@ -185,42 +187,6 @@ class OpenAIEndpoint(Endpoint):
     def variables(self, root: str, key: str) -> dict[str, str]:
         return {"OPENAI_BASE_URL": f"{root}/v1", "OPENAI_API_BASE": f"{root}/v1", "OPENAI_API_KEY": key}
 
-    def models(self) -> list[str]:
-        with suppress(Exception):
-            return [one_line(model.id) for model in self.load().models.list(timeout=5).data]
-        return []
-
-    def _connect(self, access: Access) -> Any:
-        options = {"api_key": access.key, "default_headers": access.headers, "default_query": access.query}
-        client = self._new_client(access.url, {**options, "max_retries": 0})
-        if not self._is_own or self._config.provider == "azure":
-            # The SDK has read OPENAI_ORG_ID, OPENAI_CUSTOM_HEADERS and the like, and has no option against that.
-            client.organization = client.project = client.admin_api_key = None
-            client._custom_headers = access.headers
-        client.responses if self._config.api == "responses" else client.chat.completions  # noqa: B018
-        return client
-
-    def _new_client(self, url: str, options: Json) -> Any:
-        import openai
-
-        return openai.OpenAI(base_url=url, **options)
-
-    def _request(self, client: Any, body: Json, seconds: float) -> Chunks:
-        import openai
-
-        # The body goes in whole, because the SDK would walk every message's types again on each turn.
-        options = {"model": body["model"], "extra_body": body}
-        options["timeout"] = openai.Timeout(seconds, connect=min(seconds, CONNECT_SECONDS))
-        if self._config.api == "responses":
-            request = client.responses.with_streaming_response.create(**options)
-        else:
-            request = client.chat.completions.with_streaming_response.create(messages=[], **options)
-        try:
-            with request as response:
-                yield from response.iter_bytes()
-        except openai.APIStatusError as error:
-            raise classify(error.status_code, error.body, error.response.headers) from None
-
     def _signed(self, access: Access, route: Route) -> Access:
         headers = {"authorization": f"Bearer {access.key}", **access.headers}
         return replace(access, url=access.url + route.path, headers=headers)
@@ -230,6 +196,7 @@ class AzureEndpoint(OpenAIEndpoint):
     url_variable = "AZURE_OPENAI_ENDPOINT"
     key_variables = ("AZURE_OPENAI_API_KEY",)
     hosted = ""
+    header_variables: ClassVar = {}
     own_domains = ("openai.azure.com", "cognitiveservices.azure.com", "services.ai.azure.com")
     tail = "(/openai(/v1)?)?(/chat/completions|/responses)?"
 
@@ -237,17 +204,10 @@ class AzureEndpoint(OpenAIEndpoint):
     def _version(self) -> str | None:
         return self._config.api_version or os.environ.get("OPENAI_API_VERSION")
 
-    def _new_client(self, url: str, options: Json) -> Any:
-        import openai
-
-        if self._version:
-            return openai.AzureOpenAI(base_url=f"{url}/openai", api_version=self._version, **options)
-        return openai.OpenAI(base_url=f"{url}/openai/v1", **options)
-
     def _signed(self, access: Access, route: Route) -> Access:
         if not self._version:
             return super()._signed(replace(access, url=f"{access.url}/openai/v1"), route)
-        deployment = f"/deployments/{quote(self._config.model)}" * (route is _ROUTES["chat"])
+        deployment = f"/deployments/{quote(self._config.model)}" if route is _ROUTES["chat"] else ""
         query, headers = {**access.query, "api-version": self._version}, {"api-key": access.key, **access.headers}
         return replace(access, url=f"{access.url}/openai{deployment}{route.path}", query=query, headers=headers)
 

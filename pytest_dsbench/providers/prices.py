@@ -10,7 +10,9 @@ from pytest_dsbench.core.errors import SettingsError
 from pytest_dsbench.core.records import Usage
 from pytest_dsbench.providers.config import ModelConfig
 from pytest_dsbench.providers.dialects import Billing
+from pytest_dsbench.providers.streams import is_stream
 
+_BYTES_A_TOKEN = 4
 _loading = threading.Lock()
 
 
@@ -91,3 +93,33 @@ class Tariff:
             "Write PROVIDER/MODEL, such as openai/gpt-5, or give prices.",
             fatal=True,
         )
+
+
+class UsualReply:
+    """What a model's whole replies have been billed for. One that breaks off is billed too, but tells no usage."""
+
+    def __init__(self) -> None:
+        self._count = self._bytes = 0
+        self._total = Usage(0, 0, 0, 0, 0.0)
+        self._lock = threading.Lock()
+
+    def add(self, request_bytes: int, usage: Usage) -> None:
+        if usage.input_tokens:
+            with self._lock:
+                self._count, self._bytes = self._count + 1, self._bytes + request_bytes
+                self._total += replace(usage, cached_tokens=usage.cached_tokens or 0)
+
+    def cost_of_broken(self, request_bytes: int, received: bytes, tariff: Tariff) -> float:
+        """An estimate. It is 0 unless the server had begun to stream a reply, and its prices are known."""
+        events = received.count(b"data:")
+        if not (is_stream(received) and events) or (events == 1 and b'"error"' in received):
+            return 0.0
+        with self._lock:
+            count, size, total = self._count, self._bytes, self._total
+        if not count:
+            return tariff.priced(Usage(request_bytes // _BYTES_A_TOKEN, 0, events)).cost or 0.0
+        read, cached = (
+            round((tokens or 0) * request_bytes / size) for tokens in (total.input_tokens, total.cached_tokens)
+        )
+        written = max(events, round((total.output_tokens or 0) / count))  # An event has a token at least.
+        return tariff.priced(Usage(read, cached, written)).cost or (total.cost or 0.0) / count

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import wait
 from contextlib import closing
+from dataclasses import dataclass
 
 from pytest_dsbench.providers.dialects import MALFORMED, Dialect, Json, Reply
 from pytest_dsbench.providers.errors import Kind, RequestError, classify
@@ -20,9 +21,18 @@ _BETWEEN_EVENTS = re.compile(rb"\r\n\r\n|\n\n")
 Chunks = Generator[bytes, None, None]
 
 
-def receive(request: Callable[[], Chunks], seconds: float, stall_seconds: float) -> bytes:
-    """The whole body. Before its first event, a server may be silent for all of ``seconds``."""
-    data, abandoned = bytearray(), threading.Event()
+@dataclass(frozen=True)
+class Patience:
+    """How long to wait for a reply: ``seconds``, and as long again each time that ``goes_on``, up to ``rounds``."""
+
+    seconds: float
+    rounds: int = 1
+    goes_on: Callable[[bool], bool] = lambda is_streaming: False
+
+
+def receive(request: Callable[[], Chunks], data: bytearray, patience: Patience, stall_seconds: float) -> None:
+    """Put the body into ``data``, where a part of it stays if this raises. Only a stream that has begun can stall."""
+    abandoned, seconds, rounds = threading.Event(), patience.seconds, 1
     deadline, stalled = time.monotonic() + seconds, float("inf")
     silent = RequestError(Kind.SILENT, f"no reply within {seconds:g} seconds")
 
@@ -43,18 +53,22 @@ def receive(request: Callable[[], Chunks], seconds: float, stall_seconds: float)
     try:
         while not wait([reading], min(min(deadline, stalled) - time.monotonic(), stall_seconds)).done:
             if time.monotonic() >= deadline:
-                raise silent
+                if rounds == patience.rounds or not patience.goes_on(stalled < float("inf")):
+                    raise silent
+                deadline, rounds = deadline + seconds, rounds + 1
             if time.monotonic() >= stalled:
                 raise RequestError(Kind.SILENT, f"the reply stalled for {stall_seconds:g} seconds")
     finally:
         abandoned.set()
     if (error := reading.exception()) is None:
-        return bytes(data)
+        return
     if isinstance(error, RequestError):
         raise error
-    cause = error.__cause__ or error  # Each SDK has an HTTP library of its own.
-    if "Timeout" in type(cause).__name__ and "Connect" not in type(cause).__name__:
+    if "ReadTimeout" in type(error).__name__:
         raise silent
+    cause: BaseException = error
+    while inner := cause.__cause__ or cause.__context__:  # The outer ones repeat the address, and name objects.
+        cause = inner
     raise RequestError(Kind.UNREACHABLE, f"the connection failed: {one_line(str(cause) or repr(cause))}")
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from pytest_dsbench.core.errors import DataError
 from pytest_dsbench.core.records import Result, Submission
-from pytest_dsbench.store.folder import Key, Run, read_attempt, read_episode, read_run, task_folder
+from pytest_dsbench.store.folder import Key, StoredRun, read_attempt, read_episode, read_run, task_folder
 from pytest_dsbench.util.files import write_whole
 
 SCHEMA_VERSION = "ATIF-v1.7"
@@ -44,7 +44,7 @@ def export_trajectories(run_folder: Path, target: Path) -> int:
     return count
 
 
-def _trajectory(run: Run, key: Key, result: Result | None) -> Json:
+def _trajectory(run: StoredRun, key: Key, result: Result | None) -> Json:
     if (episode := read_episode(run.folder, key)) is None:
         raise ValueError("episode.json is not a JSON object")
     steps, events = _steps(episode["transcript"])

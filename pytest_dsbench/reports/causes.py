@@ -13,17 +13,17 @@ from pytest_dsbench.core.registry import SUITES
 from pytest_dsbench.reports.comparison import Comparison, Pair, Tries, graded_tasks, mean_reward, paired, verdict
 from pytest_dsbench.reports.scores import caveats
 from pytest_dsbench.reports.statistics import holm
-from pytest_dsbench.store.folder import Run, RunInfo
+from pytest_dsbench.store.folder import RunInfo, StoredRun
 
 Json = dict[str, Any]
 
 _EXCEPTION = re.compile(r"\braised (?:\w+\.)*(\w+)")
 _SELECTING = ("epochs", "sample", "seed", "shard")
-_OF_EPISODES = ("turns", "agent_seconds")
+_OF_EPISODES = ("turns", "agent_seconds", "model_seconds")
 _MOST_EXCEPTIONS = 8
 
 
-def explain(before: Run, after: Run) -> Json:
+def explain(before: StoredRun, after: StoredRun) -> Json:
     """As ``dsbench compare --json`` writes it, and ``docs/view.md`` describes it."""
     suites, skipped = [], {}
     for suite in {**after.info.suites, **before.info.suites}:
@@ -153,7 +153,7 @@ def _usage(old: Tries, new: Tries) -> Iterator[Json]:
             sum(values) / len(side) if values and None not in values else None
             for values, side in zip(column, sides, strict=True)
         )
-        if any(mean and round(mean, 1 if name == "agent_seconds" else 12) for mean in (before, after)):
+        if any(mean and round(mean, 1 if name.endswith("_seconds") else 12) for mean in (before, after)):
             yield {"name": name, "before": before, "after": after}
 
 
@@ -174,7 +174,7 @@ def _side(result: Result, reward: float) -> Json:
     return {"item": result.name, "reward": reward, "status": result.status.value, "message": result.message}
 
 
-def _gaps(before: Run, after: Run, suite: str) -> Json:
+def _gaps(before: StoredRun, after: StoredRun, suite: str) -> Json:
     """What the comparison leaves out."""
     notes, errors = {}, {}
     for side, run in (("before", before), ("after", after)):

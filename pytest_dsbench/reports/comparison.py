@@ -10,7 +10,7 @@ from pytest_dsbench.core.errors import SettingsError
 from pytest_dsbench.core.records import Result
 from pytest_dsbench.reports.scores import by_task
 from pytest_dsbench.reports.statistics import Interval, difference_interval, sign_flip_test
-from pytest_dsbench.store.folder import Run, RunInfo, differences
+from pytest_dsbench.store.folder import RunInfo, StoredRun, differences
 
 FALSE_ALARM_RATE = 0.05
 FEWEST_TO_TELL = 5
@@ -98,7 +98,7 @@ def reading(p_worse: float, p_better: float, tasks: int) -> str:
     return f"within noise ({p_text(min(p_worse, p_better))})"
 
 
-def compare(before: Run, after: Run, *suites: str) -> list[Comparison]:
+def compare(before: StoredRun, after: StoredRun, *suites: str) -> list[Comparison]:
     comparisons = []
     for suite in suites:
         if pairs := paired(graded_tasks(before, suite), graded_tasks(after, suite), mean_reward):
@@ -106,7 +106,7 @@ def compare(before: Run, after: Run, *suites: str) -> list[Comparison]:
     return comparisons
 
 
-def graded_tasks(run: Run, suite: str) -> Tries:
+def graded_tasks(run: StoredRun, suite: str) -> Tries:
     return by_task([result for result in run.results if result.suite == suite and result.reward is not None])
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pytest_dsbench.core.errors import DataError, Status
 from pytest_dsbench.core.records import Result, Usage
 from pytest_dsbench.store.finding import find_runs
-from pytest_dsbench.store.folder import Run, read_run, split_item
+from pytest_dsbench.store.folder import StoredRun, read_run, split_item
 
 if TYPE_CHECKING:
     import pandas
@@ -21,7 +21,7 @@ def read_runs(*paths: str | os.PathLike[str]) -> "pandas.DataFrame":
     """The results of every run under these folders, as one table.
 
     Args:
-        paths: Run folders, or folders that hold them at any depth. The default is ``reports``.
+        paths: StoredRun folders, or folders that hold them at any depth. The default is ``reports``.
 
     Returns:
         One row for each item that a run selected. ``run`` is its folder and ``started`` its time in UTC; the other
@@ -58,7 +58,7 @@ def read_runs(*paths: str | os.PathLike[str]) -> "pandas.DataFrame":
     return frame.astype(dict.fromkeys(measures, float))
 
 
-def write_csv(run: Run, path: Path) -> None:
+def write_csv(run: StoredRun, path: Path) -> None:
     columns = _columns(run)
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
@@ -66,7 +66,7 @@ def write_csv(run: Run, path: Path) -> None:
         writer.writerows(map(_inert, row) for row in zip(*columns.values(), strict=True))
 
 
-def write_parquet(run: Run, path: Path) -> None:
+def write_parquet(run: StoredRun, path: Path) -> None:
     import pyarrow
     import pyarrow.parquet
 
@@ -77,13 +77,13 @@ def write_parquet(run: Run, path: Path) -> None:
     pyarrow.parquet.write_table(pyarrow.table(columns), path)
 
 
-def _columns(run: Run) -> dict[str, list[Any]]:
+def _columns(run: StoredRun) -> dict[str, list[Any]]:
     rows = _rows(run)
     names = dict.fromkeys(name for row in sorted(rows, key=lambda row: "status" not in row) for name in row)
     return {name: [row.get(name) for row in rows] for name in names}
 
 
-def _rows(run: Run) -> list[dict[str, Any]]:
+def _rows(run: StoredRun) -> list[dict[str, Any]]:
     """One for every selected item, so that an incomplete run cannot pass for a whole one."""
     finished = {(result.suite, result.name): _row(result) for result in run.results}
     rows = []
@@ -97,7 +97,9 @@ def _rows(run: Run) -> list[dict[str, Any]]:
 def _row(result: Result) -> dict[str, Any]:
     row: dict[str, Any] = {"suite": result.suite, "task": result.task, "epoch": result.epoch, "group": result.group}
     row |= {"outcome": result.status.outcome, "status": result.status.value, "reward": result.reward}
-    row |= {name: getattr(result, name) for name in ("message", "turns", "agent_seconds", "grade_seconds")}
+    row |= {
+        name: getattr(result, name) for name in ("message", "turns", "agent_seconds", "model_seconds", "grade_seconds")
+    }
     for prefix, usage in (("", result.usage), ("judge_", result.judge_usage)):
         row |= {prefix + field.name: getattr(usage, field.name, None) for field in fields(Usage)}
     return row | {name: value for name, value in {**result.tags, **result.details}.items() if name not in row}

@@ -7,7 +7,7 @@ from pytest_dsbench.core.errors import SettingsError
 from pytest_dsbench.core.settings import Settings, floors
 from pytest_dsbench.reports.comparison import check_comparable, compare
 from pytest_dsbench.reports.scores import SuiteScore, percent, suite_scores
-from pytest_dsbench.store.folder import GateOutcome, Run, RunInfo, read_run, split_item
+from pytest_dsbench.store.folder import GateOutcome, Key, RunInfo, StoredRun, read_run, split_item
 from pytest_dsbench.util.text import suggestion
 
 
@@ -30,20 +30,25 @@ class Gates:
         if not (baseline := self._baseline):
             return []
         notes = check_comparable(baseline.info, info, "in the baseline", "in this run")
-        ours = {(suite, split_item(item)[0]) for suite, item in info.items}
-        shared = [(suite, item) for suite, item in baseline.info.items if (suite, split_item(item)[0]) in ours]
-        graded = {(result.suite, result.name) for result in baseline.results if result.reward is not None}
+        shared = self._shared(info)
         if not shared:
             raise SettingsError(f"The baseline {baseline.folder} has none of this run's tasks.")
-        if gaps := [item for suite, item in shared if (suite, item) not in graded]:
+        compared = {suite for suite, _ in shared}
+        return notes + [f"the baseline has no {suite} task of this run" for suite in info.suites.keys() - compared]
+
+    def check_baseline(self, info: RunInfo) -> None:
+        """Refuse a baseline that lacks the grade of a task that it shares with ``info``."""
+        if not (baseline := self._baseline):
+            return
+        check_comparable(baseline.info, info, "in the baseline", "in this run")
+        graded = {(result.suite, result.name) for result in baseline.results if result.reward is not None}
+        if gaps := [item for suite, item in self._shared(info) if (suite, item) not in graded]:
             raise SettingsError(
                 f"The baseline {baseline.folder} is incomplete: {len(gaps)} of these tasks have no grade there, "
                 f"such as {gaps[0]}. Finish it with --dsbench-resume."
             )
-        compared = {suite for suite, _ in shared}
-        return notes + [f"the baseline has no {suite} task of this run" for suite in info.suites.keys() - compared]
 
-    def decide(self, run: Run) -> list[GateOutcome]:
+    def decide(self, run: StoredRun) -> list[GateOutcome]:
         if not self:
             return []
         outcomes = []
@@ -56,11 +61,17 @@ class Gates:
             outcomes += [GateOutcome(score.name, passed, text + caveats) for passed, text in self._tests(run, score)]
         return outcomes
 
-    def _tests(self, run: Run, score: SuiteScore) -> Iterator[tuple[bool, str]]:
+    def _shared(self, info: RunInfo) -> list[Key]:
+        """The baseline's items whose tasks ``info`` has too."""
+        ours = {(suite, split_item(item)[0]) for suite, item in info.items}
+        theirs = self._baseline.info.items if self._baseline else []
+        return [(suite, item) for suite, item in theirs if (suite, split_item(item)[0]) in ours]
+
+    def _tests(self, run: StoredRun, score: SuiteScore) -> Iterator[tuple[bool, str]]:
         if (floor := self._floors.get(score.name)) is not None:
             value = score.total.score or 0.0
             passed = value >= floor - 1e-12
-            yield passed, f"the score {value:.4f} is {'not ' * passed}under {floor:g}"
+            yield passed, f"the score {value:.4f} is {'not under' if passed else 'under'} {floor:g}"
         for found in compare(self._baseline, run, score.name) if self._baseline else ():
             yield (
                 not found.is_worse,

@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 from pytest_dsbench.core.records import Result, Usage
 from pytest_dsbench.reports.scores import SuiteScore
-from pytest_dsbench.store.folder import Run
+from pytest_dsbench.store.folder import StoredRun
 from pytest_dsbench.util.files import replacing
 from pytest_dsbench.util.text import printable
 
@@ -26,16 +26,18 @@ def case_properties(result: Result) -> dict[str, str]:
     properties: dict[str, object] = {} if result.reward is None else {"reward": result.reward}
     properties |= {"status": result.status.value, "message": result.message, **result.tags, **result.details}
     properties |= {"turns": result.turns, "agent_seconds": result.agent_seconds, "grade_seconds": result.grade_seconds}
+    if result.model_seconds:
+        properties["model_seconds"] = result.model_seconds
     properties |= _usage_properties(result.usage, "") | _usage_properties(result.judge_usage, "judge_")
     return {name: str(value) for name, value in properties.items()}
 
 
-def write_junit(path: Path, run: Run, scores: Sequence[SuiteScore]) -> None:
+def write_junit(path: Path, run: StoredRun, scores: Sequence[SuiteScore]) -> None:
     """The run folder's own file."""
     _write(path, Element("testsuite", name="dsbench", timestamp=run.info.started), run, scores, "")
 
 
-def complete_junit(path: Path, run: Run, scores: Sequence[SuiteScore], prefix: str = "") -> None:
+def complete_junit(path: Path, run: StoredRun, scores: Sequence[SuiteScore], prefix: str = "") -> None:
     """Put the journal's results into the file that pytest wrote for ``--junitxml``.
 
     pytest's own cases can lack a task that ended as the run was stopped, or list one twice whose worker died.
@@ -61,14 +63,14 @@ def _is_plain_skip(case: Element) -> bool:
     return case.find("skipped[@type='pytest.skip']") is not None
 
 
-def _write(path: Path, suite: Element, run: Run, scores: Sequence[SuiteScore], prefix: str) -> None:
+def _write(path: Path, suite: Element, run: StoredRun, scores: Sequence[SuiteScore], prefix: str) -> None:
     """Add the run to ``suite``. Cases are written one by one, as a tree of them all is large."""
     others = suite.findall("testcase")
     outcomes = Counter(result.status.outcome for result in run.results)
     outcomes.update(child.tag for case in others for child in case)
     suite.attrib |= {name: str(outcomes[tag]) for name, tag in _COUNTED.items()}
     suite.attrib["tests"] = str(len(run.results) + len(others))
-    suite.attrib.setdefault("time", f"{sum(map(_seconds, run.results)):.3f}")
+    suite.attrib.setdefault("time", f"{sum(result.seconds for result in run.results):.3f}")
     _add_properties(suite, _suite_properties(run, scores))
     with replacing(path) as file:
         file.write(b'<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="dsbench">')
@@ -79,14 +81,14 @@ def _write(path: Path, suite: Element, run: Run, scores: Sequence[SuiteScore], p
 
 def _case(result: Result, prefix: str) -> Element:
     names = {"classname": f"{prefix}dsbench.{result.suite}", "name": f"test_task[{result.name}]"}
-    case = Element("testcase", names, time=f"{_seconds(result):.3f}")
+    case = Element("testcase", names, time=f"{result.seconds:.3f}")
     _add_properties(case, case_properties(result))
     if (outcome := result.status.outcome) != "pass":
         SubElement(case, outcome, message=headline(result), type=result.status.value).text = headline(result)
     return case
 
 
-def _suite_properties(run: Run, scores: Iterable[SuiteScore]) -> dict[str, str]:
+def _suite_properties(run: StoredRun, scores: Iterable[SuiteScore]) -> dict[str, str]:
     info = run.info
     properties: dict[str, object] = {"agent": info.agent, "version": info.version, **info.fingerprint}
     for score in scores:
@@ -102,6 +104,10 @@ def _suite_properties(run: Run, scores: Iterable[SuiteScore]) -> dict[str, str]:
         properties["gate"] = "passed" if all(gate.passed for gate in info.gates) else "failed"
     properties["turns"] = sum(result.turns for result in run.results)
     properties["agent_seconds"] = round(sum(result.agent_seconds for result in run.results), 3)
+    if waited := sum(result.model_seconds for result in run.results):
+        properties["model_seconds"] = round(waited, 3)
+    if run.estimated:
+        properties["estimated_cost"] = round(run.estimated, 8)
     properties |= _usage_properties(run.usage, "") | _usage_properties(run.judge_usage, "judge_")
     return {name: str(value) for name, value in properties.items()}
 
@@ -109,10 +115,6 @@ def _suite_properties(run: Run, scores: Iterable[SuiteScore]) -> dict[str, str]:
 def _usage_properties(usage: Usage | None, prefix: str) -> dict[str, object]:
     values = vars(usage) if usage else {}
     return {prefix + name: "unknown" if value is None else round(value, 8) for name, value in values.items()}
-
-
-def _seconds(result: Result) -> float:
-    return result.agent_seconds + result.grade_seconds
 
 
 def _add_properties(parent: Element, properties: Mapping[str, str]) -> None:

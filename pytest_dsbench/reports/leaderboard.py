@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
-from operator import attrgetter
 from statistics import fmean
 from sys import intern
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,7 +15,7 @@ from pytest_dsbench.core.registry import SUITES
 from pytest_dsbench.reports.comparison import FEWEST_TO_TELL, two_sided, verdict
 from pytest_dsbench.reports.scores import caveats
 from pytest_dsbench.reports.statistics import Interval, score_interval, sign_flip_test
-from pytest_dsbench.store.folder import Run
+from pytest_dsbench.store.folder import StoredRun
 
 if TYPE_CHECKING:
     import numpy as np
@@ -87,7 +86,7 @@ class Entry:
         return [(label, reward) for label, reward in zip(labels, self.tries.rewards, strict=True) if reward is not None]
 
 
-def entries_of(run: Run, name: str) -> list[Entry]:
+def entries_of(run: StoredRun, name: str) -> list[Entry]:
     suites: dict[str, list[Result]] = {suite: [] for suite, part in run.info.suites.items() if part.items}
     for result in run.results:
         suites[result.suite].append(result)
@@ -132,7 +131,7 @@ def leaderboard(entries: Sequence[Entry]) -> Json:
     return {"suite": first.suite, "data": first.data, "origin": first.origin, "rows": rows, "published": published}
 
 
-def _entry(run: Run, name: str, suite: str, results: Sequence[Result]) -> Entry:
+def _entry(run: StoredRun, name: str, suite: str, results: Sequence[Result]) -> Entry:
     info, selection = run.info, run.info.suites[suite]
     tries = Tries(
         [intern(result.task) for result in results],  # All runs then share the names.
@@ -159,7 +158,7 @@ def _entry(run: Run, name: str, suite: str, results: Sequence[Result]) -> Entry:
         tries=tries,
         score=fmean(rewards) if rewards else None,
         cost=sum(filter(None, costs)) if costs and None not in costs else None,
-        seconds=sum(map(attrgetter("agent_seconds"), results)),
+        seconds=sum(result.agent_seconds + result.model_seconds for result in results),
     )
 
 

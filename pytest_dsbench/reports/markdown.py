@@ -7,13 +7,13 @@ from pathlib import Path
 from pytest_dsbench.reports.junit import headline
 from pytest_dsbench.reports.scores import SuiteScore, percent, span
 from pytest_dsbench.reports.table import usage_lines
-from pytest_dsbench.store.folder import Run
+from pytest_dsbench.store.folder import StoredRun
 from pytest_dsbench.util.text import one_line
 
 _TEMPLATE = Path(__file__).with_name("assets") / "summary.md.jinja"
 
 
-def summary(run: Run, scores: Sequence[SuiteScore]) -> str:
+def summary(run: StoredRun, scores: Sequence[SuiteScore]) -> str:
     import jinja2
 
     environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True)

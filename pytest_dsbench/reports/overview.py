@@ -10,10 +10,10 @@ from pytest_dsbench.core.records import Result
 from pytest_dsbench.reports.causes import flattened
 from pytest_dsbench.reports.scores import SuiteScore
 from pytest_dsbench.reports.table import dollars, duration, tokens, usage_lines
-from pytest_dsbench.store.folder import Key, Run, total_usage
+from pytest_dsbench.store.folder import Key, StoredRun, total_usage
 
 
-def overview(run: Run, scores: Sequence[SuiteScore]) -> dict[str, Any]:
+def overview(run: StoredRun, scores: Sequence[SuiteScore]) -> dict[str, Any]:
     info = run.info
     results = {(result.suite, result.name): result for result in run.results}
     usage = [(f"{who} usage", text) for who, _, text in (line.partition(": ") for line in usage_lines(run))]
@@ -39,7 +39,7 @@ def item_row(key: Key, result: Result | None) -> dict[str, object]:
         "message": result.message,
         "reward": result.reward,
         "turns": result.turns,
-        "seconds": round(result.agent_seconds + result.grade_seconds, 2),
+        "seconds": round(result.seconds, 2),
         "cost": usage and usage.cost,
         "tags": result.tags,
         "details": {name: str(value) for name, value in result.details.items()},
@@ -72,7 +72,9 @@ def _costs(results: Sequence[Result]) -> dict[str, str]:
     if judge := total_usage(result.judge_usage for result in results):
         facts["Judge's cost"] = dollars(judge.cost)
     facts["Agent time"] = duration(sum(result.agent_seconds for result in results))
+    if waited := sum(result.model_seconds for result in results):
+        facts["Model time"] = duration(waited)
     facts["Grading time"] = duration(sum(result.grade_seconds for result in results))
     if results:
-        facts["Median task"] = duration(median(result.agent_seconds + result.grade_seconds for result in results))
+        facts["Median task"] = duration(median(result.seconds for result in results))
     return facts

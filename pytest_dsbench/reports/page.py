@@ -14,7 +14,7 @@ from pytest_dsbench.reports.excerpts import excerpts
 from pytest_dsbench.reports.overview import overview
 from pytest_dsbench.reports.scores import SuiteScore
 from pytest_dsbench.reports.table import summary_lines
-from pytest_dsbench.store.folder import Key, Run
+from pytest_dsbench.store.folder import Key, StoredRun
 from pytest_dsbench.util.files import replacing
 
 MOST_PER_TASK = 200_000
@@ -24,7 +24,7 @@ _ASSETS = Path(__file__).with_name("assets")
 _SHARED = ("dom", "address", "text", "transcript", "run")
 
 
-def write_page(path: Path, run: Run, scores: Sequence[SuiteScore]) -> None:
+def write_page(path: Path, run: StoredRun, scores: Sequence[SuiteScore]) -> None:
     def documents() -> Iterator[tuple[str, object]]:
         yield "run", overview(run, scores)
         yield from (
@@ -36,7 +36,7 @@ def write_page(path: Path, run: Run, scores: Sequence[SuiteScore]) -> None:
         file.writelines(parts)
 
 
-def run_excerpts(run: Run, image_allowance: int) -> Iterator[tuple[Key, dict[str, Any]]]:
+def run_excerpts(run: StoredRun, image_allowance: int) -> Iterator[tuple[Key, dict[str, Any]]]:
     """Of every item, in a size that one page can hold. They are never all in memory."""
     items = run.info.items
     allowance = min(MOST_PER_TASK, _EMBEDDED_CHARACTERS // max(1, len(items)))

@@ -8,7 +8,7 @@ from statistics import fmean
 from pytest_dsbench.core.records import Metric, Result
 from pytest_dsbench.core.registry import SUITES
 from pytest_dsbench.reports.statistics import Interval, pass_at_k, score_interval
-from pytest_dsbench.store.folder import Run, Selection
+from pytest_dsbench.store.folder import Selection, StoredRun
 
 _NOT_THE_BENCHMARK = {
     "starter": "starter set: not the benchmark's score",
@@ -66,7 +66,7 @@ def caveats(selection: Selection, ungraded: int) -> list[str]:
     return notes
 
 
-def suite_scores(run: Run) -> list[SuiteScore]:
+def suite_scores(run: StoredRun) -> list[SuiteScore]:
     scores = []
     for name, selection in run.info.suites.items():
         if not selection.items:  # Only other shards have tasks of this suite.

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from pytest_dsbench.core.records import Usage
 from pytest_dsbench.reports.scores import Counts, SuiteScore, percent, span
-from pytest_dsbench.store.folder import Run
+from pytest_dsbench.store.folder import StoredRun
 
 
-def summary_lines(run: Run, scores: Sequence[SuiteScore]) -> Iterator[str]:
+def summary_lines(run: StoredRun, scores: Sequence[SuiteScore]) -> Iterator[str]:
     for score in scores:
         yield from _score_lines(score)
         yield ""
@@ -16,13 +16,20 @@ def summary_lines(run: Run, scores: Sequence[SuiteScore]) -> Iterator[str]:
         yield f"gate {'passed' if gate.passed else 'FAILED'}: {gate.suite}: {gate.message}"
 
 
-def usage_lines(run: Run) -> Iterator[str]:
+def usage_lines(run: StoredRun) -> Iterator[str]:
     if usage := run.usage:
-        turns, seconds = sum(r.turns for r in run.results), sum(r.agent_seconds for r in run.results)
-        lost = f", of which {dollars(run.lost_cost)} for episodes that were cut off" if run.lost_cost else ""
-        yield f"agent: {_describe_usage(usage)}{lost}; {turns:,} turns in {seconds:,.0f} s"
+        turns = sum(result.turns for result in run.results)
+        line = f"agent: {_describe_usage(usage)}"
+        if run.lost_cost:
+            line += f", of which {dollars(run.lost_cost)} for episodes that were cut off"
+        line += f"; {turns:,} turns in {sum(result.agent_seconds for result in run.results):,.0f} s"
+        if waited := sum(result.model_seconds for result in run.results):
+            line += f", and {waited:,.0f} s of waiting for the model"
+        yield line
     if usage := run.judge_usage:
         yield f"judge: {_describe_usage(usage)}"
+    if run.estimated:
+        yield f"{dollars(run.estimated)} of the cost is estimated, for replies that broke off"
 
 
 def dollars(cost: float | None) -> str:

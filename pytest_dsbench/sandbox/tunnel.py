@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_dsbench.core.sandbox import Link, Service
 from pytest_dsbench.sandbox.inside.wire import pack
-from pytest_dsbench.util.threads import spawn
+from pytest_dsbench.util.threads import background
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -33,7 +33,7 @@ class Tunnel:
         if "connection" in message:
             self._receive(message["connection"], data)
         elif self._service.is_over():
-            spawn(partial(self._send, {"stop": True}, b""))
+            background(partial(self._send, {"stop": True}, b""))
 
     def close(self) -> None:
         """From here on, the link is free for other requests."""
@@ -49,7 +49,7 @@ class Tunnel:
             if len(served) < MOST_SERVED:
                 served.add(incoming)
                 self._served.add(incoming)
-                spawn(partial(self._serve, number, incoming))
+                background(partial(self._serve, number, incoming))
         if (known := self._connections.get(number)) in served:
             known.size += len(data)
             known.parts.put(data if sum(other.size for other in served) <= MOST_BYTES else b"")

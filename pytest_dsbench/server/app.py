@@ -50,7 +50,7 @@ def serve(engine: Engine, suites: Sequence[str], options: Options, say: Progress
     with _bind(options) as listener:
         tasks = [task for suite in offered for task in engine.tasks(suite)]
         engine.check_judge(tasks)
-        backend = engine.backend_name(tasks)
+        backend = engine.backend_name(offered)
         capacity = Capacity(engine, max_wait=options.max_wait)
         splits = _splits(engine, offered, options, say)
         environments = [environment_for(engine, suite, capacity, splits.get(suite), say) for suite in offered]
@@ -59,7 +59,9 @@ def serve(engine: Engine, suites: Sequence[str], options: Options, say: Progress
         app = Server(environments, return_errors="none").app
         app.add_exception_handler(RequestValidationError, _malformed)
         names = [environment.name() for environment in environments]
-        gate = Gate(app, names, Batches(engine, tasks).routes, token=options.token, idle_seconds=options.idle_timeout)
+        gate = Gate(
+            app, names, Batches(capacity.run, tasks).routes, token=options.token, idle_seconds=options.idle_timeout
+        )
 
         logging.basicConfig(format="%(asctime)s %(message)s")
         listener.listen()

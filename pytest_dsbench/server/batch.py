@@ -13,7 +13,7 @@ from fastapi import HTTPException
 from pytest_dsbench.core.errors import Outage, SettingsError
 from pytest_dsbench.core.records import Task
 from pytest_dsbench.engine.answers import TaskNames, prompt_of, reward_of
-from pytest_dsbench.engine.engine import Engine
+from pytest_dsbench.engine.run import Run
 from pytest_dsbench.util.text import one_line
 
 MOST_IN_A_BATCH = 4096
@@ -37,11 +37,11 @@ class _Prompts(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Batches:
-    def __init__(self, engine: Engine, tasks: Sequence[Task]) -> None:
-        self._engine = engine
+    def __init__(self, run: Run, tasks: Sequence[Task]) -> None:
+        self._run, self._engine = run, run.engine
         self._tasks = TaskNames(tasks)
         # Enough for graders to keep to their libraries. The rest can still be dropped when their client leaves.
-        self._threads = ThreadPoolExecutor(32 * engine.pools.graders.size)
+        self._threads = ThreadPoolExecutor(32 * run.engine.pools.graders.size)
         self.routes: dict[str, Route] = {"/rewards": self._rewards, "/prompts": self._prompts}
 
     async def _rewards(self, body: bytes) -> dict[str, Any]:
@@ -50,7 +50,7 @@ class Batches:
             raise HTTPException(409, f"This server has --tests={tests}, not {request.tests}.")
         tasks, loop = self._known([answer.task for answer in request.answers]), asyncio.get_running_loop()
         gradings = [
-            loop.run_in_executor(self._threads, reward_of, self._engine, task, answer.answer)
+            loop.run_in_executor(self._threads, reward_of, self._run, task, answer.answer)
             for task, answer in zip(tasks, request.answers, strict=True)
         ]
         return {"tests": tests, "rewards": await asyncio.gather(*gradings)}

@@ -27,7 +27,7 @@ from pytest_dsbench.core.errors import Outage, Status
 from pytest_dsbench.core.records import Progress, Result, Task, Tool
 from pytest_dsbench.engine.engine import Engine
 from pytest_dsbench.engine.splits import Split
-from pytest_dsbench.server.session import Capacity, RequestError, Session
+from pytest_dsbench.server.session import Capacity, Refusal, Session
 from pytest_dsbench.util.text import one_line, suggestion
 
 _log = logging.getLogger(__name__)
@@ -36,7 +36,6 @@ _log = logging.getLogger(__name__)
 class SuiteEnvironment(Environment):  # type: ignore[misc]
     """The SDK makes one instance for each session. ``environment_for`` makes one subclass for each suite."""
 
-    engine: ClassVar[Engine]
     capacity: ClassVar[Capacity]
     tasks: ClassVar[Mapping[str, Task]]
     tools: ClassVar[Sequence[Tool]]
@@ -51,7 +50,7 @@ class SuiteEnvironment(Environment):  # type: ignore[misc]
             wanted = one_line(wanted, 100)
             raise HTTPException(404, f"{self.name()} has no task {wanted}.{suggestion(wanted, list(self.tasks))}")
         self._task = self.tasks[wanted]
-        self._session = Session(self.engine, self._task, self.capacity)
+        self._session = Session(self._task, self.capacity)
 
     @classmethod
     def list_splits(cls) -> list[str]:
@@ -102,7 +101,7 @@ class SuiteEnvironment(Environment):  # type: ignore[misc]
         """Replaces the SDK's dispatch to decorated methods: the episode has the tools, and checks their use."""
         try:
             text, result = await self._session.call(name, input)
-        except RequestError as refusal:
+        except Refusal as refusal:
             return _Reply(RunToolError(reason=refusal.reason, error=one_line(str(refusal))))
         except Exception as trouble:
             raise RuntimeError(self._report(trouble)) from None
@@ -144,7 +143,6 @@ def environment_for(
     engine: Engine, suite: str, capacity: Capacity, split: Split | None, progress: Progress
 ) -> type[SuiteEnvironment]:
     members = {
-        "engine": engine,
         "capacity": capacity,
         "split": split,
         "tasks": {task.id: task for task in engine.tasks(suite)},

@@ -8,17 +8,21 @@ from typing import Any, Literal
 
 from pytest_dsbench.core.episode import MAX_ANSWER_CHARACTERS, Episode
 from pytest_dsbench.core.errors import EpisodeOver, SandboxError, Stopped, ToolError
+from pytest_dsbench.core.metering import LAST_TURN
 from pytest_dsbench.core.records import Result, Task
 from pytest_dsbench.core.tools import checked_arguments, is_path
 from pytest_dsbench.engine.engine import Engine
+from pytest_dsbench.engine.entries import Entry
 from pytest_dsbench.engine.pools import PooledSandbox
+from pytest_dsbench.engine.run import Run
+from pytest_dsbench.engine.runner import Batch, attempt_of
 
 _MOST_THREADS = 1024
 """They are started as needed, and mostly wait for a grader or a judge."""
 _SPARE_THREADS = 16
 
 
-class RequestError(Exception):
+class Refusal(Exception):
     """A call that did nothing. ``reason`` is the protocol's word for why."""
 
     def __init__(self, reason: Literal["not_found", "input_validation", "episode_finished"], message: str) -> None:
@@ -30,6 +34,7 @@ class Capacity:
     """What all sessions share."""
 
     def __init__(self, engine: Engine, *, max_wait: float) -> None:
+        self.run = Run(engine)
         self._size = engine.pools.sandboxes.size
         self._max_wait = max_wait
         # Each sandbox may need one thread for its command and one to interrupt it.
@@ -52,11 +57,11 @@ class Capacity:
 class Session:
     """Starts to open its episode when it is made. Calls run one at a time, in the order of their arrival."""
 
-    def __init__(self, engine: Engine, task: Task, capacity: Capacity) -> None:
-        self._engine = engine
+    def __init__(self, task: Task, capacity: Capacity) -> None:
+        self._runner, self._entry = Batch(capacity.run.engine, capacity.run), Entry(task)
         self._capacity = capacity
         self._stack = ExitStack()
-        self._opening = capacity.openings.submit(self._stack.enter_context, engine.episode(task))
+        self._opening = capacity.openings.submit(self._open)
         self._command: Future[str] | None = None
         self._turn = asyncio.Lock()
         self._pending: set[asyncio.Task[Any]] = set()
@@ -67,7 +72,7 @@ class Session:
         return await asyncio.shield(asyncio.wrap_future(self._opening))
 
     async def call(self, tool: str, arguments: Mapping[str, object]) -> tuple[str, Result | None]:
-        """The tool's output, and the result if the episode is now over. Raises ``RequestError`` or ``Outage``."""
+        """The tool's output, and the result if the episode is now over. Raises ``Refusal`` or ``Outage``."""
         work = asyncio.create_task(self._call(tool, arguments))
         self._pending.add(work)
         await asyncio.wait([work])
@@ -83,14 +88,18 @@ class Session:
             work.cancel()
         await self._free()
 
+    def _open(self) -> Episode:
+        self._runner.engine.prepare([self._entry.task])
+        return self._stack.enter_context(self._runner.episode(self._entry))
+
     async def _call(self, tool: str, arguments: Mapping[str, object]) -> tuple[str, Result | None]:
         async with self._turn:
             episode = await self.episode()
             if episode.finished:
-                raise RequestError("episode_finished", "the episode is over, so this call did nothing")
+                raise Refusal("episode_finished", "the episode is over, so this call did nothing")
             try:
                 output = await self._use(episode, tool, arguments)
-            except RequestError:
+            except Refusal:
                 raise
             except Exception as trouble:
                 # Nothing that follows an outage may earn a reward.
@@ -98,36 +107,25 @@ class Session:
                 await self._free()
                 raise
             if not episode.finished:
-                return output, None
+                is_last = episode.calls + 1 == episode.limits.turns
+                return f"{output}\n\n{LAST_TURN}" if is_last else output, None
             await self._free()
-            return output, await asyncio.wrap_future(self._capacity.gradings.submit(self._engine.grade, episode))
+            grading = self._capacity.gradings.submit(self._runner.grade, self._entry, attempt_of(episode))
+            return output, await asyncio.wrap_future(grading)
 
     async def _use(self, episode: Episode, tool: str, arguments: Mapping[str, object]) -> str:
         refusal = _refusal(episode, tool, arguments)
         if not refusal and _too_long(episode, tool, arguments):
-            raise RequestError("input_validation", f"an answer may have at most {MAX_ANSWER_CHARACTERS:,} characters")
-        if not refusal and _needs_sandbox(episode, tool):
-            await self._take_sandbox(episode)
+            raise Refusal("input_validation", f"an answer may have at most {MAX_ANSWER_CHARACTERS:,} characters")
+        if not (refusal or self._has_sandbox) and _needs_sandbox(episode, tool):
+            await self._capacity.take_sandbox(episode)
+            self._has_sandbox = True
         # The episode sees a malformed call too, because it uses up a turn, as it does under pytest.
         self._command = self._capacity.tools.submit(_call_tool, episode, tool, arguments)
         output = await asyncio.wrap_future(self._command)
         if refusal and not episode.finished:
-            raise RequestError(refusal, output.removeprefix("error: "))
+            raise Refusal(refusal, output.removeprefix("error: "))
         return output
-
-    async def _take_sandbox(self, episode: Episode) -> None:
-        if self._has_sandbox or episode.seconds_left <= 0:
-            return
-        with episode.clock.paused():
-            await self._capacity.take_sandbox(episode)
-        self._has_sandbox = True
-        self._pending.add(asyncio.create_task(self._free_at_deadline(episode)))
-
-    async def _free_at_deadline(self, episode: Episode) -> None:
-        while episode.seconds_left > 0:
-            await asyncio.sleep(episode.seconds_left)
-        async with self._turn:
-            await self._free()
 
     async def _free(self) -> None:
         self._freeing = self._freeing or asyncio.create_task(self._free_once())

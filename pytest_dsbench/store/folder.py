@@ -1,19 +1,19 @@
 """Reads a run folder, also one that a killed run left behind. ``docs/formats.md`` describes it."""
 
 import json
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import MISSING, Field, asdict, dataclass, field, fields
-from functools import cache
+from dataclasses import asdict, dataclass, field
 from itertools import filterfalse
 from pathlib import Path
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, TypeVar
 
 import msgspec
 
 from pytest_dsbench.core.errors import DataError, Status
-from pytest_dsbench.core.records import Attempt, Result, Submission, Usage, Verdict
+from pytest_dsbench.core.records import Attempt, Result, Step, Submission, Usage, Verdict
 from pytest_dsbench.store.data import MAX_TEXT_BYTES, read_text
 from pytest_dsbench.util.files import write_whole
 from pytest_dsbench.util.secrets import hide_keys, unmask_answer
@@ -21,6 +21,7 @@ from pytest_dsbench.util.secrets import hide_keys, unmask_answer
 FORMAT = 1
 SUBMISSION_FILES = {str: "submission.txt", bytes: "submission.csv"}
 PICTURE_FILE = "picture.png"
+STEPS_FILE = "steps.jsonl"
 _ONE_FOLDER = re.compile(r"(?!\.\.?$)[^/\\\0]+")
 _MALFORMED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
 _ERRORS = frozenset(status for status in Status if status.outcome == "error")
@@ -85,6 +86,11 @@ class RunInfo:
     def items(self) -> list[Key]:
         return [(suite, item) for suite, selection in self.suites.items() for item in selection.items]
 
+    @property
+    def is_routed(self) -> bool:
+        """Whether the model's name stands for a choice of others, so that its replies may name any of them."""
+        return bool(re.search("auto|router", str(self.agent_settings.get("model", "")), re.IGNORECASE))
+
     def workbooks(self, suite: str) -> str:
         """How the agent was given this suite's workbooks, if it has any. A replay keeps the mode of its original."""
         key = f"{suite}.workbooks"
@@ -96,13 +102,17 @@ class RunInfo:
 
 
 @dataclass(frozen=True)
-class Run:
+class StoredRun:
+    """What a run folder holds."""
+
     folder: Path
     info: RunInfo
     results: Sequence[Result]
     """The latest of each item that has one, in the order of the selection."""
     spent: float = 0.0
     """The sum of ``spend.jsonl``, which also knows of episodes that were cut off."""
+    estimated: float = 0.0
+    """The part of that which is an estimate, for replies that broke off before they told their usage."""
 
     @property
     def lost_cost(self) -> float:
@@ -122,6 +132,7 @@ class Run:
 
 class _Spend(msgspec.Struct, gc=False):
     cost: float
+    estimated: bool = False
 
 
 def total_usage(usages: Iterable[Usage | None]) -> Usage | None:
@@ -148,8 +159,7 @@ def differences(ours: Mapping[str, str], theirs: Mapping[str, str], here: str, t
     ]
 
 
-def read_run(folder: Path, *, skim: bool = False) -> Run:
-    """``skim`` checks as much in half the time, but gives results that have only ``Result``'s fields and name."""
+def read_run(folder: Path) -> StoredRun:
     info = _read_info(folder)
     latest: dict[str, dict[str, Result | None]] = {name: dict.fromkeys(s.items) for name, s in info.suites.items()}
 
@@ -164,11 +174,11 @@ def read_run(folder: Path, *, skim: bool = False) -> Run:
             latest[result.suite][name] = result
 
     spends: list[_Spend] = []
-    kind = _skimmed_result() if skim else Result
-    _read_lines(folder / "results.jsonl", kind, add, "this is not a result of this run")
+    _read_lines(folder / "results.jsonl", Result, add, "this is not a result of this run")
     _read_lines(folder / "spend.jsonl", _Spend, spends.extend, "this line has no cost")
     results = [result for own in latest.values() for result in own.values() if result]
-    return Run(folder, info, results, sum([spend.cost for spend in spends], 0.0))
+    estimated = math.fsum(spend.cost for spend in spends if spend.estimated)
+    return StoredRun(folder, info, results, math.fsum(spend.cost for spend in spends), estimated)
 
 
 def task_folder(folder: Path, key: Key) -> Path:
@@ -203,9 +213,28 @@ def read_attempt(folder: Path, key: Key, *, unmasked: bool = False) -> Attempt |
             verdict = Verdict(Status(ending["status"]), ending["message"], ending["reward"], ending["details"])
         usage = _checked(record["usage"], Usage) if record["usage"] else None
         turns, seconds, details = record["turns"], record["seconds"], dict(record.get("details", {}))
-        return Attempt(submission, verdict, record["transcript"], usage, turns, seconds, details)
+        waited = record.get("model_seconds", 0.0)
+        return Attempt(submission, verdict, record["transcript"], usage, turns, seconds, details, model_seconds=waited)
     except (OSError, *_MALFORMED):
         return None
+
+
+def read_steps(folder: Path, key: Key) -> list[Step]:
+    """The journal of an item's unfinished episode, up to where a kill has cut it off."""
+    steps: list[Step] = []
+    with suppress(OSError, *_MALFORMED):
+        for line in (task_folder(folder, key) / STEPS_FILE).read_bytes().splitlines():
+            step = json.loads(line)
+            if step["kind"] == "masked":  # If that cannot be undone, the journal ends here.
+                step = json.loads(unmask_answer(step["json"].encode(), step["masked"]) or b"")
+            if step["kind"] == "dead_end":
+                return []
+            steps.append(step)
+    return steps
+
+
+def paid_for(steps: Iterable[Step]) -> float:
+    return math.fsum(step["reply"]["usage"]["cost"] or 0.0 for step in steps if step["kind"] == "reply")
 
 
 def _read_info(folder: Path) -> RunInfo:
@@ -225,23 +254,6 @@ def _read_info(folder: Path) -> RunInfo:
     except _MALFORMED as problem:
         raise DataError(f"{path} is damaged: {_cause(problem)}") from None
     return info
-
-
-@cache
-def _skimmed_result() -> Any:
-    def twin(kind: Any, members: dict[str, Any], **types: Any) -> Any:
-        hints = get_type_hints(kind) | types
-        described = [(f.name, hints[f.name], _default(f)) for f in fields(kind)]
-        return msgspec.defstruct(kind.__name__, described, namespace=members, gc=False)
-
-    usage = twin(Usage, {}) | None
-    return twin(Result, {"name": Result.name}, usage=usage, judge_usage=usage)
-
-
-def _default(of: Field[Any]) -> Any:
-    if of.default_factory is not MISSING:
-        return msgspec.field(default_factory=of.default_factory)
-    return msgspec.field() if of.default is MISSING else of.default
 
 
 def _checked(record: object, kind: type[_Record]) -> _Record:

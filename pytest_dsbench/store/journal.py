@@ -8,16 +8,26 @@ import tempfile
 import threading
 import time
 from base64 import b64decode
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from pytest_dsbench.core.errors import SettingsError
-from pytest_dsbench.core.records import Attempt, Result, Usage
-from pytest_dsbench.store.folder import PICTURE_FILE, SUBMISSION_FILES, Key, Run, read_episode, task_folder, total_usage
+from pytest_dsbench.core.errors import SettingsError, Stopped
+from pytest_dsbench.core.records import Attempt, Result, Step, Usage
+from pytest_dsbench.store.folder import (
+    PICTURE_FILE,
+    STEPS_FILE,
+    SUBMISSION_FILES,
+    Key,
+    RunInfo,
+    StoredRun,
+    read_episode,
+    task_folder,
+    total_usage,
+)
 from pytest_dsbench.util.files import write_whole
 from pytest_dsbench.util.secrets import mask_answer, redact, redact_json
 
@@ -73,24 +83,26 @@ def lock_folder(folder: Path) -> int:
     return descriptor
 
 
-def write_records(run: Run) -> None:
+def write_records(run: StoredRun) -> None:
     """Write ``run.json``, and ``results.jsonl`` with one whole line for each result."""
     run.info.save(run.folder)
     write_whole(run.folder / "results.jsonl", _lines(result.to_json() for result in run.results))
     if run.spent:
-        write_whole(run.folder / "spend.jsonl", _lines([{"cost": round(run.spent, 10)}]))
+        spends = [_spend(round(run.spent - run.estimated, 10), False), _spend(round(run.estimated, 10), True)]
+        write_whole(run.folder / "spend.jsonl", _lines(spend for spend in spends if spend["cost"]))
 
 
 class Journal:
-    """``stop`` is told when the disk refuses a write. Results are then still kept in memory."""
+    """``stop`` is told when the disk refuses a write. What cannot be stored even then raises ``Stopped``."""
 
-    def __init__(self, run: Run, stop: Callable[[str], None]) -> None:
+    def __init__(self, run: StoredRun, stop: Callable[[str], None]) -> None:
         self.folder, self.info = run.folder, run.info
-        self.spent = run.spent
+        self.spent, self.estimated = run.spent, run.estimated
         self.results: dict[Key, Result] = {(result.suite, result.name): result for result in run.results}
         self._stop = stop
         self._lock = threading.RLock()
-        self._needs_rewrite = False
+        self._continued: set[Key] = set()
+        self._needs_rewrite = self._closed = False
         try:
             write_records(run)
             # Given back when the disk fills, so that the answers under way can still be kept.
@@ -100,14 +112,35 @@ class Journal:
         with suppress(OSError, AttributeError):
             os.posix_fallocate(self._reserve.fileno(), 0, min(_RESERVE_BYTES, shutil.disk_usage(run.folder).free // 3))
 
-    def add_cost(self, cost: float) -> None:
-        with self._lock:
+    def set_info(self, info: RunInfo) -> None:
+        self.info = info
+        with suppress(Stopped):
+            self._try(lambda: info.save(self.folder))
+
+    def add_cost(self, cost: float, estimated: bool) -> None:
+        with self._lock, suppress(Stopped):
             self.spent += cost
-            self._append("spend.jsonl", {"cost": cost})
+            if estimated:
+                self.estimated += cost
+            if not self._closed:  # A reply can arrive after the run has ended.
+                self._append(self.folder / "spend.jsonl", _spend(cost, estimated))
+
+    def begin_episode(self, key: Key, steps: Sequence[Step]) -> None:
+        """Have the episode's journal hold these steps and nothing else, such as the half line that a kill leaves."""
+        if steps:
+            self._continued.add(key)
+            with suppress(Stopped):
+                self._put(key, STEPS_FILE, _lines(map(_masked, steps)))
+        else:
+            (task_folder(self.folder, key) / STEPS_FILE).unlink(missing_ok=True)
+
+    def add_step(self, key: Key, step: Step) -> None:
+        self._append(task_folder(self.folder, key) / STEPS_FILE, _masked(step))
 
     def add_attempt(self, key: Key, attempt: Attempt) -> None:
         """Keep an answer and its transcript, before it is graded."""
-        earlier = self._episodes_usage(key)
+        # An episode that went on from its journal has counted the same replies again.
+        earlier = self._episodes_usage(key, "earlier_usage", *(() if key in self._continued else ("usage",)))
         record = asdict(replace(attempt, submission=None, transcript=()))
         shutil.rmtree(task_folder(self.folder, key) / "files", ignore_errors=True)  # An earlier episode's.
         for name, data in record.pop("files").items():
@@ -122,12 +155,14 @@ class Journal:
             if masked:
                 record["submission"]["masked"] = masked
         self._put(key, "episode.json", json.dumps(redact_json(record), indent=1).encode())
+        if not (attempt.verdict and attempt.verdict.reward is None):
+            (task_folder(self.folder, key) / STEPS_FILE).unlink(missing_ok=True)
 
-    def add_result(self, result: Result, log: str = "", picture: str = "") -> None:
-        """It replaces an earlier error, and takes over what that one cost."""
+    def add_result(self, result: Result, log: str = "", picture: str = "") -> Result:
+        """Gives it as stored: it replaces an earlier error, and takes over what that one cost."""
         key = result.suite, result.name
         with self._lock:
-            result = replace(result, usage=self._episodes_usage(key) or result.usage)
+            result = replace(result, usage=self._episodes_usage(key, "earlier_usage", "usage") or result.usage)
             if earlier := self.results.get(key):
                 result = replace(result, judge_usage=total_usage([earlier.judge_usage, result.judge_usage]))
                 self._needs_rewrite = True
@@ -135,22 +170,25 @@ class Journal:
                 self._put(key, "grading.log", redact(log).encode(errors="backslashreplace"))
             if picture:
                 self._put(key, PICTURE_FILE, b64decode(picture))
+            self._append(self.folder / "results.jsonl", result.to_json())
             self.results[key] = result
-            self._append("results.jsonl", result.to_json())
+            return result
 
-    def close(self) -> Run:
+    def close(self) -> StoredRun:
         with self._lock:
+            self._closed = True
             self._reserve.close()
             results = [self.results[key] for key in self.info.items if key in self.results]
-            run = Run(self.folder, self.info, results, self.spent)
+            run = StoredRun(self.folder, self.info, results, self.spent, self.estimated)
             if self._needs_rewrite:
-                self._try(lambda: write_records(run))
+                with suppress(Stopped):
+                    self._try(lambda: write_records(run))
             return run
 
-    def _episodes_usage(self, key: Key) -> Usage | None:
-        """Of every episode that the item has had so far."""
+    def _episodes_usage(self, key: Key, *names: str) -> Usage | None:
+        """The sum of these fields of the item's ``episode.json``."""
         record = read_episode(self.folder, key) or {}
-        return total_usage(Usage(**record[name]) for name in ("earlier_usage", "usage") if record.get(name))
+        return total_usage(Usage(**record[name]) for name in names if record.get(name))
 
     def _put(self, key: Key, name: str, data: bytes) -> None:
         def write() -> None:
@@ -159,9 +197,10 @@ class Journal:
 
         self._try(write)
 
-    def _append(self, name: str, record: Mapping[str, Any]) -> None:
+    def _append(self, path: Path, record: Mapping[str, Any]) -> None:
         def write() -> None:
-            with (self.folder / name).open("ab", buffering=0) as file:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("ab", buffering=0) as file:
                 size, data = file.tell(), _lines([record])
                 try:
                     while data:
@@ -173,14 +212,26 @@ class Journal:
         self._try(write)
 
     def _try(self, write: Callable[[], None]) -> None:
-        for _ in range(2):
+        for _ in range(2):  # The second time, with the reserve given back.
             try:
                 write()
                 return
             except OSError as problem:
-                self._stop(f"the run folder {self.folder} cannot be written: {problem.strerror}")
+                reason = f"the run folder {self.folder} cannot be written: {problem.strerror}"
+                self._stop(reason)
                 self._reserve.close()
         self._needs_rewrite = True
+        raise Stopped(reason)
+
+
+def _masked(step: Step) -> Step:
+    """A command must run again as the model wrote it, so a step is masked as an answer is."""
+    data, masked = mask_answer(json.dumps(step).encode())
+    return {"kind": "masked", "json": data.decode(), "masked": masked} if masked else step
+
+
+def _spend(cost: float, estimated: bool) -> dict[str, Any]:
+    return {"cost": cost, "estimated": True} if estimated else {"cost": cost}
 
 
 def _lines(records: Iterable[Mapping[str, Any]]) -> bytes:

@@ -1,17 +1,31 @@
-"""Threads that never keep the process from ending, and values that threads make only once."""
+"""Threads that never keep the process from ending and never fail in silence, and values that are made only once."""
 
 import contextvars
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
 T = TypeVar("T")
+Supervisor = Callable[[BaseException], None]
+_supervisor: contextvars.ContextVar[Supervisor] = contextvars.ContextVar("supervisor")
+
+
+@contextmanager
+def supervised(supervisor: Supervisor) -> Iterator[None]:
+    """Tell ``supervisor`` if a thread that descends from this block cannot start, or fails in the ``background``."""
+    token = _supervisor.set(supervisor)
+    try:
+        yield
+    finally:
+        _supervisor.reset(token)
 
 
 def spawn(function: Callable[[], T]) -> Future[T]:
-    """Run ``function`` on a thread of its own, with the caller's context variables.
+    """Run ``function`` on a thread of its own, with the caller's context variables. The caller reads the future.
 
     An executor would wait at exit for an agent that hangs, or for a reply that is minutes away.
     """
@@ -24,12 +38,28 @@ def spawn(function: Callable[[], T]) -> Future[T]:
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+    try:
+        threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+    except RuntimeError as error:
+        _report(error)
+        raise
     return future
 
 
+def background(function: Callable[[], object]) -> Future[None]:
+    """``spawn`` for work whose outcome nobody reads."""
+
+    def run() -> None:
+        try:
+            function()
+        except BaseException as error:
+            _report(error)
+
+    return spawn(run)
+
+
 def once(make: Callable[[], T]) -> Callable[[], T]:
-    """With ``functools.cache`` alone, threads that come at the same time would each make their own."""
+    """Cache what ``make`` gives. With ``functools.cache`` alone, threads that come together would each make one."""
     made, making = cache(make), threading.Lock()
 
     def get() -> T:
@@ -37,3 +67,10 @@ def once(make: Callable[[], T]) -> Callable[[], T]:
             return made()
 
     return get
+
+
+def _report(error: BaseException) -> None:
+    if supervisor := _supervisor.get(None):
+        supervisor(error)
+    else:
+        sys.excepthook(type(error), error, error.__traceback__)

@@ -17,6 +17,7 @@ from pytest_dsbench.core.episode import Episode
 from pytest_dsbench.core.errors import ApiError, JudgeError, SettingsError
 from pytest_dsbench.core.records import Brief, EpisodeLimits, Submission, Task
 from pytest_dsbench.core.tools import tool
+from pytest_dsbench.engine.runner import attempt_of
 from pytest_dsbench.providers.config import ModelConfig
 from pytest_dsbench.providers.judge import ModelJudge
 from pytest_dsbench.providers.model import Model
@@ -44,10 +45,10 @@ def ambient(monkeypatch):
         monkeypatch.setenv(name, "X-Gateway: ambient-gateway\nAuthorization: Bearer ambient-bearer")
 
 
-def refusal(server, config, *, uses_sdk=True):
+def refusal(server, config):
     """The message of a model's check, and the headers that the server got."""
     with pytest.raises(ApiError) as refused:
-        Model(ModelConfig(model="m", retries=0, **config), uses_sdk=uses_sdk).check(needs_cost=False)
+        Model(ModelConfig(model="m", retries=0, **config)).check(needs_cost=False)
     return str(refused.value), json.dumps(server.checks[-1].headers)
 
 
@@ -64,18 +65,17 @@ def address(server, kind):
 
 
 @pytest.mark.usefixtures("ambient")
-@pytest.mark.parametrize("uses_sdk", [True, False], ids=["sdk", "bridge"])
 @pytest.mark.parametrize("kind", MODELS)
-def test_another_server_gets_only_the_key_that_the_file_names(server, monkeypatch, kind, uses_sdk):
+def test_another_server_gets_only_the_key_that_the_file_names(server, monkeypatch, kind):
     endpoint = PROVIDERS[MODELS[kind]["provider"]]
     variable = endpoint.key_variables[0]
     config = {**MODELS[kind], "base_url": address(server, kind), "headers": {"X-Mine": "kept"}}
-    message, sent = refusal(server, config, uses_sdk=uses_sdk)
+    message, sent = refusal(server, config)
     assert ("ambient" in sent, "kept" in sent) == (False, True)
     assert f"{variable} was not sent" in message
     assert f"`api_key_env: {variable}`" in message
 
-    message, sent = refusal(server, {**config, "api_key_env": variable}, uses_sdk=uses_sdk)
+    message, sent = refusal(server, {**config, "api_key_env": variable})
     assert f"ambient-{variable}" in sent
     assert "ambient" not in sent.replace(f"ambient-{variable}", "")
     assert f"Check the key in {variable}" in message
@@ -84,7 +84,7 @@ def test_another_server_gets_only_the_key_that_the_file_names(server, monkeypatc
     for name in ("OPENAI_CUSTOM_HEADERS", "ANTHROPIC_CUSTOM_HEADERS"):
         monkeypatch.delenv(name)
     for own in (MODELS[kind], config):
-        assert f"ambient-{variable}" in refusal(server, own, uses_sdk=uses_sdk)[1]
+        assert f"ambient-{variable}" in refusal(server, own)[1]
 
 
 @pytest.mark.usefixtures("ambient")
@@ -115,7 +115,7 @@ def test_which_addresses_are_the_providers(monkeypatch, provider, url, is_sent):
 def test_a_judge_gets_no_key_of_another_server(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     with ModelServer(lambda request: "True", on_check=lambda request: refuse(401, "Who?")) as server:
-        judge = ModelJudge(ModelConfig(model="m", base_url=server.url), needs_cost=False)
+        judge = ModelJudge(ModelConfig(model="m", base_url=server.url), lambda: None, needs_cost=False)
         with pytest.raises(JudgeError, match="was not sent"):
             judge.check()
         judge.complete("Rules.", f"The answer is {KEY}.")
@@ -283,7 +283,7 @@ def test_an_agent_reads_and_submits_innocent_values_whole():
     episode = Episode(Task("modeling", "t"), Brief("Q?", tools), None, EpisodeLimits(5, 100, 60, 1000))
     assert episode.call("show") == table + secrets.MASK
     episode.submit(Submission(table.encode()))
-    attempt = episode.attempt()
+    attempt = attempt_of(episode)
     assert attempt.submission.content == table.encode()
     assert attempt.transcript[-1]["text"] == "delay_in_minutes\n[redacted]\n[redacted]"
 

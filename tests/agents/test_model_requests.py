@@ -12,6 +12,7 @@ from pytest_dsbench.core.episode import ALREADY_OVER, Episode
 from pytest_dsbench.core.errors import AgentError, ApiError, EpisodeOver, JudgeError, SettingsError, Status
 from pytest_dsbench.core.records import Brief, EpisodeLimits, Image, Submission, Task, Usage
 from pytest_dsbench.core.tools import tool
+from pytest_dsbench.engine.runner import attempt_of
 from pytest_dsbench.providers.config import ModelConfig
 from pytest_dsbench.providers.dialects import Call, Conversation
 from pytest_dsbench.providers.errors import Kind, classify
@@ -47,7 +48,7 @@ def play(model_config, brief):
         reply = ChatAgent(Model(model_config))(episode)
     except EpisodeOver:
         reply = None
-    return reply, episode.attempt()
+    return reply, attempt_of(episode)
 
 
 def test_direct_mode_is_one_greedy_completion(server):
@@ -150,7 +151,7 @@ def test_nothing_after_the_end_changes_the_result():
     assert episode.call("answer", answer="second") == ALREADY_OVER
     episode.submit(Submission("third"))
     episode.abort(ApiError("late"))
-    assert episode.attempt().submission.content == "first"
+    assert attempt_of(episode).submission.content == "first"
 
 
 @pytest.mark.parametrize(
@@ -240,7 +241,9 @@ def test_the_other_name_of_the_cap_is_tried(server):
 
 def test_the_judge_gives_a_whole_reply_with_its_cost(server):
     server.script = lambda request: "<think>False?</think> True."
-    done = ModelJudge(config(server, prices={"input": 1e4, "output": 0}), needs_cost=False).complete("Rules.", "Case.")
+    done = ModelJudge(config(server, prices={"input": 1e4, "output": 0}), lambda: None, needs_cost=False).complete(
+        "Rules.", "Case."
+    )
     assert (done.text, done.usage) == ("True.", Usage(100, 40, 20, 5, 1.0))
     assert (server.requests[0].system, server.requests[0].body["temperature"]) == ("Rules.", 0)
 
@@ -251,13 +254,13 @@ def test_the_judge_gives_a_whole_reply_with_its_cost(server):
 def test_any_trouble_of_the_judge_is_a_judge_error(server, reply):
     server.script = lambda request: reply
     with pytest.raises(JudgeError):
-        ModelJudge(config(server), needs_cost=False).complete("Rules.", "Case.")
+        ModelJudge(config(server), lambda: None, needs_cost=False).complete("Rules.", "Case.")
 
 
 def test_a_judge_with_a_wrong_key_is_found_by_the_check(server):
     server.on_check = lambda request: refuse(401, "No.")
     with pytest.raises(JudgeError, match="OPENAI_API_KEY"):
-        ModelJudge(config(server), needs_cost=False).check()
+        ModelJudge(config(server), lambda: None, needs_cost=False).check()
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from pytest_dsbench.core.episode import Episode
 from pytest_dsbench.core.errors import ApiError, EpisodeOver, Status
 from pytest_dsbench.core.records import Brief, EpisodeLimits, Image, Submission, Task
 from pytest_dsbench.core.tools import tool
+from pytest_dsbench.engine.runner import attempt_of
 from pytest_dsbench.providers.config import ModelConfig
 from pytest_dsbench.providers.dialects import Conversation
 from pytest_dsbench.providers.errors import Kind, classify, finish_reason, known
@@ -50,7 +51,7 @@ def run(model, brief=BRIEF):
     with suppress(EpisodeOver):
         if reply := ChatAgent(model)(episode):
             episode.submit(Submission(reply))
-    return episode.attempt()
+    return attempt_of(episode)
 
 
 @pytest.mark.parametrize("is_checked", [True, False], ids=["at the check", "in a worker that made no check"])

@@ -6,7 +6,6 @@ import re
 import time
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 import pytest
 from api_server import ApiServer, Broken, found
@@ -18,6 +17,7 @@ from pytest_dsbench.core.episode import Episode
 from pytest_dsbench.core.errors import ApiError, EpisodeOver
 from pytest_dsbench.core.records import Brief, EpisodeLimits, Image, Submission, Task
 from pytest_dsbench.core.tools import tool
+from pytest_dsbench.engine.runner import attempt_of
 from pytest_dsbench.providers.config import ModelConfig
 from pytest_dsbench.providers.dialects import Conversation
 from pytest_dsbench.providers.episode_model import EpisodeModel
@@ -53,14 +53,15 @@ def model_of(**more):
 
 
 def play(agent, brief=BRIEF, limits=LIMITS, epoch=1, model=None):
-    opening = model and partial(EpisodeModel, model)
-    episode = Episode(Task("analysis", "q"), brief, None, limits, epoch=epoch, model=opening)
+    episode = Episode(Task("analysis", "q"), brief, None, limits, epoch=epoch)
+    episode.metered_model = model and EpisodeModel(model, episode)
     with suppress(EpisodeOver):
         reply = agent(episode)
-        episode.check_model()
+        if model and not episode.finished:
+            episode.metered_model.check_last_request()
         if reply:
             episode.submit(Submission(reply))
-    return episode.attempt()
+    return attempt_of(episode)
 
 
 def outcome(attempt):
@@ -395,7 +396,7 @@ def test_each_epoch_has_a_seed_of_its_own(server, settings):
     seeds = [next(found(request.body, "seed")) for request in server.requests]
     assert (seeds[0], len(set(seeds)), seeds[:3]) == (7, 3, seeds[3:])
     body = {"model": "m", "messages": [{"role": "user", "content": "Q?"}], "seed": 7}
-    model.relay(model.endpoint.own_route, {}, body, Observer(), 10, epoch=2)
+    model.relay(model.endpoint.own_route, {}, body, 2, Observer())
     assert server.requests[-1].body["seed"] == seeds[1]
 
 

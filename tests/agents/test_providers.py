@@ -15,6 +15,7 @@ from pytest_dsbench.core.episode import Episode
 from pytest_dsbench.core.errors import ApiError, EpisodeOver, SettingsError
 from pytest_dsbench.core.records import Brief, EpisodeLimits, Image, Submission, Task, Usage
 from pytest_dsbench.core.tools import tool
+from pytest_dsbench.engine.runner import attempt_of
 from pytest_dsbench.providers.config import ModelConfig
 from pytest_dsbench.providers.dialects import Conversation
 from pytest_dsbench.providers.errors import Kind, RequestError
@@ -50,7 +51,7 @@ def play(model):
     episode = Episode(Task("analysis", "q"), BRIEF, None, EpisodeLimits(20, 10**6, 60, 8000))
     with suppress(EpisodeOver):
         ChatAgent(model)(episode)
-    return episode.attempt()
+    return attempt_of(episode)
 
 
 @each_api

@@ -62,3 +62,21 @@ class Slots:
         """The share of its slots in use, from the first request to the last reply."""
         whole = max(end for _, end in self.spans) - min(start for start, _ in self.spans)
         return sum(end - start for start, end in self.spans) / (whole * self.size)
+
+
+class SharedSpeed:
+    """Divides one speed among all its requests, as a full batching server does. Alone, a reply takes ``seconds``."""
+
+    def __init__(self, script, seconds):
+        self.script, self.seconds = script, seconds
+        self._present = set()
+
+    def __call__(self, request):
+        self._present.add(id(request))
+        left = self.seconds
+        while left > 0:
+            started = time.monotonic()
+            time.sleep(0.02)
+            left -= (time.monotonic() - started) / len(self._present)
+        self._present.remove(id(request))
+        return self.script(request)

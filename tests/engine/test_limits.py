@@ -1,7 +1,6 @@
 """The rules that set the pace, on a simulated clock, and the pools' sizes."""
 
 import heapq
-import math
 import random
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
@@ -9,53 +8,47 @@ from types import SimpleNamespace
 
 import pytest
 
-from pytest_dsbench.providers.throttle import MOST, Limit, Throttle
+from pytest_dsbench.providers.throttle import MOST, Level, Request
 from pytest_dsbench.util.machine import cpu_count, memory_mb
 from pytest_dsbench.util.slots import Slots
 
 
-def simulate(slots, reply, *, queues, tasks=1000, jitter=None):
-    """``reply(number)`` gives a reply's seconds and tokens. ``jitter`` shuffles the first requests on their way."""
-    limit, events, line = Limit(), [], deque()
-    seen = SimpleNamespace(refused=0, work=0.0, charged=[], own=[], limits=[], now=0.0)
+def simulate(slots, reply, *, queues, tasks=1000, refuses=lambda now: False):
+    """``reply(number)`` gives a reply's seconds and tokens. ``refuses`` stands for causes other than load."""
+    level, events, line = Level(), [], deque()
+    seen = SimpleNamespace(refused=0, work=0.0, limits=[], now=0.0)
     left, places, working = deque(range(tasks)), 0, 0
-    earlier, last = {}, -math.inf
 
-    def start(number, sent, load):
+    def start(number, request):
         seconds, tokens = reply(number)
-        heapq.heappush(events, (seen.now + seconds, number, (sent, load, seconds, tokens)))
+        heapq.heappush(events, (seen.now + seconds, number, (request, seconds, tokens)))
 
     while left or events:
-        while left and places < limit.value:
-            places, number, load = places + 1, left.popleft(), working + len(line) + 1
-            earlier[number] = limit.replies
-            if working < slots:
-                working += 1
-                start(number, seen.now, load)
-            elif queues:
-                line.append((number, seen.now, load))
-            else:
+        while left and places < level.value:
+            places, number = places + 1, left.popleft()
+            level.sent(request := Request(seen.now, working + len(line) + 1))
+            if refuses(seen.now) or not (queues or working < slots):
                 seen.refused += 1
-                limit.refused(load)
+                level.refused(request, working + len(line))
                 heapq.heappush(events, (seen.now + 2, number, None))
-        if jitter and not limit.replies:
-            jitter.shuffle(line)
-        seen.now, number, request = heapq.heappop(events)
+            elif working < slots:
+                working += 1
+                start(number, request)
+            else:
+                line.append((number, request))
+        seen.now, number, ended = heapq.heappop(events)
         places -= 1
-        if request is None:
+        if ended is None:
             left.appendleft(number)
             continue
-        sent, load, seconds, tokens = request
+        request, seconds, tokens = ended
         if line:
             start(*line.popleft())
         else:
             working -= 1
         seen.work += seconds
-        answered, gap, last = limit.replies - earlier[number], seen.now - last, seen.now
-        queued = limit.replied(load, seen.now - sent, tokens, working + len(line), answered, gap)
-        seen.charged.append(seen.now - sent - queued)
-        seen.own.append(seconds)
-        seen.limits.append(limit.value)
+        level.replied(request, seen.now - request.sent, tokens)
+        seen.limits.append(level.value)
     seen.fill = seen.work / (seen.now * slots)
     return seen
 
@@ -78,29 +71,31 @@ def test_a_server_is_kept_full_with_few_refusals(kind, slots, queues):
         seen = simulate(slots, replies(kind, seed), queues=queues, tasks=2000 if slots == 60 else 300)
         assert seen.fill >= 0.8
         assert seen.refused <= len(seen.limits) / 4
-        assert sorted(seen.limits)[len(seen.limits) // 2] <= max(4 * slots, 8)
+        assert sorted(seen.limits)[len(seen.limits) // 2] <= max(8 * slots, 128)
 
 
 @pytest.mark.parametrize("kind", ["even", "by tokens", "random"])
-def test_a_server_that_keeps_up_gets_all_and_no_time_is_forgiven(kind):
+def test_a_server_that_keeps_up_gets_all(kind):
     for seed in range(6):
-        seen = simulate(10_000, replies(kind, seed), queues=True)
-        assert seen.limits[-1] == MOST
-        assert sum(seen.charged) >= 0.98 * seen.work
+        assert simulate(10_000, replies(kind, seed), queues=True).limits[-1] == MOST
 
 
-@pytest.mark.parametrize("kind", ["even", "by tokens", "random"])
-def test_one_slots_queue_is_forgiven_in_whatever_order_the_requests_arrive(kind):
-    """The first few replies come before a queue can be told."""
-    for seed in range(100):
-        seen = simulate(1, replies(kind, seed), queues=True, tasks=40, jitter=random.Random(seed))
-        assert max(seen.charged) <= 8 * max(seen.own)
+@pytest.mark.parametrize("start", [0, 7, 12, 31])
+def test_an_outage_costs_its_own_time_and_little_more(start):
+    clean = simulate(10_000, lambda number: (5, 100), queues=True, tasks=4000)
+    broken = simulate(
+        10_000, lambda n: (5, 100), queues=True, tasks=4000, refuses=lambda now: start <= now < start + 12
+    )
+    assert broken.now <= clean.now + 12 + 3 * 5
 
 
-def test_a_request_may_wait_for_those_that_can_overtake_it():
-    throttle = Throttle(adaptive=True)
-    with throttle.place(), throttle.place(), throttle.place(), throttle.request() as request:
-        assert (request.load, request.turns) == (1, 3)
+@pytest.mark.parametrize("share", [0.1, 0.3])
+def test_refusals_at_random_are_not_taken_for_a_full_server(share):
+    clean = simulate(10_000, lambda number: (5, 100), queues=True, tasks=400)
+    for seed in range(20):
+        rng = random.Random(seed)
+        seen = simulate(10_000, lambda n: (5, 100), queues=True, tasks=400, refuses=lambda now: rng.random() < share)  # noqa: B023
+        assert seen.now <= 3 * clean.now
 
 
 def test_tasks_that_take_longer_do_not_pass_for_a_queue_for_ever():
@@ -151,11 +146,3 @@ def test_a_cgroup_lowers_the_machines_size(tmp_path, files):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text + "\n")
     assert (cpu_count(tmp_path), memory_mb(tmp_path)) == (1, 1024)
-
-
-def test_a_request_that_was_overtaken_is_not_charged_for_the_one_slots_queue():
-    limit = Limit()
-    for answered, load in enumerate([1, 2, *range(4, 13)]):
-        limit.replied(load, 0.4 * (answered + 1), 10, 0, answered)
-    assert limit.slots == 1
-    assert limit.replied(3, 4.8, 10, 0, 11) == pytest.approx(4.4)

@@ -6,7 +6,7 @@ import time
 
 from pytest_dsbench.core.errors import Status
 from pytest_dsbench.core.records import Result, item_name
-from pytest_dsbench.store.folder import Run, RunInfo, Selection
+from pytest_dsbench.store.folder import RunInfo, Selection, StoredRun
 from pytest_dsbench.store.journal import write_records
 from support import Run as Finished
 
@@ -88,7 +88,7 @@ def make_run(folder, rewards, *, groups=None, suite="ds1000", agent="made", **fi
     info = RunInfo(
         agent, "2026-01-01T00:00:00+00:00", "0", {}, facts, {suite: Selection("benchmark", len(rewards), items)}
     )
-    run = Run(folder, info, results)
+    run = StoredRun(folder, info, results)
     if folder:
         folder.mkdir(parents=True)
         write_records(run)

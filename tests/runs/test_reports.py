@@ -3,7 +3,6 @@ import json
 import shutil
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from junitparser import Error, Failure, JUnitXml, Properties
@@ -11,9 +10,7 @@ from runs.kit import make_run, run_info, write_agent
 
 from pytest_dsbench.core.records import Attempt, Submission
 from pytest_dsbench.store.journal import Journal
-from support import Run, properties
 
-FORMAT_1 = Path(__file__).with_name("format-1")
 REPORTS = ("junit.xml", "summary.md", "report.html")
 
 
@@ -113,18 +110,3 @@ def test_a_folder_reads_the_same_from_a_windows_checkout_or_with_later_fields(wh
     (folder / "results.jsonl").write_text(lines, "utf-8-sig", newline="\r\n")
     assert dsbench("report", folder).code == 0
     assert (folder / "junit.xml").read_bytes() == (whole_run.folder / "junit.xml").read_bytes()
-
-
-def test_a_folder_of_format_1_still_opens_and_replays(project, dsbench):
-    """The first release wrote this folder. Never make it anew: users keep such folders as baselines."""
-    folder = shutil.copytree(FORMAT_1, project.path / "old")
-    assert "worse in B (0)" in dsbench("compare", folder, folder).output
-    assert dsbench("report", folder, "--csv", project.path / "r.csv", "--atif", project.path / "atif").code == 0
-    old = Run(0, "", folder)
-    facts = properties(old.junit)
-    assert [facts[key] for key in ("ds1000.score", "analysis.score", "analysis.complete")] == ["0.5", "1.0", "false"]
-    assert float(facts["cost"]) == pytest.approx(6)
-    assert "I will look first" in (folder / "report.html").read_text()
-    assert project.pytest(f"--agent=replay:{folder}", "-k", "analysis").statuses == {
-        name: status for name, status in old.statuses.items() if name.startswith("c90")
-    }

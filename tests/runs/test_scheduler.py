@@ -9,7 +9,6 @@ from types import SimpleNamespace
 import pytest
 
 from pytest_dsbench.core.records import Task
-from pytest_dsbench.engine.budget import Account
 from pytest_dsbench.engine.entries import Entry
 from pytest_dsbench.plugin.scheduler import Scheduler
 from pytest_dsbench.plugin.state import SharedState
@@ -33,7 +32,7 @@ class Node:
 def simulate(tasks, workers, seconds, crashes=()):
     """Gives the workers, and each task's start. A worker dies in each task of ``crashes``."""
     entries = {entry.nodeid: entry for entry in map(Entry, tasks)}
-    ids, state = list(entries), SharedState(Account(None))
+    ids, state = list(entries), SharedState(SimpleNamespace(finished={}, stop_reason=lambda: None))
     config = SimpleNamespace(getvalue=lambda name: ["popen"] * workers, getoption=lambda name: None)
     scheduler = Scheduler(config, entries, state, lambda ids: None)
     nodes, starts, events, order = [], {}, [], count()

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pytest_dsbench import Bench
 from pytest_dsbench.core.errors import Status
 from pytest_dsbench.core.records import Attempt, Result, Submission
-from pytest_dsbench.store.folder import Run, RunInfo, Selection
+from pytest_dsbench.store.folder import RunInfo, Selection, StoredRun
 from pytest_dsbench.store.journal import Journal, write_records
 from support import DATA, SHARED
 
@@ -33,7 +33,7 @@ def write_run(folder, results, *, agent=None, day=1, available=None, unfinished=
     fingerprint = {f"ds1000.{key}": value for key, value in {"data": "same", "grader": "v1", **facts}.items()}
     started = f"2026-01-{day:02d}T00:00:00+00:00"
     info = RunInfo(agent or folder.name, started, "0", {}, fingerprint, {"ds1000": selection})
-    run = Run(folder, replace(info, agent_settings=settings or {}), results)
+    run = StoredRun(folder, replace(info, agent_settings=settings or {}), results)
     folder.mkdir(parents=True)
     write_records(run)
     return run

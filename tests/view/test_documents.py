@@ -161,7 +161,7 @@ def test_paths_that_look_alike_get_their_own_ids(tmp_path):
 
 
 def test_a_folder_of_format_1_opens_whole(tmp_path):
-    documents = documents_of(shutil.copytree(ROOT / "tests/runs/format-1", tmp_path / "old"))
+    documents = documents_of(shutil.copytree(ROOT / "tests/release/23e3530/run", tmp_path / "old"))
     assert documents.get(["index"])["suites"] == ["ds1000", "analysis", "modeling"]
     assert [suite["score"] for suite in documents.get(["run", "run"])["suites"]] == [0.5, 1.0, 0.0]
     assert "I will look first." in documents.get(["texts", "run"])["ds1000/pandas-000"]
@@ -218,11 +218,10 @@ def test_the_leaderboards_tests_are_those_of_a_comparison(tmp_path, groups):
         )
 
 
-@pytest.mark.parametrize("skim", [False, True])
-def test_what_only_pythons_json_can_write_is_read(tmp_path, skim):
+def test_what_only_pythons_json_can_write_is_read(tmp_path):
     details = {"score": math.inf, "text": "1", "whole": 1.0, "flag": True}
     write_run(tmp_path / "run", [result(0), result(1, message="half a pair: \ud83d", details=details)])
-    found = read_run(tmp_path / "run", skim=skim).results[1]
+    found = read_run(tmp_path / "run").results[1]
     assert (found.name, found.message, repr(found.details)) == ("t001", "half a pair: \ud83d", repr(details))
 
 

@@ -12,7 +12,7 @@ from pytest_dsbench.reports.comparison import check_comparable
 from pytest_dsbench.reports.comparison_text import comparison_lines, ranking_lines
 from pytest_dsbench.reports.leaderboard import Json, by_data, entries_of, leaderboard
 from pytest_dsbench.reports.table import dollars
-from pytest_dsbench.store.folder import Run, read_run, total_usage
+from pytest_dsbench.store.folder import StoredRun, read_run, total_usage
 from pytest_dsbench.util.text import printable
 
 
@@ -62,14 +62,14 @@ def _label(place: int) -> str:
     return (_label(place // 26 - 1) if place >= 26 else "") + ascii_uppercase[place % 26]
 
 
-def _about(found: Run) -> Json:
+def _about(found: StoredRun) -> Json:
     usage = total_usage([found.usage, found.judge_usage])
     return {
         "folder": str(found.folder),
         "agent": found.info.agent,
         "started": found.info.started,
         "cost": usage.cost if usage else None,
-        "seconds": sum(result.agent_seconds for result in found.results),
+        "seconds": sum(result.agent_seconds + result.model_seconds for result in found.results),
     }
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from pytest_dsbench.core.errors import DataError
 from pytest_dsbench.reports.leaderboard import Entry, entries_of
 from pytest_dsbench.store.finding import find_runs, is_being_written, lies_in
-from pytest_dsbench.store.folder import NewerFormat, Run, read_run
+from pytest_dsbench.store.folder import NewerFormat, StoredRun, read_run
 from pytest_dsbench.util.text import one_line
 
 _RECORDS = ("run.json", "results.jsonl", "spend.jsonl")
@@ -64,7 +64,7 @@ class Catalog:
             known |= {(listing.path, listing.stamp): listing for listing in _list_all(self.root, changed)}
             self._listings = {known[key].id: self._with_state(known[key]) for key in found}
 
-    def run(self, name: str) -> Run:
+    def run(self, name: str) -> StoredRun:
         listing = self._listings[name]
         return self._read(listing.path, listing.stamp)
 
@@ -122,7 +122,7 @@ def _fork(work: Callable[[], list[Listing]]) -> Callable[[], list[Listing]]:
 def _listing(root: Path, path: str, stamp: str) -> Listing:
     name = _id_of(path)
     try:
-        run = _read_run(root, root / path, skim=True)
+        run = _read_run(root, root / path)
     except (DataError, OSError) as problem:
         state = "newer format" if isinstance(problem, NewerFormat) else "damaged"
         # The page may be published, so it does not say where the viewed folder is.
@@ -140,13 +140,13 @@ def _listing(root: Path, path: str, stamp: str) -> Listing:
     )
 
 
-def _read_run(root: Path, folder: Path, *, skim: bool = False) -> Run:
+def _read_run(root: Path, folder: Path) -> StoredRun:
     for path in (folder, *(folder / name for name in _RECORDS)):
         if not lies_in(path, root):
             raise DataError(f"{path} is a link to a place outside the viewed folder, so it is not read")
         if path != folder and path.exists() and not path.is_file():
             raise DataError(f"{path} is not a file")
-    return read_run(folder, skim=skim)
+    return read_run(folder)
 
 
 def _id_of(path: str) -> str:

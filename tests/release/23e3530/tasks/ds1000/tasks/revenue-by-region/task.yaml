@@ -1,0 +1,4 @@
+packages: [pandas>=2]
+tags:
+  topic: grouping
+  difficulty: easy
