@@ -3,47 +3,124 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from pytest_dsbench.core.errors import DataError, Outage, SandboxError, Status, ToolError
-from pytest_dsbench.core.records import Brief, EpisodeLimits, Image, Metric, Result, Submission, Task, Verdict
+from pytest_dsbench.core.errors import BrokenEnvironment, DataError, Outage, SandboxError, Status, ToolError
+from pytest_dsbench.core.records import (
+    Brief,
+    Completion,
+    EpisodeLimits,
+    Image,
+    Metric,
+    Progress,
+    Result,
+    Scalar,
+    Submission,
+    Task,
+    Tool,
+    Usage,
+    Verdict,
+)
+from pytest_dsbench.core.replies import split_reply
 from pytest_dsbench.core.sandbox import Backend, Finished, Layer, Limits, Link, Sandbox, SandboxSpec
-from pytest_dsbench.core.suite import Context, Judge, Suite
+from pytest_dsbench.core.settings import AUTO, cache_dir
+from pytest_dsbench.core.suite import Context, Judge, Suite, reference_findings
 from pytest_dsbench.core.tools import tool
+from pytest_dsbench.sandbox.additions import (
+    added_layers,
+    kept_lock,
+    layer_of,
+    parse_requirements,
+    requirements_in,
+    resolve,
+)
 from pytest_dsbench.sandbox.bwrap import Bubblewrap
-from pytest_dsbench.sandbox.client import WorkerSandbox
-from pytest_dsbench.sandbox.landlock import Unconfined
+from pytest_dsbench.sandbox.client import Program, WorkerSandbox
+from pytest_dsbench.sandbox.editor import file_tools
+from pytest_dsbench.sandbox.landlock import Landlock, Unconfined, is_own_refusal, with_own_tmp
 from pytest_dsbench.sandbox.local import ProcessLink
 from pytest_dsbench.sandbox.tools import bash_tool
+from pytest_dsbench.store.cache import building, exclusive
+from pytest_dsbench.store.data import STARTER, check_keys, data_folder, json_objects, read_text
+from pytest_dsbench.store.digests import digest_of, files_in
+from pytest_dsbench.store.download import OFFLINE_ADVICE, HubFile, NoRanges, download
+from pytest_dsbench.util.clock import queueing
+from pytest_dsbench.util.files import write_whole
+from pytest_dsbench.util.slots import Slot, Slots
+from pytest_dsbench.util.text import NOT_UTF8, cut_middle, decode, one_line, suggestion
 
 __all__ = [
+    "AUTO",
+    "NOT_UTF8",
+    "OFFLINE_ADVICE",
+    "STARTER",
     "Backend",
     "Brief",
+    "BrokenEnvironment",
     "Bubblewrap",
+    "Completion",
     "Context",
     "DataError",
     "EpisodeLimits",
     "Finished",
+    "HubFile",
     "Image",
     "Judge",
+    "Landlock",
     "Layer",
     "Limits",
     "Link",
     "Metric",
+    "NoRanges",
     "Outage",
     "ProcessLink",
+    "Program",
+    "Progress",
     "Result",
     "Sandbox",
     "SandboxError",
     "SandboxSpec",
+    "Scalar",
+    "Slot",
+    "Slots",
     "Status",
     "Submission",
     "Suite",
     "Task",
+    "Tool",
     "ToolError",
     "Unconfined",
+    "Usage",
     "Verdict",
+    "WorkerSandbox",
+    "added_layers",
     "bash_tool",
+    "building",
+    "cache_dir",
+    "check_keys",
+    "cut_middle",
+    "data_folder",
+    "decode",
+    "digest_of",
+    "download",
+    "exclusive",
+    "file_tools",
+    "files_in",
     "grading_sandbox",
+    "is_own_refusal",
+    "json_objects",
+    "kept_lock",
+    "layer_of",
+    "one_line",
+    "parse_requirements",
+    "queueing",
+    "read_text",
+    "reference_findings",
+    "requirements_in",
+    "resolve",
+    "split_reply",
+    "suggestion",
     "tool",
+    "with_own_tmp",
+    "write_whole",
 ]
 
 

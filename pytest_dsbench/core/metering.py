@@ -92,10 +92,6 @@ class Metered:
             self.check_stop()
             self.turns += 1
 
-    def is_last_turn(self, tokens: float) -> bool:
-        """Whether the limits allow no turn after the next one, if that takes this many tokens."""
-        return self._turns + 1 >= self.limits.turns or self._tokens + tokens >= self.limits.tokens
-
     def cancel_turn(self) -> None:
         """Give back a turn that brought no reply."""
         with self._counting:

@@ -10,9 +10,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from pytest_dsbench.core.errors import DataError
-from pytest_dsbench.core.records import Task
-from pytest_dsbench.store.data import check_keys, json_objects, read_text
+from pytest_dsbench.extend import DataError, Task, check_keys, json_objects, read_text
 from pytest_dsbench.suites.analysis.errata import BROKEN, restored
 
 SUITE = "analysis"

@@ -3,8 +3,7 @@
 import json
 from pathlib import Path
 
-from pytest_dsbench.store.data import json_objects, read_text
-from pytest_dsbench.util.files import write_whole
+from pytest_dsbench.extend import json_objects, read_text, write_whole
 
 _FIRST_ID = 101
 _FILES = {

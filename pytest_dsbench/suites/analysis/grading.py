@@ -5,14 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from pytest_dsbench.core.errors import DataError, Status
-from pytest_dsbench.core.records import Metric, Result, Scalar, Verdict
-from pytest_dsbench.core.replies import split_reply
-from pytest_dsbench.core.suite import Judge
+from pytest_dsbench.extend import DataError, Judge, Metric, Result, Scalar, Status, Verdict, one_line, split_reply
 from pytest_dsbench.suites.analysis import judge as judging
 from pytest_dsbench.suites.analysis.challenges import Question
 from pytest_dsbench.suites.analysis.prompt import REMEDY
-from pytest_dsbench.util.text import one_line
 
 GRADER_VERSION = 3
 """Raise it with any change that can alter a verdict, the judge's prompt included."""

@@ -4,8 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from pytest_dsbench.core.errors import DataError
-from pytest_dsbench.core.records import Image
+from pytest_dsbench.extend import DataError, Image
 from pytest_dsbench.suites.analysis.challenges import Challenge
 from pytest_dsbench.suites.analysis.errata import WITHHELD
 

@@ -4,10 +4,7 @@ import re
 import unicodedata
 from hashlib import sha256
 
-from pytest_dsbench.core.records import Completion
-from pytest_dsbench.core.replies import split_reply
-from pytest_dsbench.core.suite import Judge
-from pytest_dsbench.util.text import cut_middle
+from pytest_dsbench.extend import Completion, Judge, cut_middle, split_reply
 
 MAX_SHOWN_CHARACTERS = 40_000
 

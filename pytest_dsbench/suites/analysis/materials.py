@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_dsbench.core.records import Image, Scalar
+from pytest_dsbench.extend import Image, Scalar
 from pytest_dsbench.suites.analysis.inputs import BOOKS, MAX_IMAGE_BYTES, kind_of, media_type, read_image
 from pytest_dsbench.suites.analysis.prompt import PROMPT_VERSION
 from pytest_dsbench.suites.analysis.sheets import package

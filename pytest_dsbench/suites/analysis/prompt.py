@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from pytest_dsbench.core.records import Scalar
+from pytest_dsbench.extend import Scalar, cut_middle
 from pytest_dsbench.suites.analysis.sheets.grid import LEGEND, Sheet
-from pytest_dsbench.util.text import cut_middle
 
 PROMPT_VERSION = 4
 """Raise it with any change to what an agent is shown, the notation of sheets included."""

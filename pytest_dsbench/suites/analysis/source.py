@@ -6,10 +6,7 @@ import zipfile
 import zlib
 from pathlib import Path, PurePosixPath
 
-from pytest_dsbench.core.errors import DataError
-from pytest_dsbench.core.records import Progress
-from pytest_dsbench.store.cache import building, exclusive
-from pytest_dsbench.store.download import HubFile, download
+from pytest_dsbench.extend import DataError, HubFile, Progress, building, download, exclusive
 from pytest_dsbench.suites.analysis.challenges import FOLDER, INDEX
 from pytest_dsbench.suites.analysis.inputs import is_withheld
 

@@ -9,21 +9,37 @@ from hashlib import sha256
 from pathlib import Path
 from typing import ClassVar, Literal, NoReturn
 
-from pytest_dsbench.core.errors import DataError, Outage, SandboxError
-from pytest_dsbench.core.records import Brief, EpisodeLimits, Metric, Progress, Result, Submission, Task, Tool, Verdict
-from pytest_dsbench.core.sandbox import Layer, Sandbox, SandboxSpec
-from pytest_dsbench.core.settings import AUTO
-from pytest_dsbench.core.suite import Context, Suite
-from pytest_dsbench.core.tools import tool
-from pytest_dsbench.sandbox.tools import bash_tool
-from pytest_dsbench.store.data import data_folder
-from pytest_dsbench.store.digests import digest_of, files_in
+from pytest_dsbench.extend import (
+    AUTO,
+    Brief,
+    Context,
+    DataError,
+    EpisodeLimits,
+    Layer,
+    Metric,
+    Outage,
+    Progress,
+    Result,
+    Sandbox,
+    SandboxError,
+    SandboxSpec,
+    Submission,
+    Suite,
+    Task,
+    Tool,
+    Verdict,
+    bash_tool,
+    data_folder,
+    digest_of,
+    files_in,
+    queueing,
+    tool,
+)
 from pytest_dsbench.suites.analysis import challenges, grading, source
 from pytest_dsbench.suites.analysis.challenges import INDEX, Challenge, Question
 from pytest_dsbench.suites.analysis.inputs import given_files, kind_of, require_files
 from pytest_dsbench.suites.analysis.materials import Materials, read_materials
 from pytest_dsbench.suites.analysis.prompt import PROMPT_VERSION, Prompt, instructions
-from pytest_dsbench.util.clock import queueing
 
 LAYER = Layer("analysis-base", (Path(__file__).parent / "locks" / "base.txt").read_text())
 PARQUET = Layer("analysis-parquet", (Path(__file__).parent / "locks" / "parquet.txt").read_text())

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 
-from pytest_dsbench.core.records import Verdict
-from pytest_dsbench.core.suite import reference_findings
+from pytest_dsbench.extend import Verdict, reference_findings
 from pytest_dsbench.suites.ds1000 import pictures
 from pytest_dsbench.suites.ds1000.inside.cases import input_names
 from pytest_dsbench.suites.ds1000.jobs import SEED, is_usual

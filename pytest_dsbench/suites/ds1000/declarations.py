@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import fields, replace
 from pathlib import Path
 
-from pytest_dsbench.core.records import Result, Task, Usage
-from pytest_dsbench.sandbox.additions import parse_requirements
+from pytest_dsbench.extend import Result, Task, Usage, parse_requirements
 
 MOST_TAGS = 50
 _USAGE = [field.name for field in fields(Usage)]

@@ -6,13 +6,9 @@ from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 
-from pytest_dsbench.core.errors import DataError
-from pytest_dsbench.core.sandbox import Layer
-from pytest_dsbench.sandbox.additions import added_layers, kept_lock, layer_of, resolve
-from pytest_dsbench.store.data import read_text
+from pytest_dsbench.extend import DataError, Layer, added_layers, kept_lock, layer_of, read_text, resolve, write_whole
 from pytest_dsbench.suites.ds1000.libraries import BASE, EXTRAS, imports_in
 from pytest_dsbench.suites.ds1000.problems import Problem
-from pytest_dsbench.util.files import write_whole
 
 LOCKS = "locks"
 

@@ -7,7 +7,7 @@ import keyword
 import re
 from collections.abc import Iterator
 
-from pytest_dsbench.core.replies import split_reply
+from pytest_dsbench.extend import split_reply
 from pytest_dsbench.suites.ds1000.fit import Slot
 
 MAX_BLOCKS = 40

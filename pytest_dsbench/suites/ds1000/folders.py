@@ -4,15 +4,12 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from pytest_dsbench.core.errors import DataError
-from pytest_dsbench.core.records import Task
-from pytest_dsbench.store.data import read_text
+from pytest_dsbench.extend import DataError, Task, read_text, suggestion
 from pytest_dsbench.suites.ds1000.declarations import inputs_in, packages_in, with_tags
 from pytest_dsbench.suites.ds1000.functions import checker_for
 from pytest_dsbench.suites.ds1000.problems import SUITE, Problem, read_problems
 from pytest_dsbench.suites.ds1000.source import FILE_NAMES
 from pytest_dsbench.suites.ds1000.syntax import compile_quietly
-from pytest_dsbench.util.text import suggestion
 
 TASKS = "tasks"
 MAX_FILE_BYTES = 1 << 20

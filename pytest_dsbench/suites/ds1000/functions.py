@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from pytest_dsbench.core.errors import DataError
+from pytest_dsbench.extend import DataError
 from pytest_dsbench.suites.ds1000.libraries import imports_in
 from pytest_dsbench.suites.ds1000.syntax import parse
 

@@ -5,9 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pytest_dsbench.core.errors import BrokenEnvironment, DataError, Status
-from pytest_dsbench.core.records import Scalar, Verdict
-from pytest_dsbench.sandbox.landlock import Landlock, is_own_refusal, with_own_tmp
+from pytest_dsbench.extend import (
+    BrokenEnvironment,
+    DataError,
+    Landlock,
+    Scalar,
+    Status,
+    Verdict,
+    is_own_refusal,
+    with_own_tmp,
+)
 from pytest_dsbench.suites.ds1000 import pictures
 from pytest_dsbench.suites.ds1000.jobs import SEED, Job, Report, is_usual, run
 from pytest_dsbench.suites.ds1000.plots import Plot

@@ -8,9 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from pytest_dsbench.core.errors import BrokenEnvironment, Status
-from pytest_dsbench.core.records import Scalar, Verdict
-from pytest_dsbench.core.sandbox import Finished, Limits
+from pytest_dsbench.extend import BrokenEnvironment, Finished, Limits, Scalar, Status, Verdict
 from pytest_dsbench.suites.ds1000.libraries import absent_for, layers_for, program_for
 from pytest_dsbench.suites.ds1000.pool import Pool
 from pytest_dsbench.suites.ds1000.problems import Problem

@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 
-from pytest_dsbench.core.sandbox import Layer
-from pytest_dsbench.sandbox.client import Program
+from pytest_dsbench.extend import Layer, Program
 from pytest_dsbench.suites.ds1000.problems import Problem
 
 TORCH_CPU = ("https://download.pytorch.org/whl/cpu", "torch==2.2.0+cpu")

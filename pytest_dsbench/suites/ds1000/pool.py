@@ -5,13 +5,9 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from pytest_dsbench.core.records import Progress
-from pytest_dsbench.core.sandbox import Backend, Layer, SandboxSpec
-from pytest_dsbench.sandbox.client import Program, WorkerSandbox
+from pytest_dsbench.extend import Backend, Layer, Program, Progress, SandboxSpec, Slot, Slots, WorkerSandbox, queueing
 from pytest_dsbench.suites.ds1000.libraries import in_order, layers_for, program_for
 from pytest_dsbench.suites.ds1000.problems import Problem
-from pytest_dsbench.util.clock import queueing
-from pytest_dsbench.util.slots import Slot, Slots
 
 
 class Pool:

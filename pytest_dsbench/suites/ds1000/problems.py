@@ -9,10 +9,7 @@ from hashlib import file_digest, sha256
 from pathlib import Path
 from typing import Any
 
-from pytest_dsbench.core.errors import DataError
-from pytest_dsbench.core.records import Task
-from pytest_dsbench.core.sandbox import Layer
-from pytest_dsbench.store.data import check_keys, json_objects
+from pytest_dsbench.extend import DataError, Layer, Task, check_keys, json_objects
 from pytest_dsbench.suites.ds1000.declarations import inputs_in, packages_in, with_tags
 
 SUITE = "ds1000"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from pytest_dsbench.core.records import Task
+from pytest_dsbench.extend import Task
 
 
 def ids_by_number(tasks: Iterable[Task]) -> dict[int, str]:

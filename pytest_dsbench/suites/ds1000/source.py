@@ -9,10 +9,7 @@ import sys
 from hashlib import sha256
 from pathlib import Path
 
-from pytest_dsbench.core.errors import DataError
-from pytest_dsbench.core.records import Progress
-from pytest_dsbench.store.cache import building, exclusive
-from pytest_dsbench.store.download import OFFLINE_ADVICE, HubFile, download
+from pytest_dsbench.extend import OFFLINE_ADVICE, DataError, HubFile, Progress, building, download, exclusive
 from pytest_dsbench.suites.ds1000.problems import indexed_tasks, read_problems
 
 REPOSITORY = "xlangai/DS-1000"

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from pytest_dsbench.core.records import Metric, Result
+from pytest_dsbench.extend import Metric, Result
 from pytest_dsbench.suites.ds1000.extract import without_repeats
 from pytest_dsbench.suites.ds1000.problems import Problem
 

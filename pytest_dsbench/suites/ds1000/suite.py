@@ -9,14 +9,30 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from pytest_dsbench.core.errors import DataError, Outage, SandboxError, Status
-from pytest_dsbench.core.records import Brief, EpisodeLimits, Metric, Progress, Result, Submission, Task, Verdict
-from pytest_dsbench.core.sandbox import Layer, Limits, Sandbox, SandboxSpec
-from pytest_dsbench.core.suite import Context, Suite
-from pytest_dsbench.core.tools import tool
-from pytest_dsbench.sandbox.additions import requirements_in
-from pytest_dsbench.sandbox.tools import bash_tool
-from pytest_dsbench.store.data import data_folder
+from pytest_dsbench.extend import (
+    Brief,
+    Context,
+    DataError,
+    EpisodeLimits,
+    Layer,
+    Limits,
+    Metric,
+    Outage,
+    Progress,
+    Result,
+    Sandbox,
+    SandboxError,
+    SandboxSpec,
+    Status,
+    Submission,
+    Suite,
+    Task,
+    Verdict,
+    bash_tool,
+    data_folder,
+    requirements_in,
+    tool,
+)
 from pytest_dsbench.suites.ds1000 import audit, example, extract, recorded, source, strictness
 from pytest_dsbench.suites.ds1000.environments import Environments
 from pytest_dsbench.suites.ds1000.folders import read_all

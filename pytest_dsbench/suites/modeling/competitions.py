@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from pytest_dsbench.core.records import Task
+from pytest_dsbench.extend import Task
 
 SUITE = "modeling"
 _ROUNDING = 1e-12

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pytest_dsbench.store.data import STARTER
+from pytest_dsbench.extend import STARTER
 
 _NAME = "ferry-delays"
 

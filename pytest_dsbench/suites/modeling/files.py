@@ -6,11 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_dsbench.core.errors import DataError
-from pytest_dsbench.store.data import check_keys, json_objects
+from pytest_dsbench.extend import DataError, check_keys, json_objects, suggestion
 from pytest_dsbench.suites.modeling.competitions import Competition, benchmark
 from pytest_dsbench.suites.modeling.own import own_tasks
-from pytest_dsbench.util.text import suggestion
 
 TEST = "test.csv"
 _KEYS = ("name", "year", "url", "size")

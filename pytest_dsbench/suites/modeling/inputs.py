@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.csv
 
-from pytest_dsbench.core.errors import DataError
+from pytest_dsbench.extend import DataError
 from pytest_dsbench.suites.modeling.cells import Column
 from pytest_dsbench.suites.modeling.competitions import Competition
 from pytest_dsbench.suites.modeling.files import TEST, Files

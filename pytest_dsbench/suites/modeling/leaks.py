@@ -15,8 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pytest_dsbench.core.errors import DataError
-from pytest_dsbench.store.digests import files_in
+from pytest_dsbench.extend import DataError, decode, files_in
 from pytest_dsbench.suites.modeling import inputs
 from pytest_dsbench.suites.modeling.cells import Column, as_mask
 from pytest_dsbench.suites.modeling.competitions import Competition
@@ -25,7 +24,6 @@ from pytest_dsbench.suites.modeling.formulas import Values
 from pytest_dsbench.suites.modeling.join import places_among
 from pytest_dsbench.suites.modeling.scoring import Answers
 from pytest_dsbench.suites.modeling.sheet import Sheet, column_key, shown
-from pytest_dsbench.util.text import decode
 
 _MOST_CHANCE = 1e-4
 """A column that equals the answers is taken for them, unless luck would do that more often."""

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from pytest_dsbench.core.errors import BrokenEnvironment
-from pytest_dsbench.core.sandbox import Backend, Layer, SandboxSpec
-from pytest_dsbench.sandbox.client import WorkerSandbox
+from pytest_dsbench.extend import Backend, BrokenEnvironment, Layer, SandboxSpec, WorkerSandbox
 
 _LOCKS = Path(__file__).parent / "locks"
 BASE = Layer("modeling-base", (_LOCKS / "base.txt").read_text(), system_packages=("libgomp1",))

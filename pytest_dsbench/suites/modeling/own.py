@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from pytest_dsbench.core.errors import DataError
+from pytest_dsbench.extend import DataError
 from pytest_dsbench.suites.modeling.competitions import Competition, benchmark
 
 FILE_NAMES = ("task.yaml", "task.yml")

@@ -4,9 +4,7 @@ import csv
 import io
 import re
 
-from pytest_dsbench.core.errors import DataError
-from pytest_dsbench.core.sandbox import Limits
-from pytest_dsbench.store.data import read_text
+from pytest_dsbench.extend import DataError, Limits, read_text
 from pytest_dsbench.suites.modeling.competitions import Competition
 from pytest_dsbench.suites.modeling.files import TEST, Files
 from pytest_dsbench.suites.modeling.inputs import describe

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pytest_dsbench.core.errors import DataError
+from pytest_dsbench.extend import DataError
 from pytest_dsbench.suites.modeling.cells import MISSING, Column, as_mask
 from pytest_dsbench.suites.modeling.competitions import Competition
 from pytest_dsbench.suites.modeling.formulas import FORMULAS, Undefined, Values

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from pytest_dsbench.util.text import NOT_UTF8, decode
+from pytest_dsbench.extend import NOT_UTF8, decode
 
 DELIMITERS = ",;\t|"
 MAX_TITLE_LINES = 20

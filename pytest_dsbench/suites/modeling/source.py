@@ -9,10 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
-from pytest_dsbench.core.errors import DataError
-from pytest_dsbench.core.records import Progress
-from pytest_dsbench.store.cache import building, exclusive
-from pytest_dsbench.store.download import HubFile, NoRanges
+from pytest_dsbench.extend import DataError, HubFile, NoRanges, Progress, building, exclusive
 from pytest_dsbench.suites.modeling.files import Files
 
 REPOSITORY = "liqiang888/DSBench"

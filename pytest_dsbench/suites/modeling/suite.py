@@ -9,27 +9,35 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Literal
 
-from pytest_dsbench.core.errors import DataError, Outage, Status
-from pytest_dsbench.core.records import (
+from pytest_dsbench.extend import (
     Brief,
+    Context,
+    DataError,
     EpisodeLimits,
+    Layer,
+    Limits,
     Metric,
+    Outage,
     Progress,
     Result,
+    Sandbox,
+    SandboxSpec,
     Scalar,
+    Status,
     Submission,
+    Suite,
     Task,
     Verdict,
+    added_layers,
+    bash_tool,
+    data_folder,
+    digest_of,
+    file_tools,
+    read_text,
+    requirements_in,
+    split_reply,
+    tool,
 )
-from pytest_dsbench.core.replies import split_reply
-from pytest_dsbench.core.sandbox import Layer, Limits, Sandbox, SandboxSpec
-from pytest_dsbench.core.suite import Context, Suite
-from pytest_dsbench.core.tools import tool
-from pytest_dsbench.sandbox.additions import added_layers, requirements_in
-from pytest_dsbench.sandbox.editor import file_tools
-from pytest_dsbench.sandbox.tools import bash_tool
-from pytest_dsbench.store.data import data_folder, read_text
-from pytest_dsbench.store.digests import digest_of
 from pytest_dsbench.suites.modeling import source
 from pytest_dsbench.suites.modeling.competitions import SUITE, Competition, benchmark
 from pytest_dsbench.suites.modeling.files import TEST, Files, checksum, competitions_in, files_of

@@ -7,9 +7,8 @@ from typing import Annotated, Any, Self
 import yaml
 from pydantic import BaseModel, Field, FiniteFloat, StringConstraints, ValidationError, field_validator, model_validator
 
-from pytest_dsbench.store.data import read_text
+from pytest_dsbench.extend import read_text, suggestion
 from pytest_dsbench.suites.modeling.metrics import METRICS
-from pytest_dsbench.util.text import suggestion
 
 MAX_YAML_BYTES = 1 << 20
 _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]

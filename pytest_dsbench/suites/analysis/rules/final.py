@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from pytest_dsbench.extend import one_line
 from pytest_dsbench.suites.analysis.rules import phrases
 from pytest_dsbench.suites.analysis.rules.caveats import caveats_start
 from pytest_dsbench.suites.analysis.rules.mentions import (
@@ -22,7 +23,6 @@ from pytest_dsbench.suites.analysis.rules.mentions import (
     opens,
 )
 from pytest_dsbench.suites.analysis.rules.reply import Reply, Sentence
-from pytest_dsbench.util.text import one_line
 
 
 class _NoCommitment(Exception):

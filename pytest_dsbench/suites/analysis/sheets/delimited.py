@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 
-from pytest_dsbench.core.errors import DataError
+from pytest_dsbench.extend import NOT_UTF8, DataError, decode
 from pytest_dsbench.suites.analysis.sheets.grid import Row, Sheet, lay_out, show_text
-from pytest_dsbench.util.text import NOT_UTF8, decode
 
 _END = "\ud800"  # No decoded text holds it.
 

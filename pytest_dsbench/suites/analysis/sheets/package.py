@@ -11,7 +11,7 @@ from struct import error as StructError
 from urllib.parse import unquote
 from xml.etree import ElementTree
 
-from pytest_dsbench.core.errors import DataError
+from pytest_dsbench.extend import DataError
 
 MAX_FILE_BYTES = 100 << 20
 MAX_UNPACKED_BYTES = 256 << 20

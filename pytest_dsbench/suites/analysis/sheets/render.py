@@ -9,9 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from pytest_dsbench.core.errors import BrokenEnvironment, DataError
-from pytest_dsbench.core.settings import cache_dir
-from pytest_dsbench.store.cache import exclusive
+from pytest_dsbench.extend import BrokenEnvironment, DataError, cache_dir, exclusive
 from pytest_dsbench.suites.analysis.inputs import kind_of
 from pytest_dsbench.suites.analysis.sheets import package
 from pytest_dsbench.suites.analysis.sheets.delimited import read_csv

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
 
-from pytest_dsbench.core.errors import DataError
+from pytest_dsbench.extend import DataError
 from pytest_dsbench.suites.analysis.sheets.drawings import add_drawings
 from pytest_dsbench.suites.analysis.sheets.formats import Shower, show_duration, show_moment, shower
 from pytest_dsbench.suites.analysis.sheets.grid import Cell, Row, Sheet, lay_out, show_number, show_text
