@@ -55,6 +55,8 @@ class Context:
     """The suite's ``folder`` in the cache, for what it downloads. It may not exist yet."""
     options: Mapping[str, str] = field(default_factory=dict)
     """The suite's ``options``, with the user's values."""
+    is_training: bool = False
+    """Whether its verdicts are a trainer's rewards, which a policy will exploit, and not a measurement."""
 
 
 def reference_findings(verdicts: Sequence[Verdict]) -> dict[str, str]:
