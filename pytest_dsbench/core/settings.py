@@ -124,7 +124,10 @@ class Settings:
         "robust", _one_of("robust", "official"), "HOW", "how code is taken from a reply: robust or official"
     )
     tests: str = _setting(
-        "official", _one_of("official", "strict"), "WHICH", "the tests that decide code's reward: official or strict"
+        "official",
+        _one_of("official", "strict"),
+        "WHICH",
+        "code's tests: official, or strict (the default in training)",
     )
     test_seed: int = _setting(0, _seed, "N", "the seed of the strict tests' inputs (default: 0)")
     judge: str = _setting("", str, "NAME", "the model that judges free-text answers (default: rules)")

@@ -1,5 +1,6 @@
 """What one process needs in order to run episodes: the settings, suites, sandboxes, graders, models and agents."""
 
+import copy
 import threading
 import traceback
 from collections.abc import Callable, Iterable, Mapping
@@ -70,6 +71,28 @@ class Engine:
         self.suites = build_suites(self.settings, self.backend, self.pools.graders, self._judge)
         self._prepared: set[tuple[Task, bool]] = set()
         self._preparing = threading.Lock()
+        self._given_tests = self.settings.tests if settings.get("tests") else None
+        self._twins: dict[str, Engine] = {}
+        self._twinning = threading.Lock()
+
+    def for_training(self, tests: str | None = None) -> "Engine":
+        """A twin that gives a trainer's rewards. It shares the pools, backend and account, and closes with this one.
+
+        Its tests are the strict ones, unless ``tests`` or this engine's own settings name the official ones.
+        """
+        tests = tests and Settings.parse({"tests": tests}).tests
+        if tests and self._given_tests not in (None, tests):
+            raise SettingsError(f"tests={tests} was asked for, but this Bench has tests={self._given_tests}.")
+        tests = tests or self._given_tests or "strict"
+        with self._twinning:
+            if tests not in self._twins:
+                twin = copy.copy(self)
+                twin.settings, twin.graders, twin._prepared = replace(self.settings, tests=tests), twin, set()
+                twin.suites = build_suites(
+                    twin.settings, self.backend, self.pools.graders, self._judge, is_training=True
+                )
+                self._twins[tests] = twin
+            return self._twins[tests]
 
     def tasks(self, suite: str | None = None) -> list[Task]:
         """The tasks of one suite, or of all."""
@@ -143,8 +166,9 @@ class Engine:
 
     def close(self) -> None:
         self.pools.graders.cancel_waiting()
-        for suite in self.suites.values():
-            suite.close()
+        for engine in (self, *self._twins.values()):
+            for suite in engine.suites.values():
+                suite.close()
 
     def __enter__(self) -> Self:
         return self

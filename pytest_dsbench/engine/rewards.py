@@ -38,7 +38,8 @@ class RewardFunction:
     Args:
         grader: A ``Bench``, or the URL of ``dsbench serve`` or of a load balancer in front of several. The default
             grades in this process, with the default settings.
-        tests: ``official`` or ``strict``. A ``Bench`` or a server that uses the other is refused.
+        tests: ``strict`` or ``official``. The default is strict, unless the ``Bench`` or the server was given the
+            other. One that was given the other than this is refused.
         token: The server's token. The default is ``DSBENCH_TOKEN``.
         on_outage: ``raise`` raises ``Outage``. ``skip`` gives ``None`` for each of the call's completions of that
             task, so that none of them is favoured even where a trainer adds ``None`` up as 0.
@@ -63,10 +64,10 @@ class RewardFunction:
         tests = tests and Settings.parse({"tests": tests}).tests
         self.__name__ = "dsbench"  # TRL names its metrics by it.
         self._on_outage = on_outage
-        self._own = Engine(tests=tests) if grader is None else None
+        self._own = Engine() if grader is None else None
         engine = self._own or grader
         if isinstance(engine, Engine):
-            self._grader: _Local | _Remote = _Local(engine, tests)
+            self._grader: _Local | _Remote = _Local(engine.for_training(tests))
         else:
             self._grader = _Remote(str(grader), tests, os.environ.get("DSBENCH_TOKEN", "") if token is None else token)
 
@@ -129,9 +130,7 @@ class RewardFunction:
 
 
 class _Local:
-    def __init__(self, engine: Engine, tests: str | None) -> None:
-        if tests and tests != engine.settings.tests:
-            raise SettingsError(f"tests={tests} was asked for, but this Bench has tests={engine.settings.tests}.")
+    def __init__(self, engine: Engine) -> None:
         self._engine, self._run = engine, Run(engine)
         self._tasks = TaskNames(Engine.tasks(engine))
 

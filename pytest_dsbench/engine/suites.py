@@ -19,7 +19,12 @@ _UNFIT_ID = re.compile(r"^\.{0,2}$|[/\\\0]|@\d+$")
 
 
 def build_suites(
-    settings: Settings, backend: Callable[[], Backend], graders: Slots, judge: Judge | None
+    settings: Settings,
+    backend: Callable[[], Backend],
+    graders: Slots,
+    judge: Judge | None,
+    *,
+    is_training: bool = False,
 ) -> dict[str, Suite]:
     given, data, cache = suite_options(settings.suite_option), data_folder(settings), cache_dir() / "data"
     known = [f"{name}.{option}" for name, suite in SUITES.items() for option in suite.options]
@@ -36,6 +41,7 @@ def build_suites(
             data=data.root / folder_of(suite) if data.kind == "folder" else None,
             cache=cache / folder_of(suite),
             options={**suite.options, **given.get(name, {})},
+            is_training=is_training,
         )
         suites[name] = suite(context)
         suites[name].context = context  # Also if its own __init__ does not pass that on.

@@ -14,7 +14,7 @@ from training.kit import BROKEN, RIGHT, write_data
 
 from pytest_dsbench import Bench, Outage, RewardFunction
 from pytest_dsbench.engine import rewards
-from support import ROOT, Project, wait_for
+from support import DATA, ROOT, Project, wait_for
 
 TOKEN = "a-token-for-this-test"
 KEY = {"X-API-Key": TOKEN}
@@ -33,13 +33,13 @@ def data(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def bench(data):
-    with Bench(data=data, graders=1, tests="strict") as bench:
+    with Bench(data=data, graders=1) as bench:
         yield bench
 
 
 @pytest.fixture(scope="module")
 def server(data):
-    options = ("--graders=1", "--tests=strict", "--held-out=0.25", "--split-seed=3")
+    options = ("--graders=1", "--held-out=0.25", "--split-seed=3")
     with serve("ds1000", "analysis", *options, data=data, env={"DSBENCH_TOKEN": TOKEN}) as served:
         yield served
 
@@ -112,8 +112,6 @@ def test_a_server_that_is_down_is_an_outage_until_it_is_back(server, monkeypatch
 
 
 def test_a_mistake_is_raised_even_where_outages_are_skipped(grader):
-    with pytest.raises(Outage, match="tests=strict"):
-        RewardFunction(grader, tests="official", token=TOKEN, on_outage="skip")(completions=["C"], task=["c90-q01"])
     reward = RewardFunction(grader, token=TOKEN, on_outage="skip")
     with pytest.raises(Outage, match=r"no task pandas-0000\. Did you mean pandas-000"):
         reward(completions=[RIGHT], task=["pandas-0000"])
@@ -123,7 +121,20 @@ def test_a_mistake_is_raised_even_where_outages_are_skipped(grader):
         reward(completions=[[101, 102]], task=["pandas-000"])
 
 
+@pytest.mark.shared
+def test_training_has_the_strict_tests_unless_the_official_ones_are_named():
+    task, cheat = "numpy-300", "result = np.array([])"
+    with Bench(data=DATA, graders=1) as bench, Bench(data=DATA, graders=1, tests="official") as official:
+        graders = RewardFunction(bench), RewardFunction(bench, tests="official"), RewardFunction(official)
+        assert [reward(completions=[cheat], task=[task]) for reward in graders] == [[0], [1], [1]]
+        assert bench.score(task, cheat).reward == bench.run(task, lambda episode: cheat).reward == 1
+
+
 def test_what_cannot_be_used_is_refused(server, bench):
+    with Bench(data="starter", tests="strict") as strict:
+        for grader in (strict, server.url):
+            with pytest.raises(Outage, match="tests=strict"):
+                RewardFunction(grader, tests="official", token=TOKEN, on_outage="skip")(None, ["C"], task=["c90-q01"])
     with pytest.raises(Outage, match="401"):
         RewardFunction(server.url, token="wrong", on_outage="skip")(completions=["C"], task=["c90-q01"])
     with pytest.raises(Outage, match="neither a Bench nor a URL"):

@@ -49,7 +49,7 @@ def run(arguments: Namespace) -> int:
 
     options = Options(**{option.name: getattr(arguments, option.name) for option in fields(Options)})
     with Engine(**settings_in(arguments)) as engine:
-        serve(engine, arguments.suites, options, say)
+        serve(engine.for_training(), arguments.suites, options, say)
     return 0
 
 

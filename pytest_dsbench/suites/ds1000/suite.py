@@ -185,7 +185,7 @@ class Ds1000(Suite):
                 source.fetch_table(self._folder, table, lambda line: None)
             verdict = self._grade(problem, code)
         # Only in a measured run. In training, a policy could provoke the error to escape its penalty.
-        if self._settings.agent and BACKEND_REFUSED in verdict.details:
+        if not self.context.is_training and BACKEND_REFUSED in verdict.details:
             raise SandboxError(
                 f"the {verdict.details[BACKEND_REFUSED]} sandbox refused what others allow, so this answer has no "
                 f"grade. Use --dsbench-sandbox=bwrap or docker. {verdict.message}"
