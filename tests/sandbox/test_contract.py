@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_dsbench import Bench
+from pytest_dsbench import Bench, RewardFunction
 from pytest_dsbench.core.errors import ToolError
 from pytest_dsbench.core.records import Submission
 from pytest_dsbench.core.settings import cache_dir
@@ -161,12 +161,14 @@ def test_there_is_no_network(grade, shell, server):
     assert shell.run(f"echo x > /dev/tcp/127.0.0.1/{server}").exit_code
 
 
-def test_the_hosts_unix_sockets_are_out_of_reach(grade, tmp_path_factory):
+def test_the_hosts_unix_sockets_are_out_of_reach(bench, tmp_path_factory):
+    reward = RewardFunction(bench, tests="official")  # In a measurement, what only landlock refuses is an error.
     for address in (str(tmp_path_factory.mktemp("s") / "s"), f"\0{SECRET}"):
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(address)
             listener.listen()
-            assert grade(f"import socket\nsocket.socket(socket.AF_UNIX).connect({address!r})").reward == 0
+            code = f"import socket\nsocket.socket(socket.AF_UNIX).connect({address!r})\n{RIGHT}"
+            assert reward(completions=[code, RIGHT], task=["pandas-000"] * 2) == [0, 1]
 
 
 def test_the_environments_modes_cannot_be_changed(grade):

@@ -2,7 +2,7 @@
 
 from named_problems import RIGHT, WRONG, Cases, write_problems
 
-from pytest_dsbench import Bench
+from pytest_dsbench import Bench, RewardFunction
 from support import level_options, level_settings
 
 COMPUTED_PATH = "import os\ndf.to_csv(os.path.join(os.sep, 'tmp', 'x.csv'))"
@@ -30,5 +30,6 @@ def test_a_measured_run_gives_the_right_verdict_or_an_error_that_names_the_backe
 
 def test_a_policy_cannot_escape_its_penalty_by_a_refusal():
     with Bench(data="starter", **level_settings("landlock")) as bench:
-        result = bench.score("pandas-000", f"{COMPUTED_PATH}\n{WRONG}")
-    assert (result.reward, result.details["backend_refused"]) == (0, "landlock")
+        answer = f"{COMPUTED_PATH}\n{WRONG}"
+        assert RewardFunction(bench)(completions=[answer], task=["pandas-000"]) == [0]
+        assert bench.score("pandas-000", answer).status == "sandbox_error"
