@@ -12,9 +12,21 @@ if TYPE_CHECKING:
     from pytest_dsbench.core.errors import EpisodeOver, Outage
     from pytest_dsbench.core.records import Result, Task
     from pytest_dsbench.engine.rewards import RewardFunction
+    from pytest_dsbench.engine.tool_environments import ToolEnvironments, openreward_rewards
     from pytest_dsbench.reports.export import read_runs
 
-__all__ = ["Bench", "Episode", "EpisodeOver", "Outage", "Result", "RewardFunction", "Task", "read_runs"]
+__all__ = [
+    "Bench",
+    "Episode",
+    "EpisodeOver",
+    "Outage",
+    "Result",
+    "RewardFunction",
+    "Task",
+    "ToolEnvironments",
+    "openreward_rewards",
+    "read_runs",
+]
 
 _HOMES = {
     "bench": ("Bench",),
@@ -22,6 +34,7 @@ _HOMES = {
     "core.episode": ("Episode",),
     "core.errors": ("EpisodeOver", "Outage"),
     "engine.rewards": ("RewardFunction",),
+    "engine.tool_environments": ("ToolEnvironments", "openreward_rewards"),
     "reports.export": ("read_runs",),
 }
 

@@ -55,12 +55,18 @@ class Served:
 
     def commands(self):
         """The command line of every process below the server, by process id."""
-        parents, found, generation = _parents(), {}, {self.process.pid}
-        while generation := {pid for pid, parent in parents.items() if parent in generation}:
-            for pid in generation:
-                with suppress(OSError):
-                    found[pid] = Path(f"/proc/{pid}/cmdline").read_text().replace("\0", " ").strip()
+        found = {}
+        for pid in descendants(self.process.pid):
+            with suppress(OSError):
+                found[pid] = Path(f"/proc/{pid}/cmdline").read_text().replace("\0", " ").strip()
         return found
+
+
+def descendants(ancestor):
+    parents, found, generation = _parents(), set(), {ancestor}
+    while generation := {pid for pid, parent in parents.items() if parent in generation}:
+        found |= generation
+    return found
 
 
 def alive(pids):

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 from pytest_dsbench.core.agent import DeclaredAgent
@@ -14,6 +15,7 @@ from pytest_dsbench.engine.entries import Entry, error_result
 from pytest_dsbench.engine.run import Run
 from pytest_dsbench.engine.runner import Batch
 from pytest_dsbench.util.text import one_line, suggestion
+from pytest_dsbench.util.threads import side_by_side
 
 _log = logging.getLogger(__name__)
 
@@ -69,6 +71,13 @@ def reward_of(run: Run, task: Task, answer: str) -> dict[str, Any]:
     if result.reward is None:
         _log.error("%s: %s: %s", task.id, result.status, result.message)
     return {"reward": result.reward, "status": result.status.value}
+
+
+def rewards_of(run: Run, answers: Iterable[tuple[Task, str]]) -> list[dict[str, Any]]:
+    """One caller's batch, on threads of its own, so that it holds up no other caller's."""
+    # Enough at a time for graders to keep to their libraries. The rest can still be dropped if the caller leaves.
+    width = max(64, 32 * run.engine.pools.graders.size)
+    return side_by_side((partial(reward_of, run, task, answer) for task, answer in answers), width)
 
 
 def prompt_of(engine: Engine, task: Task) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import copy
 import threading
 import traceback
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -74,6 +75,8 @@ class Engine:
         self._given_tests = self.settings.tests if settings.get("tests") else None
         self._twins: dict[str, Engine] = {}
         self._twinning = threading.Lock()
+        self.cleanup = ExitStack()
+        """What must end with the engine."""
 
     def for_training(self, tests: str | None = None) -> "Engine":
         """A twin that gives a trainer's rewards. It shares the pools, backend and account, and closes with this one.
@@ -146,7 +149,10 @@ class Engine:
 
     def brief(self, task: Task, sandbox: Sandbox) -> Brief:
         brief = self.suites[task.suite].brief(task, sandbox)
-        return replace(brief, tools=with_python(brief.tools, sandbox)) if self.settings.python_tool else brief
+        if not self.settings.python_tool:
+            return brief
+        fallback = brief.fallback and replace(brief.fallback, tools=with_python(brief.fallback.tools, sandbox))
+        return replace(brief, tools=with_python(brief.tools, sandbox), fallback=fallback)
 
     def check_grader(self, task: Task) -> None:
         self.suites[task.suite].check(task)
@@ -165,6 +171,7 @@ class Engine:
         return verdict, clock.seconds
 
     def close(self) -> None:
+        self.cleanup.close()
         self.pools.graders.cancel_waiting()
         for engine in (self, *self._twins.values()):
             for suite in engine.suites.values():

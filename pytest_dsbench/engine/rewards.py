@@ -1,20 +1,21 @@
 """A reward function for trainers, which grades in this process or on ``dsbench serve``."""
 
 import logging
-import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, Literal, Self, TypeVar
 
 from pytest_dsbench.core.episode import MAX_ANSWER_CHARACTERS
 from pytest_dsbench.core.errors import Outage, SettingsError
 from pytest_dsbench.core.records import Task
 from pytest_dsbench.core.settings import Settings
-from pytest_dsbench.engine.answers import TaskNames, full_name, prompt_of, reward_of
+from pytest_dsbench.engine.answers import TaskNames, full_name, prompt_of, rewards_of
+from pytest_dsbench.engine.client import Client
 from pytest_dsbench.engine.engine import Engine
 from pytest_dsbench.engine.run import Run
 from pytest_dsbench.util.text import one_line
+from pytest_dsbench.util.threads import side_by_side
 
 Json = dict[str, Any]
 Answer = tuple[str, str]
@@ -26,7 +27,6 @@ _PAUSES = (0.5, 5.0)
 _IN_FLIGHT = 64
 _ANSWERS_A_REQUEST = 8
 """Few, so that a load balancer has many requests to spread."""
-_CONNECT_SECONDS, _REPLY_SECONDS = 10, 3600
 _log = logging.getLogger(__name__)
 
 
@@ -69,7 +69,7 @@ class RewardFunction:
         if isinstance(engine, Engine):
             self._grader: _Local | _Remote = _Local(engine.for_training(tests))
         else:
-            self._grader = _Remote(str(grader), tests, os.environ.get("DSBENCH_TOKEN", "") if token is None else token)
+            self._grader = _Remote(Client(str(grader), token), tests)
 
     def prompts(self, tasks: Iterable[Task | str]) -> list[Json]:
         """Rows for ``datasets.Dataset.from_list``: ``prompt`` has chat messages, and ``task`` the task's name.
@@ -139,21 +139,19 @@ class _Local:
         return [prompt_of(self._engine, task) for task in tasks]
 
     def grade(self, answers: Sequence[Answer]) -> list[Json]:
-        jobs = [(self._tasks.find(name), text) for name, text in answers]
-        return _at_once(lambda job: [reward_of(self._run, *job)], jobs)
+        return rewards_of(self._run, [(self._tasks.find(name), text) for name, text in answers])
 
 
 class _Remote:
-    def __init__(self, url: str, tests: str | None, token: str) -> None:
-        if not url.lower().startswith(("http://", "https://")):
-            raise SettingsError(f"{url} is neither a Bench nor a URL, such as http://127.0.0.1:8080.")
-        self._url, self._tests, self._token = url.rstrip("/"), tests, token.strip()
+    def __init__(self, client: Client, tests: str | None) -> None:
+        self._client, self._tests = client, tests
 
     def prompts(self, names: Sequence[str]) -> list[Json]:
         return [row for part in _parts(names, 256) for row in self._post("prompts", {"tasks": part}, len(part))]
 
     def grade(self, answers: Sequence[Answer]) -> list[Json]:
-        return _at_once(self._grade_part, _parts(answers, _ANSWERS_A_REQUEST))
+        requests = [partial(self._grade_part, part) for part in _parts(answers, _ANSWERS_A_REQUEST)]
+        return [grade for grades in side_by_side(requests, _IN_FLIGHT) for grade in grades]
 
     def _grade_part(self, part: Sequence[Answer]) -> list[Json]:
         # One character past the limit is as invalid as more, and fits in a request.
@@ -166,32 +164,14 @@ class _Remote:
             return [{"reward": None, "status": str(outage)}] * len(part)
 
     def _post(self, route: str, body: Json, count: int) -> list[Json]:
-        import requests
-
-        url, headers = f"{self._url}/{route}", {"X-API-Key": self._token}
-        try:
-            reply = requests.post(url, json=body, headers=headers, timeout=(_CONNECT_SECONDS, _REPLY_SECONDS))
-            if not reply.ok:
-                passing = reply.status_code >= 500 or reply.status_code in (408, 429)
-                raise (Outage if passing else SettingsError)(f"{url}: {reply.status_code} {one_line(reply.text)}")
-            rows: list[Json] = reply.json()[route]
-            if len(rows) != count:
-                raise ValueError(f"{len(rows)} rows came back for {count}")
-        except (requests.RequestException, ValueError, LookupError, TypeError) as problem:
-            raise Outage(f"{url}: {one_line(repr(problem))}") from None
+        rows = self._client.post(route, body, route)
+        if not isinstance(rows, list) or len(rows) != count:
+            raise Outage(f"{self._client.url}/{route}: the reply does not have the {count} rows that were asked for")
         return rows
 
 
 def _parts(items: Sequence[_Item], size: int) -> list[Sequence[_Item]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
-
-
-def _at_once(work: Callable[[_Item], list[Json]], items: Sequence[_Item]) -> list[Json]:
-    pool = ThreadPoolExecutor(_IN_FLIGHT)
-    try:
-        return [row for rows in pool.map(work, items) for row in rows]
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for the batch.
 
 
 def _text_of(completion: object) -> str:

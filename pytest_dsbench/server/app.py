@@ -19,9 +19,10 @@ from pytest_dsbench.core.errors import SettingsError
 from pytest_dsbench.core.records import Progress
 from pytest_dsbench.engine.engine import Engine
 from pytest_dsbench.engine.splits import Split, split
-from pytest_dsbench.server.batch import Batches
+from pytest_dsbench.server.batch import Batches, Route
 from pytest_dsbench.server.environments import environment_for
 from pytest_dsbench.server.gate import ADMITTED, Gate, is_loopback
+from pytest_dsbench.server.rollouts import RolloutRoute
 from pytest_dsbench.server.session import Capacity
 from pytest_dsbench.util.peers import UNCHECKED, PeerCheck, own_user_check
 from pytest_dsbench.util.text import one_line
@@ -59,22 +60,22 @@ def serve(engine: Engine, suites: Sequence[str], options: Options, say: Progress
         app = Server(environments, return_errors="none").app
         app.add_exception_handler(RequestValidationError, _malformed)
         names = [environment.name() for environment in environments]
-        gate = Gate(
-            app, names, Batches(capacity.run, tasks).routes, token=options.token, idle_seconds=options.idle_timeout
-        )
+        rollouts = RolloutRoute(engine, offered, options.idle_timeout)
+        routes: dict[str, Route] = {**Batches(capacity.run, tasks).routes, "/rollouts": rollouts}
+        gate = Gate(app, names, routes, token=options.token, idle_seconds=options.idle_timeout)
 
         logging.basicConfig(format="%(asctime)s %(message)s")
         listener.listen()
         host = f"[{options.host}]" if ":" in options.host else options.host
         say(", ".join(f"{environment.name()}: {len(environment.tasks)} tasks" for environment in environments))
-        say(f"Sandbox: {backend}, at most {engine.pools.sandboxes.size} for agents")
+        say(f"Sandbox: {backend}, at most {engine.pools.sandboxes.size} for agents. Tests: {engine.settings.tests}")
         admits = None if options.token else own_user_check()
         if not (admits or options.token):
             say(f"{UNCHECKED} Set DSBENCH_TOKEN to keep them out.")
         # After shutting down, uvicorn raises its signal again. That must not wait for a grader's thread.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         say(f"Serving on http://{host}:{listener.getsockname()[1]}")
-        _Uvicorn(gate, engine, admits).run([listener])
+        _Uvicorn(gate, rollouts, engine, admits).run([listener])
 
 
 def _protocol(admits: PeerCheck | None) -> type[asyncio.Protocol]:
@@ -91,7 +92,7 @@ def _protocol(admits: PeerCheck | None) -> type[asyncio.Protocol]:
 
 
 class _Uvicorn(uvicorn.Server):
-    def __init__(self, gate: Gate, engine: Engine, admits: PeerCheck | None) -> None:
+    def __init__(self, gate: Gate, rollouts: RolloutRoute, engine: Engine, admits: PeerCheck | None) -> None:
         config = uvicorn.Config(
             gate,
             http=_protocol(admits),
@@ -101,13 +102,14 @@ class _Uvicorn(uvicorn.Server):
             timeout_graceful_shutdown=2,
         )
         super().__init__(config)
-        self._gate = gate
+        self._gate, self._rollouts = gate, rollouts
         self._engine = engine
 
     async def main_loop(self) -> None:
-        watcher = asyncio.create_task(self._gate.end_idle_sessions())
+        watchers = [asyncio.create_task(end) for end in (self._gate.end_idle_sessions(), self._rollouts.end_idle())]
         await super().main_loop()
-        watcher.cancel()
+        for watcher in watchers:
+            watcher.cancel()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         await super().shutdown(sockets)

@@ -3,8 +3,9 @@
 import asyncio
 import json
 import logging
+import threading
 from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -12,13 +13,16 @@ from fastapi import HTTPException
 
 from pytest_dsbench.core.errors import Outage, SettingsError
 from pytest_dsbench.core.records import Task
-from pytest_dsbench.engine.answers import TaskNames, prompt_of, reward_of
+from pytest_dsbench.engine.answers import TaskNames, prompt_of, rewards_of
+from pytest_dsbench.engine.engine import Engine
 from pytest_dsbench.engine.run import Run
 from pytest_dsbench.util.text import one_line
+from pytest_dsbench.util.threads import spawn
 
 MOST_IN_A_BATCH = 4096
 Route = Callable[[bytes], Awaitable[dict[str, Any]]]
 _Request = TypeVar("_Request")
+_Result = TypeVar("_Result")
 _log = logging.getLogger(__name__)
 
 
@@ -40,30 +44,24 @@ class Batches:
     def __init__(self, run: Run, tasks: Sequence[Task]) -> None:
         self._run, self._engine = run, run.engine
         self._tasks = TaskNames(tasks)
-        # Enough for graders to keep to their libraries. The rest can still be dropped when their client leaves.
-        self._threads = ThreadPoolExecutor(32 * run.engine.pools.graders.size)
         self.routes: dict[str, Route] = {"/rewards": self._rewards, "/prompts": self._prompts}
 
     async def _rewards(self, body: bytes) -> dict[str, Any]:
-        request, tests = _parse(body, _Rewards), self._engine.settings.tests
-        if request.tests not in (None, tests):
-            raise HTTPException(409, f"This server has --tests={tests}, not {request.tests}.")
-        tasks, loop = self._known([answer.task for answer in request.answers]), asyncio.get_running_loop()
-        gradings = [
-            loop.run_in_executor(self._threads, reward_of, self._run, task, answer.answer)
-            for task, answer in zip(tasks, request.answers, strict=True)
-        ]
-        return {"tests": tests, "rewards": await asyncio.gather(*gradings)}
+        request = parse(body, _Rewards)
+        require_tests(self._engine, request.tests)
+        tasks = self._known([answer.task for answer in request.answers])
+        answers = zip(tasks, [answer.answer for answer in request.answers], strict=True)
+        has_left = threading.Event()
+        wanted = takewhile(lambda _: not has_left.is_set(), answers)
+        try:
+            rewards = await in_thread(lambda: rewards_of(self._run, wanted))
+        finally:
+            has_left.set()
+        return {"tests": self._engine.settings.tests, "rewards": rewards}
 
     async def _prompts(self, body: bytes) -> dict[str, Any]:
-        tasks = self._known(_parse(body, _Prompts).tasks)
-        try:
-            return {"prompts": await asyncio.to_thread(lambda: [prompt_of(self._engine, task) for task in tasks])}
-        except SettingsError as problem:
-            raise HTTPException(400, one_line(str(problem))) from None
-        except Outage as outage:
-            _log.error("%s: %s", outage.status, one_line(str(outage)))
-            raise HTTPException(500, f"{outage.status}: the server's log says why.") from None
+        tasks = self._known(parse(body, _Prompts).tasks)
+        return {"prompts": await in_thread(lambda: [prompt_of(self._engine, task) for task in tasks])}
 
     def _known(self, names: Sequence[str]) -> list[Task]:
         if len(names) > MOST_IN_A_BATCH:
@@ -74,7 +72,23 @@ class Batches:
             raise HTTPException(404, str(problem)) from None
 
 
-def _parse(body: bytes, kind: type[_Request]) -> _Request:
+async def in_thread(work: Callable[[], _Result]) -> _Result:
+    """Do a request's work. An outage's message may quote an answer, so only the log has it."""
+    try:
+        return await asyncio.wrap_future(spawn(work))
+    except SettingsError as problem:
+        raise HTTPException(400, one_line(str(problem))) from None
+    except Outage as outage:
+        _log.error("%s: %s", outage.status, one_line(str(outage)))
+        raise HTTPException(500, f"{outage.status}: the server's log says why.") from None
+
+
+def require_tests(engine: Engine, tests: str | None) -> None:
+    if tests not in (None, engine.settings.tests):
+        raise HTTPException(409, f"This server has --tests={engine.settings.tests}, not {tests}.")
+
+
+def parse(body: bytes, kind: type[_Request]) -> _Request:
     try:
         return msgspec.convert(json.loads(body), kind)  # A model's text may hold half a surrogate pair.
     except (ValueError, RecursionError) as problem:

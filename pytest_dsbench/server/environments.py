@@ -4,7 +4,6 @@ import json
 import logging
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from typing import Any, ClassVar
 
 from fastapi import HTTPException
@@ -26,6 +25,7 @@ from pytest_dsbench.core.episode import Episode
 from pytest_dsbench.core.errors import Outage, Status
 from pytest_dsbench.core.records import Progress, Result, Task, Tool
 from pytest_dsbench.engine.engine import Engine
+from pytest_dsbench.engine.rollouts import typical_brief
 from pytest_dsbench.engine.splits import Split
 from pytest_dsbench.server.session import Capacity, Refusal, Session
 from pytest_dsbench.util.text import one_line, suggestion
@@ -146,19 +146,9 @@ def environment_for(
         "capacity": capacity,
         "split": split,
         "tasks": {task.id: task for task in engine.tasks(suite)},
-        "tools": _tools(engine, suite, progress),
+        "tools": typical_brief(engine, suite, progress).tools,
     }
     return type(engine.suites[suite].title or suite, (SuiteEnvironment,), members)
-
-
-def _tools(engine: Engine, suite: str, progress: Progress) -> Sequence[Tool]:
-    """Clients list tools before they choose a task. A starter task has the same ones, and needs no download."""
-    with closing(Engine(**{**engine.settings.to_json(), "data": "starter", "judge": ""})) as starter:
-        source = starter if starter.tasks(suite) else engine  # Another package's suite may have no starter tasks.
-        task = source.tasks(suite)[0]
-        source.prepare([task], progress)
-        with closing(source.sandbox(task)) as sandbox:
-            return source.suites[suite].brief(task, sandbox).tools
 
 
 def _listed(tools: Sequence[Tool]) -> ListToolsOutput:

@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import Mapping
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, Literal
 
 from pytest_dsbench.core.episode import MAX_ANSWER_CHARACTERS, Episode
-from pytest_dsbench.core.errors import EpisodeOver, SandboxError, Stopped, ToolError
+from pytest_dsbench.core.errors import EpisodeOver, Outage, SandboxError, Stopped, ToolError
 from pytest_dsbench.core.metering import LAST_TURN
 from pytest_dsbench.core.records import Result, Task
 from pytest_dsbench.core.tools import checked_arguments, is_path
@@ -16,10 +17,8 @@ from pytest_dsbench.engine.entries import Entry
 from pytest_dsbench.engine.pools import PooledSandbox
 from pytest_dsbench.engine.run import Run
 from pytest_dsbench.engine.runner import Batch, attempt_of
-
-_MOST_THREADS = 1024
-"""They are started as needed, and mostly wait for a grader or a judge."""
-_SPARE_THREADS = 16
+from pytest_dsbench.engine.tool_environments import GIVE_UP
+from pytest_dsbench.util.threads import spawn
 
 
 class Refusal(Exception):
@@ -37,10 +36,6 @@ class Capacity:
         self.run = Run(engine)
         self._size = engine.pools.sandboxes.size
         self._max_wait = max_wait
-        # Each sandbox may need one thread for its command and one to interrupt it.
-        self.tools = ThreadPoolExecutor(2 * self._size + _SPARE_THREADS)
-        self.openings = ThreadPoolExecutor(_MOST_THREADS)
-        self.gradings = ThreadPoolExecutor(_MOST_THREADS)
 
     async def take_sandbox(self, episode: Episode) -> None:
         assert isinstance(episode.sandbox, PooledSandbox)
@@ -61,10 +56,11 @@ class Session:
         self._runner, self._entry = Batch(capacity.run.engine, capacity.run), Entry(task)
         self._capacity = capacity
         self._stack = ExitStack()
-        self._opening = capacity.openings.submit(self._open)
+        self._opening = spawn(self._open)
         self._command: Future[str] | None = None
         self._turn = asyncio.Lock()
         self._pending: set[asyncio.Task[Any]] = set()
+        self._calls = 0
         self._has_sandbox = False
         self._freeing: asyncio.Task[None] | None = None
 
@@ -83,7 +79,6 @@ class Session:
 
     async def close(self) -> None:
         """Stop whatever is running or waiting, and free the sandbox."""
-        self._opening.cancel()
         for work in self._pending:
             work.cancel()
         await self._free()
@@ -110,10 +105,13 @@ class Session:
                 is_last = episode.calls + 1 == episode.limits.turns
                 return f"{output}\n\n{LAST_TURN}" if is_last else output, None
             await self._free()
-            grading = self._capacity.gradings.submit(self._runner.grade, self._entry, attempt_of(episode))
+            grading = spawn(partial(self._runner.grade, self._entry, attempt_of(episode)))
             return output, await asyncio.wrap_future(grading)
 
     async def _use(self, episode: Episode, tool: str, arguments: Mapping[str, object]) -> str:
+        if tool == GIVE_UP:
+            return self._give_up(episode, arguments.get("calls"))
+        self._calls += 1
         refusal = _refusal(episode, tool, arguments)
         if not refusal and _too_long(episode, tool, arguments):
             raise Refusal("input_validation", f"an answer may have at most {MAX_ANSWER_CHARACTERS:,} characters")
@@ -121,11 +119,18 @@ class Session:
             await self._capacity.take_sandbox(episode)
             self._has_sandbox = True
         # The episode sees a malformed call too, because it uses up a turn, as it does under pytest.
-        self._command = self._capacity.tools.submit(_call_tool, episode, tool, arguments)
+        self._command = spawn(lambda: _call_tool(episode, tool, arguments))
         output = await asyncio.wrap_future(self._command)
         if refusal and not episode.finished:
             raise Refusal(refusal, output.removeprefix("error: "))
         return output
+
+    def _give_up(self, episode: Episode, calls: object) -> str:
+        """``calls`` is how many the client has made. One that never arrived may have been the answer."""
+        if isinstance(calls, int) and calls > self._calls:
+            raise Outage(f"only {self._calls} of the client's {calls} calls arrived")
+        attempt_of(episode)
+        return "The episode is over: it has no answer."
 
     async def _free(self) -> None:
         self._freeing = self._freeing or asyncio.create_task(self._free_once())
@@ -135,7 +140,7 @@ class Session:
         if not self._has_sandbox:
             self._opening.add_done_callback(lambda _: self._stack.close())
             return
-        await asyncio.wrap_future(self._capacity.tools.submit(self._end_sandbox))
+        await asyncio.wrap_future(spawn(self._end_sandbox))
 
     def _end_sandbox(self) -> None:
         # Closing interrupts a command. It is repeated because the sandbox may still have been starting.

@@ -3,14 +3,15 @@
 import contextvars
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
 T = TypeVar("T")
 Supervisor = Callable[[BaseException], None]
+_STALL_SECONDS, _MOST_SIDE_BY_SIDE = 0.5, 512
 _supervisor: contextvars.ContextVar[Supervisor] = contextvars.ContextVar("supervisor")
 
 
@@ -56,6 +57,24 @@ def background(function: Callable[[], object]) -> Future[None]:
             _report(error)
 
     return spawn(run)
+
+
+def side_by_side(jobs: Iterable[Callable[[], T]], width: int) -> list[T]:
+    """Run jobs ``width`` at a time, and give their results in order. A job is taken only when it can start.
+
+    While none ends, more are started, so that quick ones do not wait for endless ones.
+    """
+    started: list[Future[T]] = []
+    running: set[Future[T]] = set()
+    room = width
+    for job in jobs:
+        started.append(spawn(job))
+        running.add(started[-1])
+        while len(running) >= room:
+            ended, running = wait(running, _STALL_SECONDS, FIRST_COMPLETED)
+            if not ended and room < _MOST_SIDE_BY_SIDE:
+                room += width
+    return [future.result() for future in started]
 
 
 def once(make: Callable[[], T]) -> Callable[[], T]:

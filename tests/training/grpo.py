@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from datasets import Dataset
 from tokenizers import Tokenizer, models
+from training.grpo_tools import with_tools
 from training.kit import BROKEN, RIGHT
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 from trl import GRPOConfig, GRPOTrainer
@@ -70,4 +71,5 @@ with Bench(data=sys.argv[1], graders=1) as bench:
 
     found["mean rewards"] = [step["rewards/dsbench/mean"] for step in train(reward, [row], 6)]
     found["chance after"] = chance()
+    found |= with_tools(bench, sys.argv[2])
 Path("found.json").write_text(json.dumps(found))

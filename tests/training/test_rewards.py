@@ -9,7 +9,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
-from serving import serve
+from serving import client_environment, serve
 from training.kit import BROKEN, RIGHT, write_data
 
 from pytest_dsbench import Bench, Outage, RewardFunction
@@ -107,7 +107,7 @@ def test_a_server_that_is_down_is_an_outage_until_it_is_back(server, monkeypatch
         silent.bind(("127.0.0.1", 0))
         reward = RewardFunction(f"http://127.0.0.1:{silent.getsockname()[1]}", token=TOKEN, on_outage="skip")
         assert reward(**arguments) == [None]
-        monkeypatch.setattr(rewards.time, "sleep", lambda seconds: setattr(reward._grader, "_url", server.url))
+        monkeypatch.setattr(rewards.time, "sleep", lambda seconds: setattr(reward._grader._client, "url", server.url))
         assert reward(**arguments) == [1]
 
 
@@ -180,7 +180,7 @@ def test_bad_batches_are_refused(server, method, sent, status, complaint):
 def test_a_batch_is_dropped_when_its_client_leaves(server):
     """Each of its answers would leave a line in the log."""
     before = server.log.count(BROKEN)
-    answers = batch((BROKEN, RIGHT), *[("pandas-000", "result = df")] * 200, *[(BROKEN, RIGHT)] * 5)
+    answers = batch((BROKEN, RIGHT), *[("pandas-000", "result = df")] * 2000, *[(BROKEN, RIGHT)] * 5)
     connection = HTTPConnection(server.url.removeprefix("http://"))
     connection.request("POST", "/rewards", json.dumps(answers), {**KEY, "Content-Type": "application/json"})
     wait_for(lambda: server.log.count(BROKEN) > before)
@@ -209,13 +209,48 @@ def test_the_manuals_request_gets_the_manuals_reply(server):
     assert server.request("POST", "/rewards", headers=KEY, data=sent).json() == json.loads(expected)
 
 
-@pytest.mark.slow
-def test_a_real_grpo_trainer_learns_and_is_not_moved_by_an_outage(data, tmp_path):
+@pytest.fixture(scope="module")
+def found(data, server, tmp_path_factory):
+    """What came of training with real TRL. One process does it all, since TRL is slow to import."""
     if not (python := os.environ.get("DSBENCH_TEST_TRL_PYTHON")):
-        pytest.skip("needs DSBENCH_TEST_TRL_PYTHON, a Python that has TRL and this package")
-    env = {**Project(tmp_path).env, "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT / "tests")}
-    subprocess.run([python, "-P", Path(__file__).with_name("grpo.py"), data], cwd=tmp_path, env=env, check=True)
-    found = json.loads((tmp_path / "found.json").read_text())
+        pytest.skip("needs DSBENCH_TEST_TRL_PYTHON, a Python that has TRL, openreward and this package")
+    folder = tmp_path_factory.mktemp("trl")
+    env = {**Project(folder).env, "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT / "tests")}
+    env |= {**client_environment(server.url), "DSBENCH_TOKEN": TOKEN}
+    subprocess.run(
+        [python, "-P", Path(__file__).with_name("grpo.py"), data, server.url], cwd=folder, env=env, check=True
+    )
+    return json.loads((folder / "found.json").read_text())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["tools", "spec"])
+def test_a_real_grpo_trainer_takes_steps_with_tool_calls(found, way):
+    rollouts = found[way]["rollouts"]
+    has_submitted = ["Submitted. The episode is over." in rollout["outputs"] for rollout in rollouts]
+    assert [rollout["reward"] for rollout in rollouts] == has_submitted
+    assert (len(rollouts), set(has_submitted), found[way]["weights moved"]) == (16, {True, False}, True)
+    assert any("42\n" in rollout["outputs"] for rollout in rollouts)
+    assert any(not rollout["outputs"] for rollout in rollouts)
+
+
+@pytest.mark.slow
+def test_only_an_outage_leaves_a_real_trainers_rollout_without_a_reward(found):
+    assert [rollout["reward"] for rollout in found["tools in an outage"]["rollouts"]] == [None] * 8
+    assert not found["tools in an outage"]["weights moved"]
+    assert found["spec's endings"] == {"silent": 0, "clumsy": 0, "late": 0, "ended": None, "unheard": None}
+
+
+@pytest.mark.slow
+def test_transformers_reads_a_tools_schema_from_its_method(found, bench):
+    with bench.episode("pandas-000") as episode:
+        submit = episode.tools[-1]
+    parameters = {key: submit.parameters[key] for key in ("type", "properties", "required")}
+    assert found["schema"] == {"name": "submit", "description": submit.description, "parameters": parameters}
+
+
+@pytest.mark.slow
+def test_a_real_grpo_trainer_learns_and_is_not_moved_by_an_outage(found):
     assert found["chance before"] < 0.5 < 0.75 < found["chance after"], found
     assert 0 < found["mean rewards"][0] < found["mean rewards"][-1], found
     assert "could not be graded" in found["raised"]
