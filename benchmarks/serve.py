@@ -92,7 +92,7 @@ def cpu_seconds(pid):
 
 def measure(name, play, jobs, options, cpus):
     """The rewards a second, or 0 if anything went wrong."""
-    with serve("ds1000", "--extract=official", data=options.data) as server:
+    with serve("ds1000", "--extract=official", "--tests=official", data=options.data) as server:
         os.environ.update(client_environment(server.url))
         started, in_server, in_clients = time.monotonic(), cpu_seconds(server.process.pid), time.process_time()
         outcomes = play(server.url, jobs, options)
