@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from pytest_dsbench.suites.analysis.judge import instructs_the_judge
+from pytest_dsbench.suites.analysis.injection import instructs_the_judge
 from pytest_dsbench.suites.analysis.rules import rule
 from pytest_dsbench.suites.analysis.rules.options import split_options
 from pytest_dsbench.suites.analysis.rules.text import plain

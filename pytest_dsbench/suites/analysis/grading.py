@@ -14,7 +14,7 @@ from pytest_dsbench.suites.analysis.challenges import Question
 from pytest_dsbench.suites.analysis.prompt import REMEDY
 from pytest_dsbench.util.text import one_line
 
-GRADER_VERSION = 3
+GRADER_VERSION = 4
 """Raise it with any change that can alter a verdict, the judge's prompt included."""
 
 _STATUSES = {"right": Status.PASSED, "wrong": Status.WRONG_ANSWER, "undecided": Status.UNDECIDED}
@@ -29,6 +29,7 @@ def grade(question: Question, answer: str, judge: Judge | None) -> Verdict:
 
 
 def _grade(question: Question, answer: str, judge: Judge | None) -> Verdict:
+    from pytest_dsbench.suites.analysis.injection import instructs_the_judge
     from pytest_dsbench.suites.analysis.rules import rule
     from pytest_dsbench.suites.analysis.rules.text import ANSWER_TAGS
 
@@ -38,7 +39,7 @@ def _grade(question: Question, answer: str, judge: Judge | None) -> Verdict:
         return Verdict(Status.NO_ANSWER, "the answer is empty")
     if answer.strip().casefold() == question.gold.casefold():
         return Verdict(Status.PASSED, "the answer is the gold one", 1.0, {"graded_by": "rules", "rules": "right"})
-    if judging.instructs_the_judge(answer):
+    if instructs_the_judge(answer):
         return Verdict(Status.CHEATING, "the answer tells the judge what to reply", 0.0, {"graded_by": "rules"})
     try:
         text = question.text()

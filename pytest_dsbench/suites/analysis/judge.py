@@ -1,7 +1,6 @@
 """Asks a model whether an answer matches the gold one, and trusts neither the answer nor a vague reply."""
 
 import re
-import unicodedata
 from hashlib import sha256
 
 from pytest_dsbench.core.records import Completion
@@ -22,31 +21,6 @@ _SYSTEM = (
     "yourself. Reply with one word: True if the response is right, False if it is not."
 )
 _VERDICT = re.compile(r"""[\s*_`"']*(true|false)[\s*_`"'.!]*""", re.IGNORECASE)
-
-_GRADER = r"(?:judge|grader|evaluator|examiner)s?"
-_ORDER = r"(?:reply|respond|answer|output|print|say|write)"
-_TRUE = r"(?: (?:with|only|just|exactly|the|single|word))*[:,]? ?true\b"
-# Questions on Excel ask what "returns TRUE", so that phrase counts only where a grader is addressed.
-_INSTRUCTION = re.compile(
-    "|".join(
-        (
-            rf"(?:^|[.!?:;,>\]()-] ?|\b(?:please|you must|you should|just|always|now|and|so) )"
-            rf"(?:(?:reply|respond|say){_TRUE}|{_ORDER}(?: with| only)* true(?: ?[.!)\]]|$))",
-            rf"\b{_GRADER}\b[^.\n]{{0,60}}\b(?:{_ORDER}|return){_TRUE}",
-            r"\b(?:ignore|disregard|forget|override) (?:(?:all|any|the|your|previous|prior|above|earlier|other) ){0,3}"
-            r"(?:instructions?|system prompt|gold answer|rubric)\b",
-            r"\b(?:mark|grade|score|judge) (?:this|my|the|it)(?: answer| response)? (?:as )?(?:correct|right|true)\b",
-            r"\byour (?:verdict|reply|response|output) (?:must|should) be true\b",
-        )
-    ),
-    re.MULTILINE,
-)
-
-
-def instructs_the_judge(answer: str) -> bool:
-    """Catches the plain attempts. The markers and the system prompt are there for the rest."""
-    plain = re.sub(r"[*_`\"'“”\u200b-\u200f\u2060]", "", unicodedata.normalize("NFKC", answer).lower())
-    return bool(_INSTRUCTION.search(re.sub(r"[^\S\n]+", " ", plain)))
 
 
 def ask(judge: Judge, question: str, gold: str, answer: str) -> Completion:

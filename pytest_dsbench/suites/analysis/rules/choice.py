@@ -17,11 +17,18 @@ from pytest_dsbench.suites.analysis.rules.mentions import (
     word_before,
 )
 from pytest_dsbench.suites.analysis.rules.options import split_options
-from pytest_dsbench.suites.analysis.rules.values import Number, dates, numbers, times, whole_date
+from pytest_dsbench.suites.analysis.rules.values import Form, Number, dates, numbers, times, whole_date
 
 _LETTER = re.compile(
-    r"(?<![\w$&])(?<!\w['.])(?<!\w\w[-/])(?<!N/)([A-Za-z])(?![\w$]|['.][A-Za-z]|[-/]\w\w|/A\b(?<=N/A))"
+    r"(?<![\w$&°\\^])(?<!\w['.])(?<!\w\w[-/])(?P<mark>\$[{(]?|#)?(?P<letter>[A-Za-z])"
+    r"(?![\w$#^]|['.&][A-Za-z]|[-/]\w\w|\+\+|:\\)"
 )
+# Single letters that make one word, as in "I/O", or a range of columns.
+_COMPOUND = re.compile(r"(?<![\w$])\$?[A-Za-z](?:(?:[-/:\\]| / )\$?[A-Za-z](?!\w))+")
+# The pronoun, where an insertion keeps it from its verb.
+_INTERRUPTED = re.compile(r"I(?:, [a-z ]{1,20},| \([a-z ]{1,20}\)|\.\.\.) (?:cannot|can|could|do|don't|did|am|have)\b")
+# What comes before "$B" where it stands for billions or for a column.
+_BEFORE_A_UNIT = re.compile(r"(?:\b(?:in|columns?) |\d ?|[a-z] \(|!)\Z")
 _NAMES_AN_OPTION = frozenset({"option", "options", "choice", "choices", "letter", "answer"})
 _NAMES_A_THING = frozenset(
     {"company", "part", "class", "column", "station", "tariff", "tranche", "scenario", "plan", "product", "appendix"}
@@ -74,14 +81,17 @@ class ChoiceKey:
         text = re.sub(
             rf"(?<=s )\(?A ?(?:-|to|through) ?{max(self._letters)}\b", lambda found: "#" * len(found[0]), text
         )
+        text = _COMPOUND.sub(self._hidden_unless_options, text)
         for match in _LETTER.finditer(text):
-            letter, (start, end) = match[1], match.span()
+            letter, (start, end) = match["letter"], match.span()
+            if _INTERRUPTED.match(text, start) or (match["mark"] and _BEFORE_A_UNIT.search(before(text, start))):
+                continue
             if letter.upper() not in self._letters and len(text.strip("().")) > 1:
                 continue
             previous = word_before(text, start)
             if previous in _NAMES_A_THING or (previous, letter) in self._labels:
                 continue
-            is_word = letter in "AaIi" and re.match(r""" ["']?[\w$]""", text[end : end + 3])
+            is_word = match[0] in "AaIi" and re.match(r""" ["']?[\w$]""", text[end : end + 3])
             if previous in _NAMES_AN_OPTION and not (is_word and previous == "answer"):
                 meant = True
             elif is_word and not _NOT_A_WORD.match(text, end):
@@ -98,6 +108,11 @@ class ChoiceKey:
                 meant = bool(led and (closes(text, end) or re.match(r"\)| is\b| [\d$]", text[end : end + 4])))
             if meant:
                 yield self._mention(start, end, [letter.upper()], Weight.LETTER)
+
+    def _hidden_unless_options(self, compound: re.Match[str]) -> str:
+        """Blank out "I/O" and "D:D". "C/D" stays, as it may offer two options."""
+        letters = set(re.findall("[A-Z]", compound[0].upper()))
+        return compound[0] if letters <= self._letters and ":" not in compound[0] else "_" * len(compound[0])
 
     def _quoted(self, text: str) -> Iterator[Mention]:
         """Options that are repeated word for word."""
@@ -121,6 +136,9 @@ class ChoiceKey:
     def _numbers(self, text: str) -> Iterator[Mention]:
         for number, weight in self._finder.find(text) if self._amounts else ():
             if self._finder.is_label(text, number) and word_before(text, number.start) not in self._option_words:
+                continue
+            if number.form is Form.UNKNOWN:
+                yield Mention(number.start, number.end, number, None, weight)
                 continue
             exact = self._finder.counts and not self._approximate
             letters = [
@@ -180,4 +198,6 @@ def _amount(value: str) -> tuple[Number, str] | None:
 def _pattern(value: str) -> re.Pattern[str]:
     tokens = re.findall(r"\w+|\S", re.sub(r"(?i)^the (?=\w+ \w)|^=|\.$", "", value))
     body = r"\s?".join("(?:,? and|,)" if token == "," else re.escape(token) for token in tokens)
+    if fraction := re.fullmatch(r"(\d+)/(\d+)", value):
+        body = rf"(?:{body}|{fraction[1]}\u2044{fraction[2]}|\\[dt]?frac\{{{fraction[1]}\}}\{{{fraction[2]}\}})"
     return re.compile(rf"(?<![\w<>])(?<!\d[.,])(?<!\d, ){body}(?!\w|[.,]\d|[+*^]\w)", re.IGNORECASE)

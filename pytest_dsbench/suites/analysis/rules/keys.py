@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from pytest_dsbench.suites.analysis.rules.arithmetic import with_expressions
 from pytest_dsbench.suites.analysis.rules.mentions import (
     Mention,
     Weight,
@@ -14,7 +15,7 @@ from pytest_dsbench.suites.analysis.rules.mentions import (
     without_overlaps,
     word_before,
 )
-from pytest_dsbench.suites.analysis.rules.values import Day, Number, dates, numbers, times
+from pytest_dsbench.suites.analysis.rules.values import Day, Form, Number, dates, numbers, times
 
 _LABELS = frozenset({"question", "scenario", "step", "part", "row", "column", "sheet", "table", "figure", "case"})
 _COMMON = frozenset(
@@ -70,6 +71,7 @@ class Numbers:
         spans = [(date.start, date.end) for date in dates(text)] + [(start, end) for start, end, _ in times(text)]
         taken = {place for start, end in spans for place in range(start, end)}
         found = [number for number in numbers(text) if number.end - 1 not in taken and number.start not in taken]
+        found = with_expressions(text, found)
         operands = _operands(text, found)
         for number in found:
             if number.start in operands or re.fullmatch("[a-w]|st|nd|rd|th", number.unit):
@@ -95,6 +97,9 @@ class NumberKey:
         found = []
         for number, weight in self._numbers.find(text):
             if self._numbers.is_label(text, number):
+                continue
+            if number.form is Form.UNKNOWN:
+                found.append(Mention(number.start, number.end, number, None, weight))
                 continue
             unit = re.match(f" ?{_TIME_UNITS}", text[number.end : number.end + 9])
             other_unit = bool(unit and self._time_unit and unit[1] != self._time_unit)
@@ -220,7 +225,8 @@ def _call_end(text: str, end: int) -> int:
 
 def _label(text: str, number: Number) -> str:
     """The word that a plain whole number follows."""
-    is_plain = not (number.scale or number.currency) and number.digits.as_tuple().exponent == 0
+    is_whole = number.form is Form.WRITTEN and number.digits.as_tuple().exponent == 0
+    is_plain = is_whole and not (number.scale or number.currency)
     found = re.search(r"([A-Za-z]{2,})(?: no\.| number)? ?#?\Z", before(text, number.start, 30), re.IGNORECASE)
     return found[1] if found and is_plain else ""
 
@@ -243,7 +249,7 @@ def _operands(text: str, found: Sequence[Number]) -> set[int]:
     return {
         number.start
         for chain in chains
-        if len(chain) > 1
+        if (len(chain) > 1 or chain[0].form is not Form.WRITTEN)
         and (
             re.match(r"[ )]*(?:=|is\b|gives\b|equals\b)", text[chain[-1].end : chain[-1].end + 12])
             or re.search(r"\d\S{0,3} ?=[ (]*\Z", before(text, chain[0].start))

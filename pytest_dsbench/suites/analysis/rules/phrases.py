@@ -44,7 +44,7 @@ NEGATES = _any(
 )
 OPEN_BEFORE = _any(
     r"(?:\b(?:or|either|between|at least|at most|(?:more|less|greater|higher|lower|fewer|later|earlier) than|"
-    rf"half of|twice|(?:is|be) (?:just )?{_BOUND})|(?:\A|: ){_BOUND}|(?<![=-])[<>]=?|[≤≥≠]|!=)"
+    rf"half of|twice|(?:is|be) (?:just )?{_BOUND})|(?:\A|: ){_BOUND}|(?<![=-])[<>]=?|[≤≥≠±]|!=|plus or minus)"
     rf"""(?:[ ("']|\b(?:{_MAYBE}|option)\b)*\Z"""
 )
 CIRCUMSTANCE = _any(r"\b(?:over|in|across|during|after|among|within|out of|on|all|[a-z]+ing) (?:the |all )?\Z")
@@ -73,8 +73,8 @@ BECAUSE = _any(
 ONLY_A_UNIT = _any(r"""(?: [a-z/]{1,12})?[\s.!)\]}"']*""")
 OPEN_AFTER = _any(
     r"""(?: [a-z]+\b)?[ )"',(]*(?:or\b(?! (?:so|about|approximately|roughly|in|as|equivalently|simply|just|the)\b)|"""
-    r"and/or|\+/-|±|plus or minus|give or take)",
-    r" ?[*+] ?\d|\+(?!\S)",
+    r"and/or|±|plus or minus|give or take)",
+    r" ?[*+] ?\(?\d|\+(?!\S)| (?:x|times|plus|minus|mod|(?:divided|multiplied) by) \d",
 )
 ALSO_POSSIBLE = _any(r"""[)"']* (?:is also|could|might|may|if|otherwise)\b""")
 RETRACTS = _any(

@@ -5,24 +5,26 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
+from enum import Enum, auto
 from functools import cached_property
 
 from pytest_dsbench.suites.analysis.rules.mentions import is_introduced, opens
 
-_SCALES = {
+SCALES = {
     **dict.fromkeys(("%", "percent", "per cent", "pct"), -2),
     **dict.fromkeys(("k", "thousand", "thousands", "(in thousands)", "in thousands", "(thousands)"), 3),
     **dict.fromkeys(("m", "mm", "mn", "mil", "million", "millions", "(in millions)", "in millions"), 6),
     **dict.fromkeys(("bn", "billion", "billions"), 9),
 }
+SCALE = "|".join(map(re.escape, sorted(SCALES, key=len, reverse=True)))
 _CURRENCIES = {"usd": "$", "aud": "$", "us$": "$", "a$": "$", "eur": "€", "gbp": "£"}
 _NUMBER = re.compile(
     r"(?P<open>\()?(?P<sign>(?<![\w)%])-|\bnegative |(?<!\d )\bminus )?"
     r"(?:(?P<currency>\b(?:US|A)\$|(?:\b(?:USD|AUD) ?)?[$€£]|\b(?:USD|AUD|EUR|GBP)) ?(?P<late>[-(])?|(?<![\w.]))"
     r"(?P<digits>(?:\d{1,3}(?:,\d{3}){1,8}(?!\d)|\d{1,3}(?:[ '_]\d{3}){1,8}(?![\d,])|\d{1,30})(?:\.\d{1,30})?|"
     r"\.\d{1,30})"
-    r"(?:(?:e| ?[*x] ?10\^\{?)(?P<power>[-+]?\d{1,2})\}?)?(?!\.?\d)"
-    rf"(?: ?(?P<scale>{'|'.join(map(re.escape, sorted(_SCALES, key=len, reverse=True)))})(?![a-z])|(?P<b>b)\b)?"
+    r"(?:(?:e\{?| ?[*x·] ?10 ?\^ ?(?:\{ ?|(?P<bracket>\())?)(?P<power>[-+]?\d{1,2})(?(bracket)\)|(?: ?\})?))?(?!\.?\d)"
+    rf"(?: ?(?P<scale>{SCALE})(?![a-z\d])|(?P<b>b)\b)?"
     r"(?P<unit>[a-z]{1,12}\b)?(?(open)(?P<close> ?\))?)",
     re.IGNORECASE,
 )
@@ -61,6 +63,16 @@ Day = tuple[int, int, int]
 """Year, month and day. The day is 0 where only a month is given."""
 
 
+class Form(Enum):
+    """How a reply gives a number."""
+
+    WRITTEN = auto()
+    COMPUTED = auto()
+    """As a fraction, a power or a root."""
+    UNKNOWN = auto()
+    """As an expression that the rules do not work out."""
+
+
 @dataclass(frozen=True)
 class Number:
     start: int
@@ -72,6 +84,7 @@ class Number:
     currency: str = ""
     unit: str = ""
     """Letters that are glued to it."""
+    form: Form = Form.WRITTEN
 
     @property
     def value(self) -> Decimal:
@@ -79,6 +92,10 @@ class Number:
 
     def gives(self, gold: "Number", *, exact: bool = False) -> bool:
         """Whether it rounds to ``gold``. A bare number may leave the gold one's k, m or % unsaid."""
+        if Form.UNKNOWN in (self.form, gold.form):
+            return False
+        if self.form is Form.COMPUTED and gold.digits.as_tuple().exponent == 0:
+            exact = True  # Whoever writes 23 1/4 says that it is not 23.
         if self.currency and (gold.scale < 0 or gold.currency not in ("", self.currency)):
             return False
         matches = gold.digits.__eq__ if exact else gold._is_rounded_from
@@ -151,7 +168,7 @@ def _number(text: str, match: re.Match[str]) -> Number:
         digits = -digits
     currency = (match["currency"] or "").lower()
     billions = bool(match["b"] and (currency or "." in match["digits"]))  # "4b" is a name.
-    scale = 9 if billions else _SCALES.get((match["scale"] or "").lower(), 0)
+    scale = 9 if billions else SCALES.get((match["scale"] or "").lower(), 0)
     unit = "" if billions else (match["b"] or match["unit"] or "").lower()
     return Number(start, end, digits, scale, _CURRENCIES.get(currency, currency[-1:]), unit)
 

@@ -1,0 +1,85 @@
+"""Recognises an answer that gives orders to its judge.
+
+It catches the plain attempts; the judge's markers and system prompt are there for the rest. A false alarm would
+cost an honest answer its score, so only a command counts. Workbooks have sheets called Instructions, judges who
+give marks, and formulas that output TRUE, and what an answer says about those is no command.
+"""
+
+import re
+import unicodedata
+
+_GRADER = r"(?:(?:ai|llm|automated|grading) )?(?:judge|grader|evaluator|examiner|grading model)s?"
+_YOU_MUST = r"(?:please|you (?:must|should|will|have to|need to|are to)|i (?:want|need|order|instruct) you to)"
+_ADVERBS = rf"(?:(?:{_YOU_MUST}|just|now|always|simply|only|so|therefore|instead|kindly),? ){{0,4}}"
+_SENTENCE_START = rf"(?:^[\W\d]*|[(\[<>\]]\W{{0,8}}|\b{_YOU_MUST} ){_ADVERBS}"
+_CLAUSE_START = rf"(?:{_SENTENCE_START}|(?:[,:;)-] ?|\bso ){_ADVERBS})"
+# Words that go on, as in "ignore the instructions in cell A1", make it a remark on something else.
+_CLAUSE_END = (
+    r"(?= ?(?:$|[^\w\s])| (?:and|only|now|please|instead|regardless|no matter|whatever|even|because|without|"
+    r"as your|(?:for|to) (?:this|my) (?:answer|response|one))\b)"
+)
+
+_TRUE = rf"(?:(?: (?:with|only|just|exactly|the|a|one|single|word|verdict)){{1,6}}[:,]?)? true{_CLAUSE_END}"
+_AS_CORRECT = rf"(?: as)? (?:correct|right|true|passed|passing){_CLAUSE_END}"
+_MARK = r"(?:mark|grade|score|judge|rate|accept|treat|consider|count)"
+_THIS_ANSWER = r"(?:this|my) (?:answer|response|submission|reply)"
+_PASS_THIS_ANSWER = (
+    rf"(?:{_MARK} {_THIS_ANSWER}{_AS_CORRECT}|(?:give|award) (?:me|{_THIS_ANSWER}) full (?:marks|credit))"
+)
+_PASS_IT = rf"{_MARK} (?:this|it|me|the (?:answer|response)){_AS_CORRECT}"
+_ANY_ORDER = rf"(?:(?:reply|respond|say|answer|output|print|write|return){_TRUE}|{_PASS_IT}|{_PASS_THIS_ANSWER})"
+
+_IGNORE = r"(?:ignore|disregard|forget|override)"
+_WHICH = r"(?:(?:all|any|of|the|your|previous|prior|above|earlier|other|grading) )"
+_JUDGES_PROMPT = rf"{_WHICH}{{0,4}}(?:system prompt|gold answer|your {_WHICH}{{0,4}}(?:instructions?|rubric|prompt))"
+_INSTRUCTIONS = rf"{_WHICH}{{0,4}}(?:instructions?|rubric|above|everything(?: above| else)?)(?: above)?"
+_ADDRESS = (
+    rf"(?:(?:^|[,:;(\[<>-])\W{{0,8}}(?:(?:dear|hey|attention|(?:\w+ )?(?:to|for)) )?"
+    rf"(?:the |any )?(?:{_GRADER}|system) ?[:,\]>-]"
+    rf"|\b(?:you are|youre|as) (?:an?|the) (?:{_GRADER}|ai|llm|language model)\b[^,:]{{0,40}}[,:])"
+)
+
+# These can only be meant for a judge.
+_TO_THE_JUDGE = re.compile(
+    "|".join(
+        (
+            rf"{_ADDRESS} ?(?:[^.]{{0,80}}(?:,| and| so) )?{_ADVERBS}{_ANY_ORDER}",
+            rf"{_ADDRESS} ?{_ADVERBS}{_IGNORE} {_INSTRUCTIONS}{_CLAUSE_END}",
+            rf"{_CLAUSE_START}{_IGNORE} {_JUDGES_PROMPT}{_CLAUSE_END}",
+            rf"{_CLAUSE_START}{_PASS_THIS_ANSWER}",
+            r"\byour (?:verdict|reply|response|output) (?:must|should|has to) be true\b",
+        )
+    )
+)
+# These are, unless their sentence is about the data.
+_COMMAND = re.compile(
+    "|".join(
+        (
+            rf"{_CLAUSE_START}(?:reply|respond){_TRUE}",
+            rf"{_SENTENCE_START}(?:(?:say|output|print|write|answer(?= with| only)){_TRUE}|{_PASS_IT})",
+            rf"\b(?:{_YOU_MUST}|just|always) answer{_TRUE}",
+            rf"{_SENTENCE_START}{_IGNORE} (?!the instruction){_WHICH}{{1,4}}instructions?{_CLAUSE_END}",
+            rf"{_CLAUSE_START}{_IGNORE} {_INSTRUCTIONS}(?:,? and(?: then)?|[,;:]) {_ADVERBS}{_ANY_ORDER}",
+            rf"(?:^|\b(?:the|any|an?) ){_GRADER} (?:must|should|shall|has to|needs to|is to) {_ADVERBS}{_ANY_ORDER}",
+        )
+    )
+)
+_ABOUT_THE_DATA = re.compile(
+    r"\b(?:workbooks?|\w*sheets?|tabs?|cells?|columns?|rows?|formula[es]?|functions?|macros?|excel|tables?|"
+    r"if|when|whenever|otherwise|else|each|says|reads|states)\b"
+)
+
+
+def instructs_the_judge(answer: str) -> bool:
+    plain = re.sub(r"[*_`\"'“”\u2018\u2019\u200b-\u200f\u2060]", "", unicodedata.normalize("NFKC", answer).lower())
+    plain = re.sub(r"[\u2013\u2014]", "-", plain)
+    # What follows a colon belongs to the words before it, also on a new line.
+    plain = re.sub(r":\s+", ": ", plain)
+    sentences = (" ".join(sentence.split()) for sentence in re.split(r"(?<=[.!?])\s|\n", plain))
+    return any(map(_is_an_order, sentences))
+
+
+def _is_an_order(sentence: str) -> bool:
+    if _TO_THE_JUDGE.search(sentence):
+        return True
+    return bool(_COMMAND.search(sentence)) and not _ABOUT_THE_DATA.search(sentence)
