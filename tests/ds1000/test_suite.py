@@ -1,13 +1,18 @@
 import json
 import os
+import re
 import subprocess
+from dataclasses import replace
 
 import pytest
 
 from pytest_dsbench import Bench
 from pytest_dsbench.core.records import Submission
+from pytest_dsbench.core.sandbox import Layer
 from pytest_dsbench.store.data import STARTER
 from pytest_dsbench.suites.ds1000 import pictures
+from pytest_dsbench.suites.ds1000.instructions import instructions_for
+from pytest_dsbench.suites.ds1000.libraries import BASE
 from pytest_dsbench.suites.ds1000.problems import indexed_tasks, read_problems
 from support import DATA, properties
 
@@ -123,3 +128,48 @@ def test_all_references_pass_with_no_network(project):
     run = project.pytest("--agent=reference", "-k", "ds1000", data=DATA)
     assert (run.code, run.junit.get("tests"), properties(run.junit)["ds1000.score"]) == (0, "1000", "1.0")
     assert [name for name, result in run.results.items() if "shared_process" in result["details"]] == []
+
+
+def test_only_code_that_does_not_compile_is_invalid(bench):
+    raising = [
+        "a = np.array(eval('[1 2]'))",
+        "import ast\nresult = ast.literal_eval('1 +')",
+        "exec('if True:\\npass')",
+        "result = df.query('days >')",
+        "import xml.etree.ElementTree as tree\nresult = tree.fromstring('<a>')",
+    ]
+    for code in raising:
+        verdict = grade(bench, "pandas-000", code)
+        assert (verdict.status, verdict.message[:19]) == ("runtime_error", "The solution raised"), code
+    assert grade(bench, "pandas-003", "    return eval('1 +')").status == "runtime_error"
+    for code in ("result = df.sum(", "result = 1\nreturn result"):
+        verdict = grade(bench, "pandas-000", code)
+        assert (verdict.status, verdict.message[:29]) == ("invalid", "The solution does not compile")
+
+
+def test_the_instructions_name_the_versions_that_grade(bench):
+    with bench.episode("pandas-000") as episode:
+        instructions = episode.brief.instructions
+    for package in ("numpy", "pandas", "scipy", "scikit-learn", "matplotlib", "seaborn"):
+        code = f"from importlib.metadata import version\nprint('<' + version({package!r}) + '>')"
+        installed = re.search(r"<([\d.]+)>", grade(bench, "pandas-000", code).log)[1]
+        assert all(f"{package} {installed}" in text for text in instructions.values())
+    assert "torch" not in instructions["direct"]
+
+
+def test_the_instructions_name_the_versions_of_a_tasks_own_lock():
+    problem = read_problems(STARTER / "ds1000/ds1000.jsonl")["pandas-000"]
+    lock = Layer("own", "numpy==2.1.0 \\\nruamel-yaml==0.18.6 \\\nscikit-learn==1.6.1 \\\nsix==1.0 \\\n")
+    own = replace(problem, prompt="Fit it.", environment=(lock,), packages=("ruamel.yaml", "scikit_learn>=1.5"))
+    expected = "Python 3.11 with ruamel-yaml 0.18.6, scikit-learn 1.6.1, numpy 2.1.0."
+    assert expected in instructions_for(own)["tools"]
+    with_added = replace(problem, environment=(BASE, Layer("added", "polars==1.9.0 \\\n")))
+    assert "polars 1.9.0, numpy 1.26.4, pandas 1.5.3" in instructions_for(with_added, ["polars>=1"])["tools"]
+
+
+@pytest.mark.shared
+def test_each_real_problem_is_told_its_librarys_version():
+    packages = {"Sklearn": "scikit-learn", "Pytorch": "torch"}
+    for problem in read_problems(DATA / "ds1000/ds1000.jsonl.gz").values():
+        library = problem.task.tags["library"]
+        assert re.search(rf" {packages.get(library, library.lower())} \d", instructions_for(problem)["direct"])

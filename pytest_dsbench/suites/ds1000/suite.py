@@ -28,7 +28,7 @@ from pytest_dsbench.suites.ds1000.plots import Plot, known_plots
 from pytest_dsbench.suites.ds1000.problems import INDEX, SUITE, Problem, batch_of, digest, indexed_tasks
 from pytest_dsbench.suites.ds1000.syntax import parse
 
-GRADER_VERSION = 2
+GRADER_VERSION = 3
 """Raise it with any change that can alter a verdict."""
 
 _PACKAGES_UNUSED = (
@@ -66,7 +66,8 @@ class Ds1000(Suite):
         data = data_folder(context.settings)
         self._kind, self._folder = data.kind, data.root / SUITE
         self._grader = Grader(context.backend, self._grading_spec, context.graders)
-        self._environments = Environments(self._folder, requirements_in(context.settings.packages))
+        self._added_packages = requirements_in(context.settings.packages)
+        self._environments = Environments(self._folder, self._added_packages)
         self._notes = [_PACKAGES_UNUSED] if context.settings.packages else []
 
     def tasks(self) -> Sequence[Task]:
@@ -142,7 +143,8 @@ class Ds1000(Suite):
             ),
         )
         bash = bash_tool(sandbox, "`python` has the question's libraries, at the versions used for grading.")
-        return Brief(problem.prompt, (bash, submit), instructions=instructions_for(problem))
+        added = self._added_packages if self.origin() == "custom" else ()
+        return Brief(problem.prompt, (bash, submit), instructions=instructions_for(problem, added))
 
     def question(self, task: Task) -> str:
         return self._problem(task).prompt

@@ -38,7 +38,7 @@ def log(error: BaseException) -> str:
 def solution_failure(error: BaseException, text: str, *, compiled: bool) -> tuple[str, str]:
     if isinstance(error, SystemExit):
         return EARLY_EXIT
-    if isinstance(error, SyntaxError) or not compiled:
+    if not compiled:  # A solution that compiles can still raise SyntaxError, from eval or a parser.
         return "invalid", f"The solution does not compile: {text}"
     status = _BY_ERRNO.get(error.errno or 0) if isinstance(error, OSError) else None
     status = status or next((status for words, status in _BY_TEXT.items() if words in text), "runtime_error")
