@@ -1,3 +1,5 @@
+import ast
+import gzip
 import json
 import random
 import textwrap
@@ -10,6 +12,7 @@ from pytest_dsbench import Bench
 from pytest_dsbench.store.data import STARTER
 from pytest_dsbench.suites.ds1000.extract import official, robust
 from pytest_dsbench.suites.ds1000.problems import read_problems
+from pytest_dsbench.suites.ds1000.syntax import statements_of
 from support import DATA, SHARED
 
 PROBLEMS = read_problems(STARTER / "ds1000/ds1000.jsonl")
@@ -131,35 +134,40 @@ def test_robust_finds_every_real_reference():
         assert code[0] == code[1], (problem.task.id, wrapping)
 
 
+def recorded_answers():
+    """Pairs of a problem's number and a reply: the three recorded sets, and the 18,000 samples."""
+    for path in sorted((SHARED / "recorded/ds1000").glob("*-answers.jsonl")):
+        for number, line in enumerate(path.read_text().splitlines()):
+            code = json.loads(line)["code"]
+            yield number, code if isinstance(code, str) else code[0]
+    with gzip.open(SHARED / "recorded/ds1000-samples/samples.jsonl.gz", "rt") as lines:
+        for record in map(json.loads, lines):
+            yield record["problem_id"], record["code"]
+
+
 @pytest.mark.shared
 @pytest.mark.full
-@pytest.mark.filterwarnings("ignore:invalid escape")
 def test_robust_never_fails_a_recorded_answer_that_official_passes():
-    """Only answers for which the two give different programs need to run."""
-    import ast
+    """An answer needs grading only if the two give different programs, and the official one compiles."""
 
     def program(problem, code):
-        try:
-            return ast.dump(ast.parse(problem.template.replace("[insert]", code)))
-        except SyntaxError:
-            return None
+        return [ast.dump(statement) for statement in statements_of(problem.template.replace("[insert]", code))]
 
     problems = list(read_problems(DATA / "ds1000/ds1000.jsonl.gz").values())
-    expected = json.loads((SHARED / "recorded/ds1000/expected.json").read_text())
+    answers = list(recorded_answers())
+    assert len(answers) == 21_000
     differing = []
-    for model, passed in expected["passed"].items():
-        lines = (SHARED / f"recorded/ds1000/{model}-answers.jsonl").read_text().splitlines()
-        for number in set(passed) - set(expected["either"]):
-            code, problem = json.loads(lines[number])["code"], problems[number]
-            reply = code if isinstance(code, str) else code[0]
-            if program(problem, official(reply)) != program(problem, extracted(reply, problem)):
-                differing.append((number, model, reply))
+    for number, reply in sorted(set(answers)):
+        problem, theirs = problems[number], official(reply)
+        ours = extracted(reply, problem)
+        if ours != theirs.strip() and program(problem, theirs) not in ([], program(problem, ours)):
+            differing.append((problem.task, reply))
     assert differing
-    with Bench(data=DATA) as bench:
-        results = {
-            (n, model): bench.run(problems[n].task, lambda _, r=reply: r) for n, model, reply in sorted(differing)
-        }
-    assert {key: result.message for key, result in results.items() if result.reward != 1} == {}
+    with Bench(data=DATA, grade_timeout=10) as bench:  # A few of the wrong answers never end.
+        failed = [(task, reply) for task, reply in differing if bench.score(task, reply).reward != 1]
+    with Bench(data=DATA, extract="official", grade_timeout=10) as bench:
+        results = [(task.id, reply, bench.score(task, reply)) for task, reply in failed]
+    assert [(name, reply, result.status) for name, reply, result in results if result.reward != 0] == []
 
 
 @pytest.mark.parametrize("wrapping", ["{}", "<code>\n{}\n", "```python\n{}\n```"])
@@ -167,6 +175,21 @@ def test_robust_drops_the_models_own_trial_after_the_end_comment(wrapping):
     reply = wrapping.replace("{}", "    return df.head(1)\n### END SOLUTION\n\nresult = f()\nprint(result)")
     assert extracted(reply, BODY) == "    return df.head(1)"
     assert extracted("g = df.days\n# END SOLUTION\nresult = g", TOTALS).endswith("result = g")
+
+
+@pytest.mark.parametrize(
+    ("problem", "reply"),
+    [
+        (
+            BODY,
+            "    # return the solution in this function\n    top = df.head(1)\n    ### END SOLUTION\n    return top",
+        ),
+        (BODY, "    def top():\n        return df.head(1)\n    ### END SOLUTION\n    return top()"),
+        (TOTALS, "# Put it in result\ng = df.days\n# END SOLUTION\nresult = g"),
+    ],
+)
+def test_robust_keeps_a_result_that_comes_after_the_end_comment(problem, reply):
+    assert extracted(reply, problem) == reply
 
 
 @pytest.mark.shared

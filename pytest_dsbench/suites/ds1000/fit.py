@@ -3,10 +3,10 @@
 import ast
 import re
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 
-from pytest_dsbench.suites.ds1000.syntax import compile_quietly
+from pytest_dsbench.suites.ds1000.syntax import bound_names, compiles, free_names, statements_of
 
 _INDENT = "    "
 _IMPORTS = (ast.Import, ast.ImportFrom)
@@ -29,11 +29,50 @@ class Slot:
     def is_answered_by(self, code: str) -> bool:
         """False if the code certainly lacks the result: it only imports, or never names the variable."""
         if self._function:
-            return "return" in code
-        statements = _parse(code) or []
+            # A helper's return does not count, nor the word in a comment.
+            function = next(iter(statements_of(f"def body():\n{code}")), None)
+            body = function.body if isinstance(function, ast.FunctionDef) else []
+            own = (statement for statement in body if not isinstance(statement, ast.FunctionDef))
+            return any(isinstance(node, ast.Return) for statement in own for node in ast.walk(statement))
+        statements = statements_of(code)
         asked = re.search(r"^(\w+)[\w, ]* = \.\.\. #", self._prompt, re.MULTILINE)
-        unnamed = asked and not re.search(rf"\b{asked[1]}\b", self._before + code)
+        unnamed = asked and not re.search(rf"\b{asked[1]}\b", self._before + "\n".join(map(ast.unparse, statements)))
         return not unnamed and not all(isinstance(statement, _IMPORTS) for statement in statements)
+
+    def overwrites_an_input(self, code: str) -> bool:
+        """Whether the code puts data of its own in place of the test's, as a demonstration does."""
+        derived = self._inputs.copy()
+        for statement in statements_of(code):
+            if free_names([statement]) & derived:
+                derived |= bound_names([statement])
+            elif isinstance(statement, ast.Assign) and bound_names([statement]) & self._inputs:
+                return True
+        return False
+
+    @property
+    def is_body(self) -> bool:
+        return self._function is not None
+
+    @property
+    def is_module(self) -> bool:
+        return not self._before + self._after
+
+    @cached_property
+    def provided(self) -> frozenset[str]:
+        """The variables that the test sets before the solution runs."""
+        return frozenset(bound_names(statements_of(self._before)))
+
+    @cached_property
+    def asked(self) -> frozenset[str]:
+        """The variables that the prompt asks for, or else those that the test reads and does not set."""
+        if found := re.search(r"^(\w[\w, ]*) = \.\.\. #", self._prompt, re.MULTILINE):
+            return frozenset(re.findall(r"\w+", found[1]))
+        before, after = statements_of(self._before), statements_of(self._after)
+        return frozenset(free_names([*before, *after]) - free_names(before))
+
+    @cached_property
+    def _inputs(self) -> set[str]:
+        return bound_names(self._setup) & self.provided
 
     @cached_property
     def _function(self) -> str | None:
@@ -46,20 +85,20 @@ class Slot:
     @cached_property
     def _setup(self) -> list[ast.stmt]:
         """The statements that the prompt shows as already run, without its imports."""
-        if not self._before + self._after:  # The solution is a whole module.
+        if self.is_module:
             return []
         if "plt.clf()" in self._prompt:  # The figure is wiped, so drawing it again is the task.
             return []
         blocks = re.findall(r"<code>(.*?)(?:</code>|\Z)", self._prompt, re.DOTALL) or [self._prompt]
-        parsed = next(filter(None, map(_parse, reversed(blocks))), [])
+        parsed = next(filter(None, map(statements_of, reversed(blocks))), [])
         return [statement for statement in parsed if not isinstance(statement, _IMPORTS)]
 
     def _compiles(self, code: str) -> bool:
-        return _compile(f"{self._before}{code}{self._after}", 0) is not None
+        return compiles(f"{self._before}{code}{self._after}")
 
     def _as_statements(self, code: str) -> Iterator[str]:
         for version in (code, textwrap.dedent(code), code.lstrip()):
-            if (statements := _parse(version)) is not None:
+            if statements := statements_of(version):
                 yield self._without_repeats(version, statements)
                 return
         yield code
@@ -68,7 +107,7 @@ class Slot:
         lines = [line for line in code.split("\n") if line.strip() and not line.lstrip().startswith("#")]
         if lines and lines[0][0].isspace():
             yield code
-        statements = _parse(textwrap.dedent(code)) or []
+        statements = statements_of(textwrap.dedent(code))
         for place, statement in enumerate(statements):
             if isinstance(statement, ast.FunctionDef) and statement.name == self._function:
                 helpers = [other for other in statements[place + 1 :] if isinstance(other, ast.FunctionDef)]
@@ -82,13 +121,13 @@ class Slot:
 
     def _is_example(self, statement: ast.stmt, function: ast.FunctionDef) -> bool:
         """Whether a statement outside a repeated function would overwrite one of its arguments."""
-        return not _stored([statement]).isdisjoint(argument.arg for argument in function.args.args) or (
+        return not bound_names([statement]).isdisjoint(argument.arg for argument in function.args.args) or (
             "load_data()" in ast.unparse(statement)
         )
 
     def _without_repeats(self, code: str, statements: list[ast.stmt]) -> str:
         """Drop the opening statements that repeat the prompt's, which would overwrite the test's input."""
-        provided = _stored(_parse(self._before) or [])
+        provided = self.provided
         remaining, repeats = map(self._wording, self._setup), []
         for statement in statements:
             if isinstance(statement, _IMPORTS) or ast.unparse(statement).endswith(" = ..."):
@@ -99,7 +138,7 @@ class Slot:
         own = [node for statement in statements if statement not in repeats for node in ast.walk(statement)]
         used = {node.id for node in own if isinstance(node, ast.Name)}
         # Unless the test provides all that the repeats did, some inputs would no longer match the others.
-        if not _stored(self._setup) & provided <= _stored(repeats) or used & (_stored(repeats) - provided):
+        if not bound_names(self._setup) & provided <= bound_names(repeats) or used & (bound_names(repeats) - provided):
             return code
         lines = code.split("\n")
         for statement in repeats:
@@ -110,35 +149,10 @@ class Slot:
 
     def _wording(self, statement: ast.stmt) -> str:
         """Without the modules before its calls, which a repeat may import under other names."""
-        variables = _stored(self._setup)
+        variables = bound_names(self._setup)
         return _QUALIFIER.sub(lambda found: found[0] if found[1] in variables else "", ast.unparse(statement))
-
-
-def _stored(nodes: Iterable[ast.AST]) -> set[str]:
-    """The names that these statements bind in their own scope."""
-    names = set()
-    for node in nodes:
-        if isinstance(node, ast.FunctionDef | ast.ClassDef):
-            names.add(node.name)
-        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-            names.add(node.id)
-        elif not isinstance(node, ast.comprehension):
-            names |= _stored(ast.iter_child_nodes(node))
-    return names
 
 
 def _has_substance(code: str) -> bool:
     """False for comments, and for a word or two of prose that happen to be valid Python."""
     return any(re.search(r"[=(]|\b(import|return|del)\b", line.partition("#")[0]) for line in code.split("\n"))
-
-
-def _parse(code: str) -> list[ast.stmt] | None:
-    tree = _compile(code, ast.PyCF_ONLY_AST)
-    return tree.body if isinstance(tree, ast.Module) else None
-
-
-def _compile(code: str, flags: int) -> object:
-    try:
-        return compile_quietly(code, flags)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
