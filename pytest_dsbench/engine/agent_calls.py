@@ -73,6 +73,8 @@ def _call_on_loop(reply: Awaitable[object], episode: Episode) -> object:
                 return await SharingLoop(reply, episode)
         except (SystemExit, KeyboardInterrupt, asyncio.CancelledError) as error:  # The first two would end the loop.
             raise AgentError(f"the agent raised {error!r}") from None
+        finally:
+            episode.clock.pause()  # The reply, too, has to wait for the loop.
 
     episode.clock.pause()  # Until the loop gets to it.
     future = asyncio.run_coroutine_threadsafe(call(), _event_loop())

@@ -41,7 +41,7 @@ def load(folder, name, **settings):
         ("command: x\nkeep: [a/log, b/log]", "a file name of its own"),
         ("model: m\nthinking: true", "thinking needs"),
         ("model: m\nprovider: anthropic\nseed: 0", "has no seed"),
-        ("model: m\nprompt_caching: false", "prompt_caching needs"),
+        ("model: m\nprovider: google\nprompt_caching: false", "Gemini decides for itself"),
         ("command: x\nallow_fields: [a]", "no effect without model"),
         ("model: ' '", "model: it is empty"),
         ("model: m\nmax_tokens: 9\ncontext_window: 9", "no room"),

@@ -215,8 +215,8 @@ def test_time_lost_to_the_server_is_not_the_agents(project):
     with ModelServer(script) as server:
         run = project.pytest("--agent=m.yaml", "-n2", data=write_problems(project, names), env=server.env)
     cases = Cases(run, names)
-    assert [cases.status(name) for name in names] == ["passed", "api_error", "passed", "api_error", "timeout"]
-    assert cases.result("late")["usage"]["output_tokens"] == 20
+    assert [cases.status(name) for name in names] == ["passed", "api_error", "passed", "api_error", "passed"]
+    assert cases.result("late")["agent_seconds"] < 1 < cases.result("late")["model_seconds"]
 
 
 def test_only_a_bash_call_starts_the_agents_sandbox(project):

@@ -103,8 +103,12 @@ def test_only_an_empty_system_prompt_leaves_the_limits_out(project):
 @pytest.mark.parametrize(
     ("limits", "settings", "stated"),
     [
-        ("{}", {}, "20 turns, 320,000 tokens and 1800 seconds"),
-        ("{turns: 50, seconds: 60}", {}, "50 turns, 350,000 tokens and 60 seconds"),
+        ("{}", {}, "20 turns, 320,000 tokens (the input and output of all turns together) and 1,800 seconds"),
+        (
+            "{turns: 50, seconds: 60}",
+            {},
+            "50 turns, 350,000 tokens (the input and output of all turns together) and 60 seconds",
+        ),
         ("{turns: 50}", {"max_turns": 5}, "5 turns, 305,000 tokens"),
         ("{tokens: 9000}", {}, "20 turns, 9,000 tokens"),
         ("{}", {"max_tokens": 7000}, "20 turns, 7,000 tokens"),

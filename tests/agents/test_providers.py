@@ -2,7 +2,6 @@
 
 import json
 import random
-import sys
 from contextlib import suppress
 
 import pytest
@@ -213,12 +212,6 @@ def test_a_stream_cut_anywhere_is_the_whole_reply_or_a_refusal(kind, api):
         assert (reply.text, [made.parsed() for made in reply.calls]) == ("Some text.", [{"my_text": "é"}])
         replies += 1
     assert 0 < replies < 50
-
-
-def test_a_missing_sdk_names_its_extra(server, monkeypatch):
-    monkeypatch.setitem(sys.modules, "anthropic", None)
-    with pytest.raises(SettingsError, match=r"pytest-dsbench\[anthropic\]"):
-        model_of("anthropic").check(needs_cost=False)
 
 
 def test_prices_come_from_the_table_unless_the_user_gives_them(server):

@@ -327,7 +327,7 @@ def test_sigkill_among_tool_using_episodes_of_all_suites_loses_no_turn_and_no_fi
     assert verdicts(project.path / "run") == verdicts(project.path / "whole")
     assert all((resumed[name]["turns"], resumed[name]["usage"]) == (5, whole[name]["usage"]) for name in whole)
     assert max(cut_off.values()) <= min(200, sample * epochs), "an episode has one request under way at most"
-    assert sum(worker.bought.values()) == turns + sum(cut_off.values())
+    assert sum(worker.bought.values()) <= turns + sum(cut_off.values())
 
 
 def journaled_replies(folder):

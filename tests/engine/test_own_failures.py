@@ -74,7 +74,7 @@ def test_a_tools_own_bug_is_not_the_agents_even_if_it_is_caught(monkeypatch):
             episode.call("bash", command="true")
         return "result = df"
 
-    monkeypatch.setattr("pytest_dsbench.sandbox.client.WorkerSandbox.run", lambda *arguments: 1 / 0)
+    monkeypatch.setattr("pytest_dsbench.engine.pools.PooledSandbox.run", lambda *arguments: 1 / 0)
     with Bench(data="starter") as bench:
         result = bench.run("pandas-000", stubborn)
     assert (result.status, result.message) == (
