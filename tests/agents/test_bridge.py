@@ -56,7 +56,7 @@ def cases(tmp_path_factory):
         "loops": (steps(LOOP), "turn_limit"),
         "wordy": (steps(calls(("run", {"code": "pass"}), usage=(600, 0, 1, 0))), "token_limit"),
         "sleeps": (steps(call("run", code="import time; time.sleep(100)")), "timeout"),
-        "late": (lambda request: time.sleep(11) or RIGHT, "timeout"),
+        "late": (lambda request: time.sleep(6) or RIGHT, "passed"),
         "waits": (first_time(refuse(429, "Slow down.", headers={"Retry-After": "5"}), solves), "passed"),
         "hiccup": (first_time(refuse(500, "Oops."), solves), "passed"),
         "slow_outage": (slow_refusal, "api_error"),

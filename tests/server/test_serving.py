@@ -1,5 +1,6 @@
 """The protocol, its refusals and the life of sandboxes, with the real client and real sandboxes."""
 
+import time
 import os
 import signal
 import socket
@@ -260,14 +261,16 @@ def test_a_client_that_vanishes_during_a_command_loses_its_sandbox(small):
 
 
 @pytest.mark.slow
-def test_the_deadline_frees_a_sandbox_and_a_signal_frees_all():
+def test_only_calls_use_up_the_time_and_a_signal_frees_all():
     with serve("ds1000", "--max-seconds=3") as served, served.client() as client:
         ds1000 = client.environments.get("DS1000")
         with first(ds1000) as session:
             bash(session, "true")
             assert len(served.sandboxes()) == 2
-            wait_for(lambda: len(served.sandboxes()) == 1)
+            time.sleep(3.5)  # The policy thinks.
+            assert not session.call_tool("bash", {"command": "sleep 3.5"}).finished
             end = session.call_tool("submit", RIGHT)
+            wait_for(lambda: len(served.sandboxes()) == 1)
         assert (end.reward, end.metadata) == (0, {"status": "timeout"})
 
         with (
