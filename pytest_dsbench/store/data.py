@@ -17,6 +17,7 @@ from pytest_dsbench.util.text import NOT_UTF8, decode, suggestion
 
 STARTER = Path(__file__).parents[1] / "data" / "starter"
 MAX_TEXT_BYTES = 256 << 20
+_SMALL_FILE_BYTES = 1 << 15
 _JSON_START = re.compile(r"[^\s\ufeff]")  # Files that were joined keep their byte order marks.
 
 
@@ -59,7 +60,10 @@ def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             zipped = file.peek(2)[:2] == b"\x1f\x8b"
-            data = (gzip.GzipFile(fileobj=file) if zipped else file).read(MAX_TEXT_BYTES + 1)
+            stream = gzip.GzipFile(fileobj=file) if zipped else file
+            data = stream.read(_SMALL_FILE_BYTES)  # Asking for the limit at once would set that much memory aside.
+            if len(data) == _SMALL_FILE_BYTES:
+                data += stream.read(MAX_TEXT_BYTES)
     except (OSError, EOFError, zlib.error) as problem:
         raise DataError(f"{path} cannot be read: {getattr(problem, 'strerror', None) or problem}") from None
     if len(data) > MAX_TEXT_BYTES:

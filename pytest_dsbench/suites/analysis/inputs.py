@@ -111,7 +111,7 @@ def _candidates(challenge: Challenge) -> list[Path]:
 
 def _is_data(path: Path, challenge: Challenge) -> bool:
     # "~$" starts Excel's lock files, and "._" the side files of macOS.
-    if path.name.startswith((".", "~$")) or path.name.lower() in _LITTER:
+    if path.name.startswith((".", "~$")) or path.name.lower() in _LITTER or _TEXTS.fullmatch(path.name):
         return False
     real, label = path.resolve(), challenge.label if challenge.indexed else ""
     if is_withheld(path.name, label) or is_withheld(real.name, label):
@@ -121,7 +121,7 @@ def _is_data(path: Path, challenge: Challenge) -> bool:
         return False
     if kind_of(path):
         return True
-    if challenge.indexed or _TEXTS.fullmatch(path.name):  # The benchmark gives no other kind of file.
+    if challenge.indexed:  # The benchmark gives no other kind of file.
         return False
     is_working = _WORKING.fullmatch(path.name) or _WORKING.fullmatch(real.name)
     return not is_working or path.name in (challenge.files or ())
