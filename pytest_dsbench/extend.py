@@ -34,9 +34,11 @@ from pytest_dsbench.sandbox.additions import (
 )
 from pytest_dsbench.sandbox.bwrap import Bubblewrap
 from pytest_dsbench.sandbox.client import Program, WorkerSandbox
+from pytest_dsbench.sandbox.declarations import DECLARED_KEYS, Declarations, read_task_yaml
 from pytest_dsbench.sandbox.editor import file_tools
 from pytest_dsbench.sandbox.landlock import Landlock, Unconfined, is_own_refusal, with_own_tmp
 from pytest_dsbench.sandbox.local import ProcessLink
+from pytest_dsbench.sandbox.lock_files import LockFile
 from pytest_dsbench.sandbox.tools import bash_tool
 from pytest_dsbench.store.cache import building, exclusive
 from pytest_dsbench.store.data import STARTER, check_keys, data_folder, json_objects, read_text
@@ -49,6 +51,7 @@ from pytest_dsbench.util.text import NOT_UTF8, cut_middle, decode, one_line, sug
 
 __all__ = [
     "AUTO",
+    "DECLARED_KEYS",
     "NOT_UTF8",
     "OFFLINE_ADVICE",
     "STARTER",
@@ -59,6 +62,7 @@ __all__ = [
     "Completion",
     "Context",
     "DataError",
+    "Declarations",
     "EpisodeLimits",
     "Finished",
     "HubFile",
@@ -68,6 +72,7 @@ __all__ = [
     "Layer",
     "Limits",
     "Link",
+    "LockFile",
     "Metric",
     "NoRanges",
     "Outage",
@@ -112,6 +117,7 @@ __all__ = [
     "one_line",
     "parse_requirements",
     "queueing",
+    "read_task_yaml",
     "read_text",
     "reference_findings",
     "requirements_in",

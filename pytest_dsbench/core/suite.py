@@ -11,6 +11,7 @@ from pytest_dsbench.core.records import (
     Brief,
     Completion,
     EpisodeLimits,
+    Image,
     Metric,
     Progress,
     Result,
@@ -33,8 +34,8 @@ class Judge(Protocol):
     def check(self) -> None:
         """Raise an ``Outage`` if the model cannot be used. Called once, before any task."""
 
-    def complete(self, system: str, user: str) -> Completion:
-        """One whole reply, or an ``Outage``. It counts against the cost cap."""
+    def complete(self, system: str, user: str, images: Sequence[Image] = ()) -> Completion:
+        """One whole reply, or an ``Outage``, also if the model takes no images. It counts against the cost cap."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class Suite(ABC):
     options: ClassVar[Mapping[str, str]] = {}
     """The defaults of what ``--dsbench-suite-option`` may set. A resumed run must have the same values."""
     limits: ClassVar[EpisodeLimits] = EpisodeLimits(turns=20, tokens=300_000, seconds=1800, tool_output=8000)
-    """An episode's limits, unless the agent or the user sets others."""
+    """An episode's limits, unless the task, the agent or the user sets others."""
     markers: ClassVar[Mapping[str, str]] = {}
     """Every name in a task's ``marks``, with its meaning."""
     breakdowns: ClassVar[Sequence[str]] = ()
@@ -166,6 +167,10 @@ class Suite(ABC):
     def workspace(self, task: Task) -> SandboxSpec:
         """The agent's sandbox. It is asked of every task, so it reads no input and never raises."""
         return SandboxSpec(layers=tuple(self.layers))
+
+    def limits_for(self, task: Task) -> EpisodeLimits:
+        """An episode's limits, unless the agent or the user sets others. Like ``workspace``, it never raises."""
+        return self.limits
 
     def needs_tools(self) -> bool:
         """Whether one completion can answer none of its tasks, so that ``mode: direct`` leaves them out."""

@@ -112,8 +112,8 @@ class Engine:
         return self.backend().name if self._agent_runs_code else "unused"
 
     def limits(self, task: Task, agents_own: Mapping[str, Any]) -> EpisodeLimits:
-        """An option outranks the agent's own limit, which outranks the suite's."""
-        return replace(self.suites[task.suite].limits, **{**agents_own, **self.given_limits})
+        """An option outranks the agent's own limit, which outranks the task's and the suite's."""
+        return replace(self.suites[task.suite].limits_for(task), **{**agents_own, **self.given_limits})
 
     def sandbox(self, task: Task, *, waits: bool = True) -> PooledSandbox:
         """The agent's sandbox, which starts on first use."""

@@ -32,7 +32,7 @@ def estimate(engine: Engine, agent: LoadedAgent, tasks: Sequence[Task]) -> str |
                 prompt = len(brief.prompt) // _CHARACTERS_A_TOKEN + _PROGRAM_TOKENS * is_program
                 prompt = min(prompt, model.config.context_window or prompt)
                 uses_tools = is_program or (model.config.mode == "tools" and len(brief.tools) > 1)
-                turns = round(_SHARE_OF_TURNS * suite.limits.turns) if uses_tools else 1
+                turns = round(_SHARE_OF_TURNS * suite.limits_for(task).turns) if uses_tools else 1
                 turns = min(turns, engine.settings.max_turns or turns)
                 usages = [Usage(prompt + turn * (reply + _RESULT_TOKENS), 0, reply) for turn in range(turns)]
                 costs.append(sum(model.tariff.priced(usage).cost or 0.0 for usage in usages))

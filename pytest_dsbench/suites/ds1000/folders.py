@@ -1,11 +1,10 @@
 """A user's own coding tasks: ``ds1000/tasks/NAME/`` with a prompt, a solution and plain test functions."""
 
 import re
-from collections.abc import Mapping
 from pathlib import Path
 
-from pytest_dsbench.extend import DataError, Task, read_text, suggestion
-from pytest_dsbench.suites.ds1000.declarations import inputs_in, packages_in, with_tags
+from pytest_dsbench.extend import DataError, Declarations, Task, read_task_yaml, read_text
+from pytest_dsbench.suites.ds1000.declarations import inputs_in
 from pytest_dsbench.suites.ds1000.functions import checker_for
 from pytest_dsbench.suites.ds1000.problems import SUITE, Problem, read_problems
 from pytest_dsbench.suites.ds1000.source import FILE_NAMES
@@ -56,16 +55,15 @@ def _problem(folder: Path, suite_folder: Path) -> Problem:
     files = _files(folder)
     where = files.get("task.yaml", folder)
     try:
-        declared = _declarations(files["task.yaml"]) if "task.yaml" in files else {}
-        task = with_tags(Task(SUITE, folder.name, group=folder.name), declared.get("tags"))
-        packages = packages_in(declared.get("packages"))
+        declared = Declarations.parse(read_task_yaml(where, _KEYS).values if "task.yaml" in files else {})
         where = folder
         inputs = inputs_in(files["input"], suite_folder) if "input" in files else {}
     except ValueError as problem:
         raise DataError(f"{where}: {problem}") from None
     prompt, reference = _text(files["prompt.md"]), _python(files["solution.py"])
     tests = checker_for(files["test.py"], _python(files["test.py"]), reference)
-    return Problem(task, prompt, reference, tests, str(folder), inputs, packages=packages, is_folder=True)
+    task = declared.tagged(Task(SUITE, folder.name, group=folder.name))
+    return Problem(task, prompt, reference, tests, str(folder), inputs, packages=declared.packages, is_folder=True)
 
 
 def _files(folder: Path) -> dict[str, Path]:
@@ -87,11 +85,11 @@ def _files(folder: Path) -> dict[str, Path]:
     return files
 
 
-def _text(path: Path, *, may_be_empty: bool = False) -> str:
+def _text(path: Path) -> str:
     if path.is_file() and path.stat().st_size > MAX_FILE_BYTES:
         raise DataError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MB; put data into input/")
     text = read_text(path)
-    if not text.strip() and not may_be_empty:
+    if not text.strip():
         raise DataError(f"{path} is empty")
     return text.rstrip() + "\n"
 
@@ -104,31 +102,3 @@ def _python(path: Path) -> str:
         line, cause = getattr(error, "lineno", None) or 1, getattr(error, "msg", error)
         raise DataError(f"{path}:{line}: not valid Python: {cause}") from None
     return source
-
-
-def _declarations(path: Path) -> Mapping[str, object]:
-    """Values stay text, so that a tag may be ``no`` or ``1.10``."""
-    import yaml
-
-    def mapping(loader: yaml.BaseLoader, node: yaml.MappingNode) -> object:
-        keys = [str(key.value).lower() for key, _ in node.value]
-        if len(set(keys)) < len(keys):
-            raise ValueError(f"{max(keys, key=keys.count)} is given twice")
-        return loader.construct_mapping(node)
-
-    class Loader(yaml.BaseLoader):
-        pass
-
-    Loader.add_constructor("tag:yaml.org,2002:map", mapping)
-    try:
-        document = yaml.load(_text(path, may_be_empty=True).replace("\N{NO-BREAK SPACE}", " "), Loader) or {}
-    except (yaml.YAMLError, RecursionError) as problem:
-        raise ValueError(f"not valid YAML: {' '.join(str(problem).split())}") from None
-    if not isinstance(document, dict):
-        raise ValueError("it must have keys, such as `packages: [polars]` or `tags: {topic: joins}`")
-    declared = {key.strip().lower(): value for key, value in document.items()}
-    for key in declared:
-        if key not in _KEYS:
-            advice = suggestion(key, list(_KEYS)) or f" The keys are {' and '.join(_KEYS)}."
-            raise ValueError(f"there is no key {key}.{advice}")
-    return declared

@@ -9,8 +9,8 @@ from hashlib import file_digest, sha256
 from pathlib import Path
 from typing import Any
 
-from pytest_dsbench.extend import DataError, Layer, Task, check_keys, json_objects
-from pytest_dsbench.suites.ds1000.declarations import inputs_in, packages_in, with_tags
+from pytest_dsbench.extend import DataError, Declarations, Layer, Task, check_keys, json_objects
+from pytest_dsbench.suites.ds1000.declarations import inputs_in
 
 SUITE = "ds1000"
 INDEX: Mapping[str, Any] = json.loads(Path(__file__).with_name("index.json").read_text())
@@ -138,7 +138,8 @@ def _problem(where: str, record: Mapping[str, Any], folder: Path) -> Problem:
     origin = whole_number(metadata.get("perturbation_origin_id"))
     task = _task(number, library.capitalize(), perturbation, origin)
     try:
-        task, packages = with_tags(task, metadata.get("tags")), packages_in(metadata.get("packages"))
+        declared = Declarations.parse({key: metadata.get(key) for key in ("packages", "tags")})
+        task, packages = declared.tagged(task), declared.packages
         inputs = _inputs(metadata.get("inputs"), folder)
     except ValueError as problem:
         raise DataError(f"{where}: {problem}") from None

@@ -221,11 +221,8 @@ class Ds1000(Suite):
 
     def write_locks(self, *, upgrade: bool) -> Sequence[Path]:
         problems = self._problems.values() if self.origin() == "custom" else ()
-        files = {file: problem for problem in problems if (file := self._environments.lock_file(problem))}
-        for file, problem in files.items():
-            if upgrade or not file.exists():
-                self._environments.write_lock(file, problem, newest=upgrade)
-        return list(files)
+        locks = {lock.path: lock for lock in map(self._environments.lock_file, problems) if lock}
+        return [lock.write(upgrade=upgrade) for lock in locks.values()]
 
     def recorded_answer(self, line: Mapping[str, Any]) -> tuple[str, str] | None:
         return recorded.answer_in(line, self._ids_by_number)
