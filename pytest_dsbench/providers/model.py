@@ -78,6 +78,11 @@ class Model:
         """Whether requests ask the server to cache what their prompts share."""
         return CACHE_MARK in self._adapter.parameters(None, self._adapter.refused)
 
+    @property
+    def takes_images(self) -> bool:
+        """False if its agent file says so, or its server has refused them."""
+        return self.config.images and "images" not in self._adapter.refused
+
     @cached_property
     def config(self) -> ModelConfig:
         """With the table's context window, unless the user gave one."""
