@@ -33,3 +33,20 @@ def test_an_added_package_is_installed_and_recorded(monkeypatch):
 def test_a_clash_with_the_lock_stops_the_run_before_any_task():
     with Bench(data="starter", packages="numpy<1.20") as bench, pytest.raises(Outage, match="cannot be added"):
         bench.prepare(bench.tasks("modeling"))
+
+
+def test_a_tasks_own_packages_are_its_whole_environment_and_can_be_locked(own_task, project):
+    own_task("id,y\n1,5\n2,7\n", name="plain", metric="rmse", baseline=2)
+    data = own_task("id,y\n1,5\n2,7\n", metric="rmse", baseline=2, packages="[tabulate==0.9.0]").parents[2]
+    with Bench(data=data) as bench:
+        identity = bench.suites["modeling"].identity()
+        mine, plain = bench.tasks("modeling")
+        assert [layer.name for layer in bench.suites["modeling"].workspace(plain).layers] == ["modeling-base"]
+        with bench.episode(mine) as episode:
+            assert "`python` has tabulate==0.9.0." in episode.tools[0].description
+            assert "No module named 'pandas'" in episode.call("bash", command="python -c 'import tabulate, pandas'")
+    assert project.dsbench("lock", data).code == 0
+    [lock] = (data / "data_modeling" / "locks").iterdir()
+    assert Bench(data=data).suites["modeling"].identity() == identity
+    lock.write_text(lock.read_text().replace("0.9.0", "0.8.10"))
+    assert Bench(data=data).suites["modeling"].identity()["environment"] != identity["environment"]

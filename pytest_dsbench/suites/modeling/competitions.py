@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from pytest_dsbench.extend import Task
+from pytest_dsbench.extend import Declarations, Task
 
 SUITE = "modeling"
 _ROUNDING = 1e-12
@@ -37,10 +37,12 @@ class Competition:
     """Where a user's own task is."""
     description: str = field(default="", repr=False)
     """A user's own task's text. The benchmark's texts are downloaded."""
+    declared: Declarations = field(default_factory=Declarations, repr=False)
+    """A user's own task's packages, tags and limits."""
 
     @property
     def task(self) -> Task:
-        return Task(SUITE, self.name, {"metric": self.metric})
+        return self.declared.tagged(Task(SUITE, self.name, {"metric": self.metric}))
 
     def reward(self, score: float) -> float:
         """The share of the way from the baseline to the best score, in either direction."""

@@ -20,6 +20,8 @@ _LOAD_LIGHTGBM = (
 
 def check_system_libraries(backend: Backend, layers: Sequence[Layer]) -> None:
     """LightGBM's wheel links against the system's libraries, and a model must not pay to find one missing."""
+    if not any("libgomp1" in layer.system_packages for layer in layers):
+        return
     with closing(WorkerSandbox(lambda: backend, SandboxSpec(layers=tuple(layers)))) as sandbox:
         trial = sandbox.run(_LOAD_LIGHTGBM)
     if trial.exit_code:

@@ -27,8 +27,8 @@ def _read(folder: Path) -> Competition:
     if folder.name.lower() in benchmark():
         raise DataError(f"{folder}: that is the name of one of the benchmark's tasks; choose another")
     try:
-        given = read_task_file(files[0])
+        given, declared = read_task_file(files[0])
     except ValueError as problem:
         raise DataError(f"{files[0]}: {problem}") from None
     facts = given.metric, given.id, given.target, given.baseline, given.goal
-    return Competition(folder.name, *facts, folder=folder, description=given.description)
+    return Competition(folder.name, *facts, folder=folder, description=given.description, declared=declared)

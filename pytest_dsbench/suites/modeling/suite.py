@@ -13,9 +13,11 @@ from pytest_dsbench.extend import (
     Brief,
     Context,
     DataError,
+    Declarations,
     EpisodeLimits,
     Layer,
     Limits,
+    LockFile,
     Metric,
     Outage,
     Progress,
@@ -80,7 +82,9 @@ class Modeling(Suite):
         self._kind, self._root = data.kind, data.root / self.folder
         self._packages = requirements_in(context.settings.packages)
         self._download_problem = ""
-        self._environment_ready = False
+        self._environments: dict[tuple[str, ...], tuple[Layer, ...]] = {}
+        """By the packages that a task declares."""
+        self._ready: set[tuple[Layer, ...]] = set()
         self._without_leak: set[str] = set()
 
     def tasks(self) -> Sequence[Task]:
@@ -101,12 +105,16 @@ class Modeling(Suite):
             data = f"{source.REPOSITORY}@{source.REVISION[:8]}"
         else:
             data = f"{self.origin()}@{self._digest()[:12]}"
-        locks = sha256("".join(layer.key for layer in self._layers).encode()).hexdigest()
+        environments = [self._layers(task) for task in self.tasks() if self._declared(task).packages]
+        if not environments or len(environments) < len(self._competitions):
+            environments.append(self._usual_layers)
+        locks = sha256("".join(layer.key for layers in environments for layer in layers).encode()).hexdigest()
         identity = {"data": data, "environment": f"python3.11-{locks[:12]}", "grader": f"v{GRADER_VERSION}"}
         if self._kind != "cache":  # That fills task by task, from a pinned and checked archive.
             identity["inputs"] = self._inputs_digest[:12]
         if self._packages:
-            pins = re.findall(r"^\S+==\S+", "\n".join(layer.lock for layer in self._layers[1:]), re.MULTILINE)
+            added = "\n".join(layer.lock for layers in environments for layer in layers[1:])
+            pins = dict.fromkeys(re.findall(r"^\S+==\S+", added, re.MULTILINE))
             identity["packages"] = " ".join(pins or self._packages)
         return identity
 
@@ -120,21 +128,25 @@ class Modeling(Suite):
                     raise
                 self._download_problem = f" {problem}"
                 progress(f"modeling tasks that are not in the cache will be errors. {problem}")
-        if inputs and not self._environment_ready:
-            backend = self.context.backend()
-            backend.prepare(self._layers, progress)
-            check_system_libraries(backend, self._layers)
-            self._environment_ready = True
+        for layers in map(self._layers, tasks if inputs else ()):
+            if layers not in self._ready:
+                backend = self.context.backend()
+                backend.prepare(layers, progress)
+                check_system_libraries(backend, layers)
+                self._ready.add(layers)
 
     def prefetch(self, tasks: Sequence[Task], progress: Progress) -> Sequence[str]:
         needed = [(files.answers, files.inputs / TEST) for files in map(self._files, tasks)]
         return [f"{path} is missing" for paths in needed for path in paths if not path.is_file()]
 
     def workspace(self, task: Task) -> SandboxSpec:
-        spec = SandboxSpec(layers=(BASE,), limits=LIMITS)
+        spec = SandboxSpec(layers=(BASE,), limits=self._declared(task).sandbox_limits(LIMITS))
         with suppress(Outage):  # ``prepare`` and ``brief`` report it.
-            spec = replace(spec, inputs=self._files(task).input_files(), layers=self._layers)
+            spec = replace(spec, inputs=self._files(task).input_files(), layers=self._layers(task))
         return spec
+
+    def limits_for(self, task: Task) -> EpisodeLimits:
+        return self._declared(task).episode_limits(self.limits)
 
     def needs_tools(self) -> bool:
         return True
@@ -146,7 +158,8 @@ class Modeling(Suite):
         with self.context.graders.take(SUITE):  # Large tables take seconds, and up to a gigabyte.
             prompt = write_prompt(competition, files, len(self._checked_answers(task)), sandbox.limits)
         network = "" if self.context.settings.network else " There is no network, so nothing can be installed."
-        bash = bash_tool(sandbox, f"`python` has {', '.join((*PACKAGES, *self._packages))}.{network}")
+        packages = (*(competition.declared.packages or PACKAGES), *self._packages)
+        bash = bash_tool(sandbox, f"`python` has {', '.join(packages)}.{network}")
         answer = tool(
             "answer",
             "Hand in your predictions. This ends the episode, and you will not see the score.",
@@ -197,6 +210,16 @@ class Modeling(Suite):
         status = Status.PASSED if reward else Status.WRONG_ANSWER
         return Verdict(status, message, reward, {"raw_score": score, **details})
 
+    def write_locks(self, *, upgrade: bool) -> Sequence[Path]:
+        locks = {lock.path: lock for lock in map(self._lock_file, self.tasks()) if lock}
+        return [lock.write(upgrade=upgrade) for lock in locks.values()]
+
+    @classmethod
+    def breakdowns_for(cls, results: Sequence[Result]) -> Sequence[str]:
+        """A user's own tags too."""
+        found = {tag for result in results for tag in result.tags}
+        return [*cls.breakdowns, *sorted(found - {*cls.breakdowns})]
+
     @classmethod
     def write_example(cls, folder: Path, name: str | None) -> Path:
         from pytest_dsbench.suites.modeling.example import write_example
@@ -224,7 +247,7 @@ class Modeling(Suite):
         return {name: checksum(files_of(self._root, known).answers) for name, known in self._competitions.items()}
 
     @cached_property
-    def _layers(self) -> tuple[Layer, ...]:
+    def _usual_layers(self) -> tuple[Layer, ...]:
         return (BASE, *added_layers(BASE, self._packages))
 
     @cached_property
@@ -245,7 +268,28 @@ class Modeling(Suite):
             sizes = {file: path.stat().st_size for file, path in inputs.items() if path.is_file()}
             facts = (replace(competition, folder=None), competition.description, self._checksums[name], sizes)
             total.update(ascii(facts).encode())
+            if competition.declared != Declarations():
+                total.update(ascii(competition.declared).encode())
         return total.hexdigest()
+
+    def _declared(self, task: Task) -> Declarations:
+        competition = self._competitions.get(task.id)
+        return competition.declared if competition else Declarations()
+
+    def _lock_file(self, task: Task) -> LockFile | None:
+        packages = self._declared(task).packages
+        return LockFile(self._root, packages, str(self._competition(task).folder)) if packages else None
+
+    def _layers(self, task: Task) -> tuple[Layer, ...]:
+        """A task's own packages are its whole environment. The first call may need a package index."""
+        lock = self._lock_file(task)
+        if not lock:
+            return self._usual_layers
+        packages = self._declared(task).packages
+        if packages not in self._environments:
+            own = lock.layer("modeling-own")
+            self._environments[packages] = (own, *added_layers(own, self._packages))
+        return self._environments[packages]
 
     def _competition(self, task: Task) -> Competition:
         if task.id not in self._competitions:

@@ -4,13 +4,11 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-import yaml
 from pydantic import BaseModel, Field, FiniteFloat, StringConstraints, ValidationError, field_validator, model_validator
 
-from pytest_dsbench.extend import read_text, suggestion
+from pytest_dsbench.extend import DECLARED_KEYS, Declarations, read_task_yaml, suggestion
 from pytest_dsbench.suites.modeling.metrics import METRICS
 
-MAX_YAML_BYTES = 1 << 20
 _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 _NUMBER = "must be a number such as 0.5"
 
@@ -54,9 +52,25 @@ class TaskFile(BaseModel):
         return self
 
 
-def read_task_file(path: Path) -> TaskFile:
+def read_task_file(path: Path) -> tuple[TaskFile, Declarations]:
     """Raises ``ValueError`` with the first fault."""
-    values, lines = _mapping(path)
+    known = TaskFile.model_fields
+    # A description is part of the task's identity, and so are its spaces.
+    read = read_task_yaml(path, [*known, "targets", *DECLARED_KEYS], keeps_no_break_spaces=True)
+    values, lines = dict(read.values), dict(read.lines)
+    if not values:
+        raise ValueError(f"it must have the keys {', '.join(key for key in known if known[key].is_required())}")
+    if "targets" in values:
+        if "target" in values:
+            raise ValueError(f"line {max(lines['target'], lines['targets'])}: target is given twice")
+        values["target"], lines["target"] = values["targets"], lines["targets"]
+    declared = Declarations.parse(values)
+    if "metric" in declared.tags:
+        raise ValueError(f"line {lines['tags']}: a tag cannot be called metric, as the task's metric is a tag already")
+    return _validated(values, lines), declared
+
+
+def _validated(values: dict[str, Any], lines: dict[str, int]) -> TaskFile:
     try:
         return TaskFile.model_validate(values)
     except ValidationError as problems:
@@ -67,27 +81,3 @@ def read_task_file(path: Path) -> TaskFile:
     if key not in values:
         raise ValueError(f"{key} is missing")
     raise ValueError(f"line {lines[key]}: {key} {TaskFile.model_fields[key].description or 'needs one value'}")
-
-
-def _mapping(path: Path) -> tuple[dict[str, Any], dict[str, int]]:
-    """The values and their lines. Values stay text, so that a column may be called ``no`` or ``007``."""
-    if path.stat().st_size > MAX_YAML_BYTES:
-        raise ValueError(f"it is larger than the limit of {MAX_YAML_BYTES >> 20} MB")
-    known, values, lines = TaskFile.model_fields, {}, {}
-    try:
-        loader = yaml.BaseLoader(read_text(path).replace(":\N{NO-BREAK SPACE}", ": "))
-        document = loader.get_single_node()
-        if not isinstance(document, yaml.MappingNode):
-            raise ValueError(f"it must have the keys {', '.join(key for key in known if known[key].is_required())}")
-        for key_node, node in document.value:
-            line = key_node.start_mark.line + 1
-            key = key_node.value.strip().lower() if isinstance(key_node, yaml.ScalarNode) else "?"
-            key = "target" if key == "targets" else key
-            if key not in known:
-                raise ValueError(f"line {line}: there is no key {key}.{suggestion(key, list(known))}")
-            if key in values:
-                raise ValueError(f"line {line}: {key} is given twice")
-            values[key], lines[key] = loader.construct_object(node, deep=True), line
-    except (yaml.YAMLError, RecursionError) as problem:
-        raise ValueError(f"not valid YAML: {' '.join(str(problem).split())}") from None
-    return values, lines
