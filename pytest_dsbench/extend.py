@@ -16,6 +16,7 @@ from pytest_dsbench.core.records import (
     Submission,
     Task,
     Tool,
+    ToolOutput,
     Usage,
     Verdict,
 )
@@ -39,6 +40,7 @@ from pytest_dsbench.sandbox.editor import file_tools
 from pytest_dsbench.sandbox.landlock import Landlock, Unconfined, is_own_refusal, with_own_tmp
 from pytest_dsbench.sandbox.local import ProcessLink
 from pytest_dsbench.sandbox.lock_files import LockFile
+from pytest_dsbench.sandbox.pictures import view_image
 from pytest_dsbench.sandbox.tools import bash_tool
 from pytest_dsbench.store.cache import building, exclusive
 from pytest_dsbench.store.data import STARTER, check_keys, data_folder, json_objects, read_text
@@ -92,6 +94,7 @@ __all__ = [
     "Task",
     "Tool",
     "ToolError",
+    "ToolOutput",
     "Unconfined",
     "Usage",
     "Verdict",
@@ -125,6 +128,7 @@ __all__ = [
     "split_reply",
     "suggestion",
     "tool",
+    "view_image",
     "with_own_tmp",
     "write_whole",
 ]

@@ -14,16 +14,16 @@ from pytest_dsbench.agents.window import Window
 from pytest_dsbench.core.agent import DeclaredAgent
 from pytest_dsbench.core.episode import ALREADY_OVER, Episode
 from pytest_dsbench.core.errors import AgentError, Outage, Status
-from pytest_dsbench.core.records import Tool, Usage
+from pytest_dsbench.core.records import Tool, ToolOutput, Usage
 from pytest_dsbench.core.replies import split_reply
 from pytest_dsbench.core.tools import is_path, tool
 from pytest_dsbench.providers import text_calls
-from pytest_dsbench.providers.dialects import Call, Conversation, Reply, ToolResult
+from pytest_dsbench.providers.dialects import TAKES_NO_IMAGES, Call, Conversation, Reply, ToolResult
 from pytest_dsbench.providers.errors import Kind
 from pytest_dsbench.providers.meter import Meter
 from pytest_dsbench.providers.model import CHECK_TOKENS, Model, ModelError
 from pytest_dsbench.providers.probing import trial_image
-from pytest_dsbench.providers.retries import Observer
+from pytest_dsbench.providers.retries import RETRIED, Observer
 
 MAX_NUDGES = 2
 _TRIAL_TOOL = tool("note", "Write a note. It is not needed now.", str, text=("string", "The note."))
@@ -158,6 +158,8 @@ class _Session:
             try:
                 reply = self._model.ask(self._conversation, observer)
             except ModelError as error:
+                if self._left_out_images(error):
+                    continue
                 if error.kind is not Kind.CONTEXT:
                     raise
                 cause = str(error)
@@ -170,6 +172,17 @@ class _Session:
                 could_fit = self._episode.brief.fit and not self._model.config.context_window
                 hint = " (with context_window in an agent file, it would be shortened)" if could_fit else ""
                 self._episode.fail(Status.CONTEXT_LIMIT, f"the input{hint} is too long for {cause}")
+
+    def _left_out_images(self, error: ModelError) -> bool:
+        """Drop images that may have caused this error, or an agent could make an outage of a task that it fails."""
+        if error.fatal or error.kind in (Kind.CONTEXT, Kind.RATE):
+            return False
+        why = "the server did not take a request with it"
+        if error.kind in RETRIED:
+            # Some servers crash on an image. If this one is down, the next request fails too, and no edit is kept.
+            return bool(self._window.unseen_images()) and self._window.keep_images(0, why)
+        # The oldest go first, as a server may only limit their number.
+        return self._window.keep_images(len(self._conversation.tool_images) // 2, why)
 
     def _was_cut(self, reply: Reply) -> bool:
         if {"context_management", "truncation"} & self._model.config.extra_body.keys():
@@ -195,15 +208,19 @@ class _Session:
             while waiting and not episode.finished:
                 call = waiting.pop(0)
                 output = self._steps.result(partial(self._make, call))
-                self._conversation.history.append(ToolResult(call.id, output))
+                result = ToolResult(call.id, output.text, output.images)
+                if result.images and not self._model.takes_images:
+                    episode.record("note", text="the image is left out, as the model takes none")
+                    result = result.without_images(TAKES_NO_IMAGES)
+                self._conversation.history.append(result)
         finally:
             for call in waiting:
                 self._decline(call, ALREADY_OVER)
 
-    def _make(self, call: Call) -> str:
+    def _make(self, call: Call) -> ToolOutput:
         if (arguments := call.parsed()) is None:
-            return self._decline(call, "error: the arguments are not one valid JSON object")
-        return self._episode.call(call.name, **arguments)
+            return ToolOutput(self._decline(call, "error: the arguments are not one valid JSON object"))
+        return self._episode.call_with_images(call.name, **arguments)
 
     def _decline(self, call: Call, why: str) -> str:
         """Record a call that is not made, with ``why`` as its result."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from pytest_dsbench.agents.tokens import CAUTIOUS_RATE, Count, Rate, count_frame, weight
+from pytest_dsbench.agents.tokens import CAUTIOUS_RATE, IMAGE_TOKENS, Count, Rate, count_frame, weight
 from pytest_dsbench.core.replies import without_thoughts
 from pytest_dsbench.providers.adapter import TEXT_CALL
 from pytest_dsbench.providers.cuts import SMALLEST_WINDOW, fewest_tokens, is_far_below, is_like_a_window
@@ -32,6 +32,8 @@ class ReadingCheck:
         self._read = 0
         self._texts: list[str] = []
         """The prompt and the history, as they were when the server counted ``_read`` tokens."""
+        self._with_images: set[int] = set()
+        """The places in the history that had images then."""
 
     def was_cut(self, read: int | None) -> bool:
         conversation = self._conversation
@@ -43,11 +45,14 @@ class ReadingCheck:
             is_cut = is_far_below(read, whole) or self._has_fallen(read, texts) or self._fails_test(read, texts)
         if not is_cut:
             self._read, self._texts = read or 0, texts
+            self._with_images = conversation.places_with_images()
         return is_cut
 
     def _has_fallen(self, read: int, texts: list[str]) -> bool:
         """Whether the count is lower than the last one and the new messages allow."""
         if not self._read or read == self._read:  # Some servers give every request the same count.
+            return False
+        if self._with_images - self._conversation.places_with_images():  # Servers count an image very differently.
             return False
         removed = sum(weight(old) - weight(new) for old, new in zip(self._texts, texts, strict=False) if old != new)
         added = fewest_tokens("\n".join(texts[len(self._texts) :])) / 2
@@ -82,6 +87,7 @@ class ReadingCheck:
         """Whether the conversation may have outgrown the window, with a count that has risen all the same."""
         added = weight("\n".join(texts[len(self._texts) :]))
         most = (self._read or Rate.cautious(self._conversation).frame) + CAUTIOUS_RATE * added
+        most += IMAGE_TOKENS * len(self._conversation.places_with_images() - self._with_images)
         if most <= max(self._known.at_least, SMALLEST_WINDOW) or read == self._read:
             return False
         # Had the task been dropped, the whole would be this count and the task's.

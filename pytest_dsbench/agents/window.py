@@ -1,7 +1,9 @@
 """Keeps a conversation within the model's context window."""
 
+from dataclasses import replace
+
 from pytest_dsbench.agents.fitting import PromptFitter
-from pytest_dsbench.agents.tokens import CAUTIOUS_RATE, LOWEST_RATE, weight
+from pytest_dsbench.agents.tokens import CAUTIOUS_RATE, IMAGE_TOKENS, LOWEST_RATE, weight
 from pytest_dsbench.core.episode import Episode
 from pytest_dsbench.core.records import Usage
 from pytest_dsbench.providers.config import ModelConfig
@@ -9,6 +11,9 @@ from pytest_dsbench.providers.dialects import Conversation, Reply, ToolResult
 from pytest_dsbench.util.text import cut_middle
 
 TRIMMED = "[This output was removed to make room.]"
+MOST_IMAGES = 12
+"""In one request. At 1 MB each, so many stay within Gemini's 20 MB."""
+_NO_ROOM = "there is no room for it"
 _SHORTEST_RESULT = 500
 _MESSAGE_TOKENS = 10
 
@@ -45,6 +50,8 @@ class Window:
 
     def make_room(self) -> None:
         """Trim ahead of a known limit, and well below it, because each edit spoils the server's prompt cache."""
+        if len(self._conversation.tool_images) > MOST_IMAGES:
+            self.keep_images(min(max(self.unseen_images(), MOST_IMAGES // 2), MOST_IMAGES), _NO_ROOM)
         budget = self._prompt.budget
         if not budget or self._size() <= 0.9 * budget:
             return
@@ -59,6 +66,24 @@ class Window:
             return True
         self.drop_thinking(0)
         return self._prompt.refused()
+
+    def unseen_images(self) -> int:
+        """How many the tools have shown since the last reply."""
+        latest = self._conversation.history[self._latest() :]
+        return sum(len(entry.images) for entry in latest if isinstance(entry, ToolResult))
+
+    def keep_images(self, most: int, why: str) -> bool:
+        """Put a sentence in place of the tools' oldest images, until this many are left. False if none has gone."""
+        history = self._conversation.history
+        before = left = len(self._conversation.tool_images)
+        for index, entry in enumerate(history):
+            if left > most and isinstance(entry, ToolResult) and entry.images:
+                history[index] = entry.without_images(why)
+                self.drop_thinking(index)
+                left -= len(entry.images)
+        if left < before:
+            self._episode.record("note", text=f"{before - left} of {before} images are left out: {why}")
+        return left < before
 
     def _give_way(self, tokens: float) -> bool:
         is_shorter = self._prompt.give_way(tokens)
@@ -77,7 +102,7 @@ class Window:
         """Remove results that the model has seen, oldest first."""
         history, size, count = self._conversation.history, self._size(), 0
         for index, entry in enumerate(history[: self._latest()]):
-            if size > target and isinstance(entry, ToolResult) and len(entry.text) > len(TRIMMED):
+            if size > target and isinstance(entry, ToolResult) and _is_worth_trimming(entry):
                 history[index] = ToolResult(entry.call_id, TRIMMED)
                 if not count:
                     self.drop_thinking(index)
@@ -90,10 +115,10 @@ class Window:
         history, cut = self._conversation.history, False
         for index in range(self._latest(), len(history)):
             if isinstance(entry := history[index], ToolResult) and len(entry.text) > _SHORTEST_RESULT:
-                history[index], cut = ToolResult(entry.call_id, cut_middle(entry.text, len(entry.text) // 3)), True
+                history[index], cut = replace(entry, text=cut_middle(entry.text, len(entry.text) // 3)), True
         if cut:
             self._episode.record("note", text="the latest tool results are cut, to fit the context")
-        return cut
+        return cut or self.keep_images(len(self._conversation.tool_images) // 2, _NO_ROOM)
 
     def _latest(self) -> int:
         """The place of the last reply."""
@@ -107,7 +132,12 @@ class Window:
         return self._correction * (self._prompt.tokens + sum(map(_tokens, old))) + sum(map(_tokens, new))
 
 
+def _is_worth_trimming(result: ToolResult) -> bool:
+    return bool(result.images) or len(result.text) > len(TRIMMED)
+
+
 def _tokens(entry: Reply | ToolResult | str) -> float:
     text = entry if isinstance(entry, str) else entry.text
     calls = [call.name + call.arguments for call in entry.calls] if isinstance(entry, Reply) else []
-    return sum(_MESSAGE_TOKENS + CAUTIOUS_RATE * weight(part) for part in (text, *calls))
+    images = len(entry.images) if isinstance(entry, ToolResult) else 0
+    return IMAGE_TOKENS * images + sum(_MESSAGE_TOKENS + CAUTIOUS_RATE * weight(part) for part in (text, *calls))

@@ -15,6 +15,7 @@ from pytest_dsbench.core.records import (
     Submission,
     Task,
     Tool,
+    ToolOutput,
 )
 from pytest_dsbench.core.sandbox import Sandbox
 from pytest_dsbench.core.tools import checked_arguments
@@ -24,6 +25,8 @@ from pytest_dsbench.util.text import cut_middle
 from pytest_dsbench.util.threads import spawn
 
 MAX_ANSWER_CHARACTERS = 1_000_000
+MAX_IMAGE_BYTES = 64 << 20
+"""Of all the images that one episode's tools show, which its transcript keeps."""
 SUBMITTED = "Submitted. The episode is over."
 ALREADY_OVER = "error: the episode is over; this call did nothing."
 
@@ -102,6 +105,7 @@ class Episode(Metered):
         """Facts for the result and its JUnit properties."""
         self._brief = brief
         self._driven = driven
+        self._image_bytes = 0
         self._lock = threading.RLock()
         if isinstance(brief, Brief) and brief.prompt:
             self.transcript.set_opening("", brief.prompt, brief.images)
@@ -165,11 +169,23 @@ class Episode(Metered):
         Example:
             >>> episode.call("bash", command="python -c 'print(6 * 7)'")
         """
+        return self.call_with_images(tool, **arguments).text
+
+    def call_with_images(self, tool: str, /, **arguments: object) -> ToolOutput:
+        """``call``, for an agent whose model takes images. The result has ``text`` and ``images``.
+
+        Args:
+            tool: The name of one of ``tools``.
+            arguments: As its ``parameters`` describe them.
+
+        Example:
+            >>> [chart] = episode.call_with_images("view", path="chart.png").images
+        """
         with self._lock, self._in_call():
             if self.finished:
-                return ALREADY_OVER
+                return ToolOutput(ALREADY_OVER)
             self.record("tool_call", name=tool, arguments=arguments)
-            output = "error: the episode ended during this call."
+            output = ToolOutput("error: the episode ended during this call.")
             try:
                 self.check_time()
                 # An agent that does not announce its turns takes one with each call.
@@ -178,7 +194,7 @@ class Episode(Metered):
                 self.calls += 1
                 output = self._use(tool, arguments)
             except ToolError as misuse:
-                output = f"error: {misuse}"
+                output = ToolOutput(f"error: {misuse}")
             except Outage as outage:
                 self.abort(outage)
                 raise
@@ -188,14 +204,19 @@ class Episode(Metered):
                 raise broken from None  # Its traceback leads to the suite and its answers.
             finally:
                 # Masked before it is cut, so that no half of a key is left.
-                self.record("tool_result", name=tool, text=cut_middle(redact(output), self.limits.tool_output))
-            return cut_middle(hide_keys(output), self.limits.tool_output)
+                recorded = cut_middle(redact(output.text), self.limits.tool_output)
+                self.transcript.add_result(tool, ToolOutput(recorded, output.images))
+            return ToolOutput(cut_middle(hide_keys(output.text), self.limits.tool_output), output.images)
 
     async def acall(self, tool: str, /, **arguments: object) -> str:
         """``call`` for an ``async`` agent. Other episodes go on meanwhile."""
+        return (await self.acall_with_images(tool, **arguments)).text
+
+    async def acall_with_images(self, tool: str, /, **arguments: object) -> ToolOutput:
+        """``call_with_images`` for an ``async`` agent."""
         import asyncio
 
-        return await asyncio.wrap_future(spawn(lambda: self.call(tool, **arguments)))
+        return await asyncio.wrap_future(spawn(lambda: self.call_with_images(tool, **arguments)))
 
     def submit(self, submission: Submission) -> None:
         """End the episode with this answer, unless it has ended already."""
@@ -225,12 +246,17 @@ class Episode(Metered):
             if self._driven:
                 self.clock.pause()
 
-    def _use(self, name: str, arguments: Mapping[str, object]) -> str:
+    def _use(self, name: str, arguments: Mapping[str, object]) -> ToolOutput:
         tools = {tool.name: tool for tool in self.tools}
         if name not in tools:
             raise ToolError(f"there is no tool {name!r}; the tools are {', '.join(tools)}")
         output = tools[name].run(**checked_arguments(tools[name], arguments))
         if isinstance(output, str):
+            return ToolOutput(output)
+        if isinstance(output, ToolOutput):
+            self._image_bytes += sum(len(image.data) for image in output.images)
+            if output.images and self._image_bytes > MAX_IMAGE_BYTES:
+                raise ToolError(f"this episode has used up its {MAX_IMAGE_BYTES >> 20} MB of images")
             return output
         self.submit(output)
-        return SUBMITTED
+        return ToolOutput(SUBMITTED)

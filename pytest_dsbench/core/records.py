@@ -50,13 +50,13 @@ class Submission:
 
 @dataclass(frozen=True)
 class Tool:
-    """``run`` returns text for the agent, or a ``Submission`` that ends the episode."""
+    """``run`` returns text or a ``ToolOutput`` for the agent, or a ``Submission`` that ends the episode."""
 
     name: str
     description: str
     parameters: Mapping[str, Any]
     """The JSON Schema of the arguments."""
-    run: Callable[..., str | Submission] = field(repr=False)
+    run: Callable[..., str | ToolOutput | Submission] = field(repr=False)
     final: bool = False
 
 
@@ -65,6 +65,19 @@ class Image:
     name: str
     media_type: str
     data: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
+class ToolOutput:
+    """What a tool gives an agent.
+
+    Attributes:
+        text: What ``Episode.call`` returns.
+        images: The pictures that go with it, each with a ``name``, a ``media_type`` and its ``data``.
+    """
+
+    text: str
+    images: tuple[Image, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from pytest_dsbench.core.errors import ToolError
-from pytest_dsbench.core.records import Submission, Tool
+from pytest_dsbench.core.records import Submission, Tool, ToolOutput
 
 _JSON_TYPES: Mapping[str, Any] = {
     "string": str,
@@ -61,7 +61,7 @@ def is_path(final: Tool) -> bool:
 def tool(
     name: str,
     description: str,
-    run: Callable[..., str | Submission],
+    run: Callable[..., str | ToolOutput | Submission],
     *,
     final: bool = False,
     optional: Sequence[str] = (),

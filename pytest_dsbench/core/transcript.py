@@ -6,7 +6,7 @@ from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pytest_dsbench.core.records import Image
+from pytest_dsbench.core.records import Image, ToolOutput
 from pytest_dsbench.util.secrets import MASK, is_key_name, redact
 
 _DEEPEST_RECORD = 20
@@ -24,6 +24,13 @@ class Transcript:
             content = _without_keys(content)
         self.events.append(_plain({"kind": kind, "time": round(time.monotonic() - self._started, 3), **content}))
 
+    def add_result(self, tool: str, output: ToolOutput) -> None:
+        self.add("tool_result", {"name": tool, "text": output.text, **(_shown(output.images) if output.images else {})})
+
+    def replace_result(self, output: ToolOutput) -> None:
+        """Put this in place of the last event, which is a tool's result."""
+        self.add_result(self.events.pop()["name"], output)
+
     def set_opening(self, system: str, prompt: str, images: Sequence[Image]) -> None:
         """Put these in place of any earlier system prompt and prompt."""
         later = [event for event in self.events if event["kind"] not in ("system", "prompt")]
@@ -33,7 +40,7 @@ class Transcript:
 
 
 def _shown(images: Sequence[Image]) -> dict[str, list[str]]:
-    """A prompt event's fields for its images, which reports show."""
+    """An event's fields for its images, which reports show."""
     urls = [
         f"data:{image.media_type};base64,{b64encode(image.data).decode()}" * (len(image.data) <= _LARGEST_KEPT_IMAGE)
         for image in images

@@ -5,7 +5,15 @@ from dataclasses import replace
 
 from pytest_dsbench.providers import text_calls
 from pytest_dsbench.providers.config import CAPS, SAMPLING, ModelConfig
-from pytest_dsbench.providers.dialects import CACHE_MARK, THINKING_OFF, Conversation, Json, Reply, ToolResult
+from pytest_dsbench.providers.dialects import (
+    CACHE_MARK,
+    TAKES_NO_IMAGES,
+    THINKING_OFF,
+    Conversation,
+    Json,
+    Reply,
+    ToolResult,
+)
 from pytest_dsbench.providers.endpoint import Endpoint
 from pytest_dsbench.providers.fields import present
 from pytest_dsbench.providers.registry import PROVIDERS
@@ -57,7 +65,7 @@ class Adapter:
         """What else could be left out. Of two that do not go together, the first is the one to keep."""
         names = [*self.parameters(cap, refused), *self.parameters(cap, refused | {CAPS[0]})]
         required = ["max_tokens"] * (self.config.provider == "anthropic")
-        content = [name for name in ("tools", "system", "images") if getattr(conversation, name)]
+        content = [name for name, used in _content(conversation).items() if used]
         parts = [*content, *(name for name in names if name in _OPTIONAL and name not in required)]
         return [name for name in dict.fromkeys(parts) if name not in refused]
 
@@ -66,7 +74,7 @@ class Adapter:
 
     def missed(self, conversation: Conversation, refused: Parts) -> list[str]:
         """Those of the refused parts that this conversation would have had."""
-        unused = {name for name in ("tools", "system", "images") if not getattr(conversation, name)}
+        unused = {name for name, used in _content(conversation).items() if not used}
         return sorted(refused - unused - set(() if self.config.cap else CAPS))
 
     def remember(self, refused: Parts, why: str = "") -> None:
@@ -86,14 +94,22 @@ class Adapter:
         return f"{sent[0]} is sent" if sent else "replies have no limit"
 
 
+def _content(conversation: Conversation) -> dict[str, object]:
+    images = conversation.images or conversation.tool_images
+    return {"tools": conversation.tools, "system": conversation.system, "images": images}
+
+
 def shaped(conversation: Conversation, refused: Parts) -> Conversation:
     system, prompt, tools = conversation.system, conversation.prompt, conversation.tools
     if "tools" in refused and tools:
         system, tools = f"{system}\n\n{text_calls.describe(tools)}".lstrip(), ()
     if "system" in refused and system:
         system, prompt = "", f"{system}\n\n{prompt}"
-    images = () if "images" in refused else conversation.images
-    history = _as_the_server_knows_it(conversation.history)
+    images, history = conversation.images, conversation.history
+    if "images" in refused:
+        images = ()
+        history = [e.without_images(TAKES_NO_IMAGES) if isinstance(e, ToolResult) else e for e in history]
+    history = _as_the_server_knows_it(history)
     return replace(conversation, system=system, prompt=prompt, images=images, tools=tools, history=history)
 
 
@@ -104,8 +120,11 @@ def _as_the_server_knows_it(history: list[Reply | ToolResult | str]) -> list[Rep
         if isinstance(entry, Reply):
             known.append(replace(entry, calls=[call for call in entry.calls if not call.id.startswith(TEXT_CALL)]))
         elif isinstance(entry, ToolResult) and entry.call_id.startswith(TEXT_CALL):
-            earlier = f"{known.pop()}\n" if isinstance(known[-1], str) else ""
-            known.append(f"{earlier}<tool_response>\n{entry.text}\n</tool_response>")
+            text, images, last = f"<tool_response>\n{entry.text}\n</tool_response>", entry.images, known[-1]
+            if isinstance(last, ToolResult):
+                text, images = f"{last.text}\n{text}", [*last.images, *images]
+                known.pop()
+            known.append(ToolResult("", text, images))
         else:
             known.append(entry)
     return known

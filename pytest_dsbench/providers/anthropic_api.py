@@ -72,13 +72,13 @@ class Messages:
         shared, rest = conversation.split_prompt()
         texts = [_text(shared) | mark, _text(rest)] if mark and shared else [_text(conversation.prompt)]
         messages: list[Json] = [{"role": "user", "content": [*map(_picture, conversation.images), *texts]}]
-        for entry in conversation.history:
+        for entry in conversation.entries():
             if isinstance(entry, Reply):
                 messages.append({"role": "assistant", "content": list(entry.items)})
                 continue
             if messages[-1]["role"] != "user":  # The results of one reply's calls must come in one message.
                 messages.append({"role": "user", "content": []})
-            messages[-1]["content"].append(_text(entry) if isinstance(entry, str) else _result(entry))
+            messages[-1]["content"].extend([_result(entry)] if entry.call_id else _blocks(entry))
         tools = [
             {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
             for tool in conversation.tools
@@ -180,7 +180,12 @@ def _text(text: str) -> Json:
 
 
 def _result(result: ToolResult) -> Json:
-    return {"type": "tool_result", "tool_use_id": result.call_id, "content": result.text}
+    content = _blocks(result) if result.images else result.text
+    return {"type": "tool_result", "tool_use_id": result.call_id, "content": content}
+
+
+def _blocks(result: ToolResult) -> list[Json]:
+    return [_text(result.text), *map(_picture, result.images)]
 
 
 def _picture(image: Image) -> Json:

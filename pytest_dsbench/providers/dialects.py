@@ -14,6 +14,7 @@ from pytest_dsbench.providers.fields import text_of
 Json = dict[str, Any]
 THINKING_OFF = "thinking.type.disabled"
 """The name under which a model's refusal of that setting is remembered."""
+TAKES_NO_IMAGES = "you cannot be given images, so examine it with code"
 CACHE_MARK = "prompt_cache_breakpoint"
 """A parameter that is sent inside the prompt: the fields that mark its shared block for the cache."""
 
@@ -87,7 +88,13 @@ class Reply:
 @dataclass(frozen=True)
 class ToolResult:
     call_id: str
+    """Empty if the server knows of no call, so that this goes as a message from the user."""
     text: str
+    images: Sequence[Image] = ()
+
+    def without_images(self, why: str) -> "ToolResult":
+        """With a sentence in their place."""
+        return ToolResult(self.call_id, f"{self.text}\n[The image is not shown: {why}.]") if self.images else self
 
 
 @dataclass
@@ -102,6 +109,17 @@ class Conversation:
     """Chooses the seed, if one is set."""
     question: str = ""
     """Where the prompt stops being the same as other conversations'."""
+
+    @property
+    def tool_images(self) -> list[Image]:
+        return [image for entry in self.history if isinstance(entry, ToolResult) for image in entry.images]
+
+    def places_with_images(self) -> set[int]:
+        return {place for place, entry in enumerate(self.history) if isinstance(entry, ToolResult) and entry.images}
+
+    def entries(self) -> list[Reply | ToolResult]:
+        """The history, with the user's messages as results of no call."""
+        return [ToolResult("", entry) if isinstance(entry, str) else entry for entry in self.history]
 
     def split_prompt(self) -> tuple[str, str]:
         """The shared beginning, which may be empty, and the rest."""

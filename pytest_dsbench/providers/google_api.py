@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from urllib.parse import quote, unquote
 
-from pytest_dsbench.core.records import Usage
+from pytest_dsbench.core.records import Image, Usage
 from pytest_dsbench.providers.config import ModelConfig
 from pytest_dsbench.providers.dialects import Billing, Conversation, Json, Reply, ToolResult, read_calls
 from pytest_dsbench.providers.endpoint import Access, Endpoint, Route
@@ -18,6 +18,8 @@ _GENERATION = (
     *("max_output_tokens", "temperature", "top_p", "stop_sequences", "seed"),
     *("frequency_penalty", "presence_penalty", "thinking_config"),
 )
+_BEFORE_GEMINI_3 = re.compile(r"gemini-[12]\b|gemma", re.IGNORECASE)
+"""These take an image only beside a function's response, and later ones within it."""
 _PATH = re.compile(r"/v1(?:beta|alpha)?/models/(.+):(generateContent|streamGenerateContent)")
 
 
@@ -39,21 +41,25 @@ class GenerateContent:
         return chosen | {"thinking_config": thinking or None}
 
     def body(self, conversation: Conversation, parameters: Json) -> Json:
-        pictures = [
-            {"mimeType": image.media_type, "data": b64encode(image.data).decode()} for image in conversation.images
-        ]
-        opening = [*({"inlineData": picture} for picture in pictures), {"text": conversation.prompt}]
+        opening = [*map(_picture, conversation.images), {"text": conversation.prompt}]
+        nests_images = not _BEFORE_GEMINI_3.search(parameters["model"])
         contents: list[Json] = [{"role": "user", "parts": opening}]
         asked: dict[str, Json] = {}
-        for entry in conversation.history:
+        for entry in conversation.entries():
             if isinstance(entry, Reply):
                 contents.append({"role": "model", "parts": list(entry.items)})
                 asked = {call.id: given for call, given in zip(entry.calls, _calls(entry.items), strict=True)}
                 continue
             if contents[-1]["role"] != "user":  # The results of one reply's calls must come in one turn.
                 contents.append({"role": "user", "parts": []})
-            part = {"text": entry} if isinstance(entry, str) else _response(asked[entry.call_id], entry.text)
-            contents[-1]["parts"].append(part)
+            parts, pictures = contents[-1]["parts"], [_picture(image) for image in entry.images]
+            if not entry.call_id:
+                parts += [{"text": entry.text}, *pictures]
+            elif nests_images:
+                parts.append(_response(asked[entry.call_id], entry.text, pictures))
+            else:
+                parts += [_response(asked[entry.call_id], entry.text, []), *pictures]
+                parts.sort(key=lambda part: "functionResponse" not in part)
         declared = [
             {"name": tool.name, "description": tool.description, "parametersJsonSchema": tool.parameters}
             for tool in conversation.tools
@@ -146,8 +152,13 @@ def _calls(parts: Sequence[Json]) -> list[Json]:
     return [part["functionCall"] for part in parts if part.get("functionCall")]
 
 
-def _response(call: Json, text: str) -> Json:
-    return {"functionResponse": present({"id": call.get("id"), "name": call["name"], "response": {"output": text}})}
+def _response(call: Json, text: str, pictures: list[Json]) -> Json:
+    response = {"id": call.get("id"), "name": call["name"], "response": {"output": text}, "parts": pictures or None}
+    return {"functionResponse": present(response)}
+
+
+def _picture(image: Image) -> Json:
+    return {"inlineData": {"mimeType": image.media_type, "data": b64encode(image.data).decode()}}
 
 
 def _is_blocked(body: Json) -> bool:

@@ -3,9 +3,10 @@
 import os
 import re
 from base64 import b64encode
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from hashlib import sha256
+from itertools import zip_longest
 from typing import ClassVar
 from urllib.parse import quote
 
@@ -41,13 +42,22 @@ class ChatCompletions:
         return chosen
 
     def body(self, conversation: Conversation, parameters: Json) -> Json:
-        pictures = [{"type": "image_url", "image_url": {"url": _data_url(image)}} for image in conversation.images]
-        parameters, messages = _opening(conversation, parameters, "text", pictures)
-        for entry in conversation.history:
-            if isinstance(entry, ToolResult):
+        parameters, messages = _opening(conversation, parameters, "text", [*map(_chat_picture, conversation.images)])
+        # A tool's message holds only text, and none but tools' may come between a reply's calls and their results.
+        shown: list[Json] = []
+        entries = conversation.entries()
+        for entry, following in zip_longest(entries, entries[1:]):
+            if isinstance(entry, Reply):
+                messages += entry.items
+            elif entry.call_id:
                 messages.append({"role": "tool", "tool_call_id": entry.call_id, "content": entry.text})
+                for image in entry.images:
+                    shown += [{"type": "text", "text": f"The tool shows {image.name}:"}, _chat_picture(image)]
+                if shown and not (isinstance(following, ToolResult) and following.call_id):
+                    messages.append({"role": "user", "content": shown})
+                    shown = []
             else:
-                messages += entry.items if isinstance(entry, Reply) else [{"role": "user", "content": entry}]
+                messages.append({"role": "user", "content": _content(entry, "text", _chat_picture)})
         tools = [{"type": "function", "function": _declaration(tool)} for tool in conversation.tools]
         return {**parameters, "messages": messages, **({"tools": tools} if tools else {})}
 
@@ -110,15 +120,17 @@ class Responses:
         return chosen | {"include": ["reasoning.encrypted_content"], CAPS[2]: cap, "stream": config.stream or None}
 
     def body(self, conversation: Conversation, parameters: Json) -> Json:
-        pictures = [
-            {"type": "input_image", "image_url": _data_url(image), "detail": "auto"} for image in conversation.images
-        ]
+        pictures = [_input_picture(image) for image in conversation.images]
         parameters, items = _opening(conversation, parameters, "input_text", pictures)
-        for entry in conversation.history:
-            if isinstance(entry, ToolResult):
-                items.append({"type": "function_call_output", "call_id": entry.call_id, "output": entry.text})
+        for entry in conversation.entries():
+            if isinstance(entry, Reply):
+                items += entry.items
+                continue
+            content = _content(entry, "input_text", _input_picture)
+            if entry.call_id:
+                items.append({"type": "function_call_output", "call_id": entry.call_id, "output": content})
             else:
-                items += entry.items if isinstance(entry, Reply) else [{"role": "user", "content": entry}]
+                items.append({"role": "user", "content": content})
         tools = [{"type": "function", **_declaration(tool), "strict": False} for tool in conversation.tools]
         return {**parameters, "input": items, **({"tools": tools} if tools else {})}
 
@@ -274,6 +286,18 @@ def _opening(
 
 def _declaration(tool: Tool) -> Json:
     return {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+
+
+def _content(result: ToolResult, text_type: str, picture: Callable[[Image], Json]) -> str | list[Json]:
+    return [{"type": text_type, "text": result.text}, *map(picture, result.images)] if result.images else result.text
+
+
+def _chat_picture(image: Image) -> Json:
+    return {"type": "image_url", "image_url": {"url": _data_url(image)}}
+
+
+def _input_picture(image: Image) -> Json:
+    return {"type": "input_image", "image_url": _data_url(image), "detail": "auto"}
 
 
 def _data_url(image: Image) -> str:

@@ -90,6 +90,8 @@ def _steps(transcript: Iterable[Mapping[str, Any]]) -> tuple[list[Json], list[Ma
             step, call_id = unanswered.popleft()
             results = step.setdefault("observation", {"results": []})["results"]
             results.append({"source_call_id": call_id, "content": text})
+            if event.get("images"):
+                step["extra"].setdefault("images", []).extend(event["images"])
         elif kind == "reply":
             # The chat agent submits its model's last message as the reply.
             if not (steps and steps[-1]["source"] == "agent" and steps[-1]["message"] == text):

@@ -77,7 +77,7 @@ def _episode_blocks(episode: Mapping[str, Any] | None) -> Iterator[Block]:
         elif kind == "tool_call":
             yield _call_block(event.get("name"), event.get("arguments"))
         elif kind == "tool_result":
-            yield {"kind": "result", "name": str(event.get("name")), "text": text}
+            yield {"kind": "result", "name": str(event.get("name")), "text": text, **_images(event)}
         elif kind in ("system", "user", "reply", "note", "error"):
             yield {"kind": kind, "text": text}
         else:
@@ -90,11 +90,15 @@ def _prompt_blocks(text: str, event: Mapping[str, Any]) -> Iterator[Block]:
     _, mark, question = f"\n\n{text}".rpartition(_QUESTION)
     if mark:
         yield {"kind": "question", "text": question}
+    yield {"kind": "prompt", "text": text, **_images(event)}
+
+
+def _images(event: Mapping[str, Any]) -> Block:
     images = [{"name": str(name)} for name in _listed(event.get("images"))]
     for image, url in zip(images, _listed(event.get("image_urls")), strict=False):
         if _IMAGE.fullmatch(str(url)):
             image["url"] = url
-    yield {"kind": "prompt", "text": text, **({"images": images} if images else {})}
+    return {"images": images} if images else {}
 
 
 def _turn_blocks(number: int, event: Mapping[str, Any], *, calls_follow: bool) -> Iterator[Block]:

@@ -5,9 +5,10 @@ import shlex
 from functools import partial
 
 from pytest_dsbench.core.errors import ToolError
-from pytest_dsbench.core.records import Tool
+from pytest_dsbench.core.records import Tool, ToolOutput
 from pytest_dsbench.core.sandbox import Sandbox
 from pytest_dsbench.core.tools import tool
+from pytest_dsbench.sandbox.pictures import is_image, view_image
 
 MAX_FILE_BYTES = 32 << 20
 VIEW_LINES = 200
@@ -20,7 +21,8 @@ def file_tools(sandbox: Sandbox) -> tuple[Tool, ...]:
     return (
         tool(
             "view",
-            f"Show a text file with line numbers, or list a folder. Without end, it shows {VIEW_LINES} lines.",
+            "Show a text file with line numbers, or an image, or list a folder. "
+            f"Without end, it shows {VIEW_LINES} lines.",
             partial(view, sandbox),
             optional=("start", "end"),
             path=_PATH,
@@ -53,7 +55,7 @@ def file_tools(sandbox: Sandbox) -> tuple[Tool, ...]:
     )
 
 
-def view(sandbox: Sandbox, path: str, start: int = 1, end: int | None = None) -> str:
+def view(sandbox: Sandbox, path: str, start: int = 1, end: int | None = None) -> str | ToolOutput:
     if start < 1:
         raise ToolError(f"start is {start}, but lines are counted from 1")
     if end is not None and end != -1 and end < start:
@@ -64,6 +66,8 @@ def view(sandbox: Sandbox, path: str, start: int = 1, end: int | None = None) ->
         data = sandbox.read(path, MAX_FILE_BYTES)
     except ToolError as refusal:
         return _view_in_place(sandbox, path, start, last, refusal)
+    if is_image(path, data):
+        return view_image(sandbox, path)
     if b"\0" in data[:8192]:
         raise ToolError(f"{path} is not a text file; it has {len(data):,} bytes")
     count = _line_count(data)
@@ -124,7 +128,7 @@ def _view_in_place(sandbox: Sandbox, path: str, start: int, last: int, refusal: 
     quoted = shlex.quote(path if path.startswith("/") else f"./{path}")
     if str(refusal).endswith("it is a folder"):
         return sandbox.run(f"ls -ApL {quoted}").output.rstrip("\n") or f"[{path} is an empty folder]"
-    if not str(refusal).endswith(f"the limit is {MAX_FILE_BYTES:,}"):
+    if is_image(path, b"") or not str(refusal).endswith(f"the limit is {MAX_FILE_BYTES:,}"):
         raise refusal
     if not (lines := sandbox.run(f"head -n {last} {quoted} | tail -n +{start}").output):
         raise ToolError(f"start is {start}, but {path} has fewer lines")

@@ -22,9 +22,8 @@ from openreward.environments import (
 )
 from openreward.environments.reconnect import CHUNK_SIZE
 
-from pytest_dsbench.core.episode import Episode
 from pytest_dsbench.core.errors import Outage, Status
-from pytest_dsbench.core.records import Progress, Result, Task, Tool
+from pytest_dsbench.core.records import Image, Progress, Result, Task, Tool
 from pytest_dsbench.engine.engine import Engine
 from pytest_dsbench.engine.splits import Split
 from pytest_dsbench.server.session import Capacity, Refusal, Session
@@ -90,22 +89,23 @@ class SuiteEnvironment(Environment):  # type: ignore[misc]
         episode = await self._session.episode()
         # One block, because many clients read only the first.
         text = "\n\n".join([episode.instructions, episode.prompt])
-        return [TextBlock(text=text), *_images(episode)]
+        return [TextBlock(text=text), *_images(episode.images)]
 
     async def get_messages(self) -> list[Message]:
         episode = await self._session.episode()
-        user = Message(role="user", blocks=[TextBlock(text=episode.prompt), *_images(episode)])
+        user = Message(role="user", blocks=[TextBlock(text=episode.prompt), *_images(episode.images)])
         return [Message(role="system", blocks=[TextBlock(text=episode.instructions)]), user]
 
     async def _call_tool(self, name: str, input: Mapping[str, object]) -> RunToolOutput:
         """Replaces the SDK's dispatch to decorated methods: the episode has the tools, and checks their use."""
         try:
-            text, result = await self._session.call(name, input)
+            shown, result = await self._session.call(name, input)
         except Refusal as refusal:
             return _Reply(RunToolError(reason=refusal.reason, error=one_line(str(refusal))))
         except Exception as trouble:
             raise RuntimeError(self._report(trouble)) from None
-        output = self._final(text, result) if result else ToolOutput(blocks=[TextBlock(text=text)])
+        blocks = [TextBlock(text=shown.text), *_images(shown.images)]
+        output = self._final(shown.text, result) if result else ToolOutput(blocks=blocks)
         return _Reply(RunToolSuccess(output=output))
 
     def _final(self, text: str, result: Result) -> ToolOutput:
@@ -166,5 +166,5 @@ def _listed(tools: Sequence[Tool]) -> ListToolsOutput:
     return ListToolsOutput(tools=specs)
 
 
-def _images(episode: Episode) -> list[ImageBlock]:
-    return [ImageBlock(data=b64encode(image.data).decode(), mimeType=image.media_type) for image in episode.images]
+def _images(images: Sequence[Image]) -> list[ImageBlock]:
+    return [ImageBlock(data=b64encode(image.data).decode(), mimeType=image.media_type) for image in images]

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from pytest_dsbench.core.episode import MAX_ANSWER_CHARACTERS, Episode
 from pytest_dsbench.core.errors import EpisodeOver, SandboxError, Stopped, ToolError
 from pytest_dsbench.core.metering import LAST_TURN
-from pytest_dsbench.core.records import Result, Task
+from pytest_dsbench.core.records import Result, Task, ToolOutput
 from pytest_dsbench.core.tools import checked_arguments, is_path
 from pytest_dsbench.engine.engine import Engine
 from pytest_dsbench.engine.entries import Entry
@@ -62,7 +62,7 @@ class Session:
         self._capacity = capacity
         self._stack = ExitStack()
         self._opening = capacity.openings.submit(self._open)
-        self._command: Future[str] | None = None
+        self._command: Future[ToolOutput] | None = None
         self._turn = asyncio.Lock()
         self._pending: set[asyncio.Task[Any]] = set()
         self._has_sandbox = False
@@ -71,7 +71,7 @@ class Session:
     async def episode(self) -> Episode:
         return await asyncio.shield(asyncio.wrap_future(self._opening))
 
-    async def call(self, tool: str, arguments: Mapping[str, object]) -> tuple[str, Result | None]:
+    async def call(self, tool: str, arguments: Mapping[str, object]) -> tuple[ToolOutput, Result | None]:
         """The tool's output, and the result if the episode is now over. Raises ``Refusal`` or ``Outage``."""
         work = asyncio.create_task(self._call(tool, arguments))
         self._pending.add(work)
@@ -92,7 +92,7 @@ class Session:
         self._runner.engine.prepare([self._entry.task])
         return self._stack.enter_context(self._runner.episode(self._entry))
 
-    async def _call(self, tool: str, arguments: Mapping[str, object]) -> tuple[str, Result | None]:
+    async def _call(self, tool: str, arguments: Mapping[str, object]) -> tuple[ToolOutput, Result | None]:
         async with self._turn:
             episode = await self.episode()
             if episode.finished:
@@ -108,12 +108,12 @@ class Session:
                 raise
             if not episode.finished:
                 is_last = episode.calls + 1 == episode.limits.turns
-                return f"{output}\n\n{LAST_TURN}" if is_last else output, None
+                return ToolOutput(f"{output.text}\n\n{LAST_TURN}", output.images) if is_last else output, None
             await self._free()
             grading = self._capacity.gradings.submit(self._runner.grade, self._entry, attempt_of(episode))
             return output, await asyncio.wrap_future(grading)
 
-    async def _use(self, episode: Episode, tool: str, arguments: Mapping[str, object]) -> str:
+    async def _use(self, episode: Episode, tool: str, arguments: Mapping[str, object]) -> ToolOutput:
         refusal = _refusal(episode, tool, arguments)
         if not refusal and _too_long(episode, tool, arguments):
             raise Refusal("input_validation", f"an answer may have at most {MAX_ANSWER_CHARACTERS:,} characters")
@@ -124,7 +124,7 @@ class Session:
         self._command = self._capacity.tools.submit(_call_tool, episode, tool, arguments)
         output = await asyncio.wrap_future(self._command)
         if refusal and not episode.finished:
-            raise Refusal(refusal, output.removeprefix("error: "))
+            raise Refusal(refusal, output.text.removeprefix("error: "))
         return output
 
     async def _free(self) -> None:
@@ -145,11 +145,11 @@ class Session:
         self._stack.close()
 
 
-def _call_tool(episode: Episode, tool: str, arguments: Mapping[str, object]) -> str:
+def _call_tool(episode: Episode, tool: str, arguments: Mapping[str, object]) -> ToolOutput:
     try:
-        return episode.call(tool, **arguments)
+        return episode.call_with_images(tool, **arguments)
     except EpisodeOver as limit:
-        return f"The episode is over: {limit}."
+        return ToolOutput(f"The episode is over: {limit}.")
 
 
 def _refusal(

@@ -115,6 +115,14 @@ def test_a_prompt_has_its_images(environments):
     assert (system.role, user.role, user.blocks[1]) == ("system", "user", image)
 
 
+def test_view_gives_an_image_block(environments):
+    with session_of(environments.get("DSBenchModeling"), "ferry-delays") as session:
+        session.call_tool("bash", {"command": "python -c \"import PIL.Image as I; I.new('L', (4, 3)).save('a.png')\""})
+        text, image = session.call_tool("view", {"path": "a.png"}).blocks
+    assert (text.text, image.mimeType) == ("[a.png is an image of 4 x 3 pixels]", "image/png")
+    assert base64.b64decode(image.data).startswith(b"\x89PNG")
+
+
 def test_a_task_that_is_given_as_files_lists_bash(environments):
     with session_of(environments.get("DSBenchAnalysis"), "c93-q01") as session:
         assert sorted(tool.name for tool in session.list_tools()) == ["answer", "bash"]
