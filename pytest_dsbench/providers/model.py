@@ -30,6 +30,8 @@ _PROBE_SECONDS = 60
 _PROBE_RETRIES = 2
 _DENSEST_TEXT = 1.25
 """Characters a token, as in tables of numbers."""
+_IMAGE_CHARACTERS = 4000
+"""So much dense text costs as much as a large image."""
 _LONG_REPLY_TOKENS = 8192
 _FATAL = (Kind.KEY, Kind.QUOTA, Kind.MODEL, Kind.NOT_FOUND)
 _ADVICE = {
@@ -122,7 +124,9 @@ class Model:
         """
         config, throttle = self.config, self.throttle if typical else Throttle(adaptive=False)
         said = [entry if isinstance(entry, str) else entry.text for entry in conversation.history]
-        cost = self._highest_cost(sum(map(len, [conversation.system, conversation.prompt, *said])), cap or config.cap)
+        size = sum(map(len, [conversation.system, conversation.prompt, *said]))
+        size += _IMAGE_CHARACTERS * (len(conversation.images) + len(conversation.tool_images))
+        cost = self._highest_cost(size, cap or config.cap)
         retries = partial(Retries, throttle=throttle, allowed=config.retries, seconds=config.request_timeout, cost=cost)
         request = self._trial(conversation, cap or config.cap, observer or Observer(), retries)
         with self._watching():

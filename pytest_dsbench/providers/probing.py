@@ -36,7 +36,7 @@ class Trial:
 
 def probe_like(conversation: Conversation) -> Conversation:
     """A short request with the same kinds of parts, and nothing of any task."""
-    images = [trial_image()] if conversation.images else []
+    images = [trial_image()] if conversation.images or conversation.tool_images else []
     system = CHECK_PROMPT if conversation.system else ""
     prompt = f"This is a test. {CHECK_PROMPT}" if conversation.question else CHECK_PROMPT
     return Conversation(system, prompt, images, conversation.tools, question=CHECK_PROMPT)
@@ -85,6 +85,8 @@ def _follow_hints(adapter: Adapter, request: Trial, refused: Parts) -> Reply:
             reply = request.send(refused.union(guessed))
         except RequestError as error:
             left = adapter.optional_parts(request.conversation, request.cap, refused.union(guessed))
+            if request.conversation.tool_images and "images" in left:
+                left.remove("images")  # One agent's odd picture must not cost all others theirs, so the probe decides.
             left += [CHAT_API] * (adapter.may_switch_api and CHAT_API not in refused.union(guessed))
             if adapter.config.thinking == 0 and THINKING_OFF not in refused:
                 left.append(THINKING_OFF)
