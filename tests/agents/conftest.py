@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from api_server import ApiServer
 
 
 @pytest.fixture(autouse=True)
@@ -9,3 +10,12 @@ def no_endpoint(monkeypatch):
     for name in list(os.environ):
         if name.startswith(("OPENAI_", "AZURE_", "ANTHROPIC_", "GEMINI_", "GOOGLE_")):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    with ApiServer(lambda request: "42") as running:
+        for name, value in running.env.items():
+            monkeypatch.setenv(name, value)
+        yield running
+    assert not running.faults

@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 
 import pytest
-from api_server import APIS, CACHE_WRITES, ApiServer, Broken, Request, billed_tokens, found
+from api_server import APIS, CACHE_WRITES, Broken, Request, billed_tokens, found
 from model_server import Raw, Reply, call, calls, refuse, say
 from named_problems import RIGHT, write_problems
 
@@ -32,15 +32,6 @@ ECHO = tool("echo", "Repeat.", lambda my_text: my_text, my_text=("string", "It."
 ANSWER = tool("answer", "Hand in.", lambda answer: Submission(answer), final=True, answer=("string", "It."))
 BRIEF = Brief("Q?", [ECHO, ANSWER], [Image("a.png", "image/png", b"PNG")], {"tools": "Use tools.", "direct": "Reply."})
 each_api = pytest.mark.parametrize("kind", KINDS)
-
-
-@pytest.fixture
-def server(monkeypatch):
-    with ApiServer(lambda request: "42") as running:
-        for name, value in running.env.items():
-            monkeypatch.setenv(name, value)
-        yield running
-    assert not running.faults
 
 
 def model_of(kind, **more):

@@ -5,7 +5,7 @@ from base64 import b64encode
 from contextlib import suppress
 
 import pytest
-from api_server import ApiServer, found
+from api_server import found
 from model_server import call, calls, refuse, say
 
 from pytest_dsbench.agents.chat import ChatAgent
@@ -27,15 +27,6 @@ KINDS = {
 ANSWER = tool("answer", "Hand in.", lambda answer: Submission(answer), final=True, answer=("string", "It."))
 DONE = call("answer", answer="42")
 NO_VISION = refuse(400, "image input is not supported by this model")
-
-
-@pytest.fixture
-def server(monkeypatch):
-    with ApiServer(lambda request: "42") as running:
-        for name, value in running.env.items():
-            monkeypatch.setenv(name, value)
-        yield running
-    assert not running.faults
 
 
 def model_of(kind, **more):

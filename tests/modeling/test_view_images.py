@@ -130,6 +130,8 @@ def test_an_agent_sees_its_chart_and_so_does_the_reader_of_the_report(project):
         for address in ((run.folder / "report.html").as_uri(), viewer):
             with tab(browser) as page:
                 page.goto(address)
+                if address == viewer:
+                    page.locator("a.run").first.click()
                 page.get_by_text("ferry-delays").first.click()
                 image = page.locator("[data-kind=result] img")
                 assert (image.get_attribute("src"), image.evaluate("image => image.naturalWidth")) == (url, 640)
