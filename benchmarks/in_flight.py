@@ -1,16 +1,20 @@
 """Runs DS-1000 against slow local model servers: ``python benchmarks/in_flight.py [PART ...]``.
 
 The server plays gpt-4-0613's recorded answers. The parts are ``slow`` (256 in flight, beside replay grading),
-``thousand`` (1,000 in flight), ``inspect`` (Inspect AI on the same prompts and server) and ``auto`` (no option, on a
-server with 60 slots). Times include start-up.
+``thousand`` (1,000 in flight), ``inspect`` (Inspect AI on the same prompts and server), ``auto`` (no option, on a
+server with 60 slots) and ``faults`` (no option, on a server that fails). Times include start-up.
 """
 
 import argparse
+import contextlib
 import json
+import math
 import os
+import random
 import subprocess
 import sys
 import tempfile
+import time
 from functools import cache
 from pathlib import Path
 
@@ -18,11 +22,12 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 from engine.servers import Slots
 from memory import run_weighed
-from model_server import ModelServer
+from model_server import ModelServer, refuse
 from official import environment
+from runs.kit import solve, write_quiz
 
 from pytest_dsbench.suites.ds1000.problems import read_problems
-from support import SHARED, Run
+from support import SHARED, Project, Run
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", default=["slow", "thousand", "auto"])
@@ -91,6 +96,32 @@ def auto() -> bool:
     return right and script.fill >= 0.8 and script.refused <= len(PROBLEMS) / 4
 
 
+def faults() -> bool:
+    """On 400 made-up questions with replies of 5 s, so that only the throttle and the retries take time."""
+    rng, began = random.Random(0), []
+
+    def is_down(request) -> bool:
+        began.append(request.time)
+        return 12 <= request.time - began[0] < 24
+
+    def timed(name: str, fails, statuses: list[int]) -> float:
+        slots = Slots(solve, 1000, 5)
+        with tempfile.TemporaryDirectory() as folder, ModelServer(slots) as server:
+            server.script = lambda request: refuse(rng.choice(statuses), "Oops.") if fails(request) else slots(request)
+            write_quiz(project := Project(Path(folder)), challenges=100)
+            started = time.monotonic()
+            with contextlib.redirect_stdout(None):
+                run = project.pytest("--agent=mymodel", data="quiz", env=server.env)
+            seconds, graded = time.monotonic() - started, sum(r["reward"] is not None for r in run.results.values())
+        print(f"{name}: {seconds:.1f} s, {graded} of 400 graded, at most {slots.most} requests at once")
+        return seconds if graded == 400 else math.inf
+
+    clean = timed("clean", lambda request: False, [])
+    outage = timed("12 s of 503s", is_down, [503])
+    scattered = timed("30% get 500, 502 or 429", lambda request: rng.random() < 0.3, [500, 502, 429])
+    return outage <= clean + 12 + 3 * 5 and scattered <= 3 * clean
+
+
 def inspect() -> bool:
     ours, our_peak, _ = at(256)
     python, env = environment([problem.tests for problem in PROBLEMS] + CODES, arguments.data, tuned=True)
@@ -112,6 +143,6 @@ def inspect() -> bool:
     return seconds > ours and peak > our_peak
 
 
-PARTS = {part.__name__: part for part in (slow, thousand, inspect, auto)}
+PARTS = {part.__name__: part for part in (slow, thousand, inspect, auto, faults)}
 met = [PARTS[name]() for name in arguments.parts]
 sys.exit(0 if all(met) else "a target was missed")

@@ -53,7 +53,7 @@ class Bench(Engine):
         if self._run.gates:  # They must be able to work on some choice of the data's tasks.
             everything = [Entry(task) for task in super().tasks()]
             parts = fingerprint(self, "", {entry.task.suite for entry in everything})
-            self._run.gates.check(describe_run(self, _CALLER, everything, (), parts))
+            self._run.gates.check_selection(describe_run(self, _CALLER, everything, (), parts))
 
     def tasks(self, suite: str | None = None) -> list[Task]:
         """The tasks of one suite, or of all, that ``sample`` and ``shard`` leave.

@@ -21,7 +21,7 @@ def read_runs(*paths: str | os.PathLike[str]) -> "pandas.DataFrame":
     """The results of every run under these folders, as one table.
 
     Args:
-        paths: StoredRun folders, or folders that hold them at any depth. The default is ``reports``.
+        paths: Run folders, or folders that hold them at any depth. The default is ``reports``.
 
     Returns:
         One row for each item that a run selected. ``run`` is its folder and ``started`` its time in UTC; the other

@@ -21,6 +21,12 @@ class Gates:
 
     def check(self, info: RunInfo) -> list[str]:
         """Before any task runs, refuse gates that could not be decided. Gives notes for the user."""
+        notes = self.check_selection(info)
+        self.check_baseline(info)
+        return notes
+
+    def check_selection(self, info: RunInfo) -> list[str]:
+        """Refuse gates that none of these tasks could decide."""
         for suite in self._floors:
             if suite not in info.suites:
                 raise SettingsError(

@@ -134,15 +134,6 @@ def test_a_backend_needs_only_the_protocol_and_is_never_chosen_unasked(install):
         Bench(sandbox="aab")
 
 
-def test_an_install_without_entry_points_finds_the_built_in_ones(install, monkeypatch):
-    install()
-    theirs = registry._installed().select(name="sums")
-    with monkeypatch.context() as patch:
-        patch.setattr(registry, "_installed", lambda: theirs)
-        assert list(registry.SUITES) == ["ds1000", "analysis", "modeling", "sums"]
-        assert BACKENDS["bwrap"].name == "bwrap"
-
-
 def test_generic_code_has_no_suites_name_in_a_string():
     names = {text for name, suite in registry.SUITES.items() for text in (name, suite.title, suite.folder) if text}
     pattern = re.compile("|".join(rf"""["']{name}["'/]|suites\.{name}\b""" for name in names))

@@ -122,7 +122,7 @@ def test_a_judges_outage_is_graded_again_without_asking_the_agent(quiz):
 
 
 @pytest.mark.slow
-def test_money_spent_on_errors_counts_and_the_cap_spans_sittings(priced):
+def test_the_cap_spans_sittings_and_starts_no_episode_that_it_cannot_finish(priced):
     priced.write("agents/priced.yaml", PRICED_MODEL.replace("direct", "tools"))
 
     def two_turns(request):
@@ -132,15 +132,15 @@ def test_money_spent_on_errors_counts_and_the_cap_spans_sittings(priced):
     with ModelServer(two_turns) as server:
         capped = finish(priced, *options, "--dsbench-max-cost=3", "--dsbench-fail-under=analysis:0", env=server.env)
         assert capped.code == pytest.ExitCode.INTERRUPTED
-        assert capped.statuses == {"c01-q01": "passed", "c01-q02": "stopped"}
-        assert capped.output.count("the run has spent $3") == 1
+        assert capped.statuses == {"c01-q01": "passed"}
+        assert capped.output.count("the run has spent $2") == 1
 
         assert finish(priced, *options, "--dsbench-max-cost=3", env=server.env).code == pytest.ExitCode.INTERRUPTED
-        assert len(server.requests) == 3
+        assert len(server.requests) == 2
         run = finish(priced, *options, env=server.env)
-    assert len(server.requests) == 9
-    assert [result["usage"]["cost"] for result in run.results.values()] == pytest.approx([2, 3, 2, 2])
-    assert float(properties(run.junit)["cost"]) == pytest.approx(9)
+    assert len(server.requests) == 8
+    assert [result["usage"]["cost"] for result in run.results.values()] == pytest.approx([2, 2, 2, 2])
+    assert float(properties(run.junit)["cost"]) == pytest.approx(8)
     assert "gate" not in properties(run.junit), "an earlier sitting's gate is not this one's"
 
 

@@ -1,11 +1,11 @@
 """The protocol, its refusals and the life of sandboxes, with the real client and real sandboxes."""
 
-import time
 import os
 import signal
 import socket
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 

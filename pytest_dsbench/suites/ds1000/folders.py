@@ -1,6 +1,10 @@
 """A user's own coding tasks: ``ds1000/tasks/NAME/`` with a prompt, a solution and plain test functions."""
 
+import os
 import re
+from dataclasses import replace
+from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
 from pytest_dsbench.extend import DataError, Declarations, Task, read_task_yaml, read_text
@@ -19,11 +23,13 @@ _NAMES = {
     "task.yaml": r"task\.ya?ml",
     "input": r"input",
 }
+_CHECKED_AT_ONCE = 200
+"""So many folders have their code checked when they are listed, and the others when they are selected."""
 _KEYS = ("packages", "tags")
 
 
 def read_all(suite_folder: Path) -> dict[str, Problem]:
-    """The problems of the JSON Lines file, and then the task folders."""
+    """The problems of the JSON Lines file, and then the task folders, which still need ``with_checker``."""
     files = [suite_folder / name for name in FILE_NAMES if (suite_folder / name).exists()]
     folders = _read_folders(suite_folder)
     if len(files) > 1 or (suite_folder.exists() and not files and not folders):
@@ -36,13 +42,26 @@ def read_all(suite_folder: Path) -> dict[str, Problem]:
     return lines | folders
 
 
+def with_checker(problem: Problem) -> Problem:
+    """A task folder's problem as it is graded. Raises if its code is faulty."""
+    if not problem.is_folder:
+        return problem
+    files = _files(Path(problem.where))
+    _check_syntax(files["solution.py"], problem.reference)
+    _check_syntax(files["test.py"], problem.tests)
+    return replace(problem, tests=checker_for(files["test.py"], problem.tests, problem.reference))
+
+
 def _read_folders(suite_folder: Path) -> dict[str, Problem]:
     root = suite_folder / TASKS
     for pattern in ("prompt.*", "*/prompt.*"):
         if stray := [path for path in sorted(suite_folder.glob(pattern)) if not _is_left_out(path.parent)]:
             raise DataError(f"{stray[0]} is not read there; a task's folder is {root / 'NAME'}")
-    folders = sorted(path for path in root.glob("*") if path.is_dir() and not _is_left_out(path))
-    return {folder.name: _problem(folder, suite_folder) for folder in folders}
+    folders = sorted((path for path in root.glob("*/") if not _is_left_out(path)), key=str)
+    problems = {folder.name: _problem(folder, suite_folder) for folder in folders}
+    for problem in islice(problems.values(), _CHECKED_AT_ONCE):
+        with_checker(problem)
+    return problems
 
 
 def _is_left_out(folder: Path) -> bool:
@@ -60,45 +79,47 @@ def _problem(folder: Path, suite_folder: Path) -> Problem:
         inputs = inputs_in(files["input"], suite_folder) if "input" in files else {}
     except ValueError as problem:
         raise DataError(f"{where}: {problem}") from None
-    prompt, reference = _text(files["prompt.md"]), _python(files["solution.py"])
-    tests = checker_for(files["test.py"], _python(files["test.py"]), reference)
+    prompt, reference, tests = (_text(files[name]) for name in ("prompt.md", "solution.py", "test.py"))
     task = declared.tagged(Task(SUITE, folder.name, group=folder.name))
     return Problem(task, prompt, reference, tests, str(folder), inputs, packages=declared.packages, is_folder=True)
 
 
 def _files(folder: Path) -> dict[str, Path]:
     """By their usual names."""
-    files, entries = {}, sorted(folder.iterdir())
-    for usual, pattern in _NAMES.items():
-        found = [path for path in entries if re.fullmatch(pattern, path.name, re.IGNORECASE)]
-        if len(found) > 1:
-            raise DataError(f"{folder} has both {found[0].name} and {found[1].name}; keep one")
-        if found:
-            files[usual] = found[0]
-        elif usual not in ("task.yaml", "input"):
+    files: dict[str, Path] = {}
+    for name in sorted(os.listdir(folder)):
+        usual = _usual_name(name)
+        if usual in files:
+            raise DataError(f"{folder} has both {files[usual].name} and {name}; keep one")
+        if usual:
+            files[usual] = folder / name
+        elif name.lower() == "requirements.txt":
+            raise DataError(f"{folder / name} is not read; list them under packages in task.yaml")
+        elif name.lower() == "inputs":
+            raise DataError(f"{folder / name} is not read; call it input")
+    for usual in ("prompt.md", "solution.py", "test.py"):
+        if usual not in files:
             raise DataError(f"{folder} has no {usual}. `dsbench new ds1000` writes a task with all its files.")
-    for path in entries:
-        if path.name.lower() == "requirements.txt":
-            raise DataError(f"{path} is not read; list them under packages in task.yaml")
-        if path.name.lower() == "inputs":
-            raise DataError(f"{path} is not read; call it input")
     return files
 
 
+@lru_cache
+def _usual_name(name: str) -> str:
+    return next((usual for usual, pattern in _NAMES.items() if re.fullmatch(pattern, name, re.IGNORECASE)), "")
+
+
 def _text(path: Path) -> str:
-    if path.is_file() and path.stat().st_size > MAX_FILE_BYTES:
-        raise DataError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MB; put data into input/")
     text = read_text(path)
+    if len(text) > MAX_FILE_BYTES:
+        raise DataError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MB; put data into input/")
     if not text.strip():
         raise DataError(f"{path} is empty")
     return text.rstrip() + "\n"
 
 
-def _python(path: Path) -> str:
-    source = _text(path)
+def _check_syntax(path: Path, source: str) -> None:
     try:
         compile_quietly(source)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         line, cause = getattr(error, "lineno", None) or 1, getattr(error, "msg", error)
         raise DataError(f"{path}:{line}: not valid Python: {cause}") from None
-    return source

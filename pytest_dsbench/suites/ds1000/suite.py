@@ -35,7 +35,7 @@ from pytest_dsbench.extend import (
 )
 from pytest_dsbench.suites.ds1000 import audit, example, extract, recorded, source, strictness
 from pytest_dsbench.suites.ds1000.environments import Environments
-from pytest_dsbench.suites.ds1000.folders import read_all
+from pytest_dsbench.suites.ds1000.folders import read_all, with_checker
 from pytest_dsbench.suites.ds1000.grader import BACKEND_REFUSED, Grader
 from pytest_dsbench.suites.ds1000.instructions import instructions_for
 from pytest_dsbench.suites.ds1000.jobs import SEED
@@ -84,6 +84,7 @@ class Ds1000(Suite):
         self._grader = Grader(context.backend, self._grading_spec, context.graders)
         self._added_packages = requirements_in(context.settings.packages)
         self._environments = Environments(self._folder, self._added_packages)
+        self._ready: dict[str, Problem] = {}
         self._notes = [_PACKAGES_UNUSED] if context.settings.packages else []
 
     def tasks(self) -> Sequence[Task]:
@@ -100,7 +101,7 @@ class Ds1000(Suite):
         settings = self._settings
         known = self.origin() == "benchmark"
         # Each problem's own, as two lock files may swap their contents.
-        own = [] if known else [layer for task in self.tasks() for layer in self._problem(task).environment]
+        own = [] if known else [layer for problem in self._problems.values() for layer in self._own_layers(problem)]
         locks = sha256("".join(layer.key for layer in (*LAYERS, *own)).encode()).hexdigest()
         strict = {"strict": strictness.identity(settings.test_seed)} if settings.tests == "strict" else {}
         return strict | {
@@ -257,9 +258,13 @@ class Ds1000(Suite):
     def _problem(self, task: Task) -> Problem:
         if task.id not in self._problems:
             raise DataError(f"{self._folder} has no problem {task.id}")
-        problem = self._problems[task.id]
-        environment = self._environments.of(problem) if self.origin() == "custom" else ()
-        return replace(problem, environment=environment) if environment else problem
+        if task.id not in self._ready:
+            problem = self._problems[task.id]
+            self._ready[task.id] = replace(with_checker(problem), environment=self._own_layers(problem))
+        return self._ready[task.id]
+
+    def _own_layers(self, problem: Problem) -> tuple[Layer, ...]:
+        return self._environments.of(problem) if self.origin() == "custom" else ()
 
     def _common_spec(self) -> SandboxSpec:
         folders = {name: self._folder / name for name in (source.SEABORN, source.SKLEARN)}
