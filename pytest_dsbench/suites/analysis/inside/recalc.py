@@ -1,144 +1,95 @@
 """Recalculate a workbook and store its formulas' results, so that openpyxl (data_only=True) and pandas can read them.
 
-From Python: `from recalc import recalc; recalc("book.xlsx")`. Saving with openpyxl drops the results again.
+From Python: `from recalc import recalc; print(recalc("book.xlsx"))`. Saving with openpyxl drops the results again.
+A result that cannot be calculated is stored as #NAME?, as is each that depends on it, and the summary names them.
 """
 
 import argparse
-import io
-import random
-import re
 import sys
-import warnings
 import zipfile
+import zlib
+from collections import defaultdict
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
-from xml.etree import ElementTree
+from typing import TYPE_CHECKING
+from xml.etree.ElementTree import ParseError
 
-import formualizer
+if TYPE_CHECKING or __package__:
+    from .calculation import cells, engine, results, workbook
+else:  # In a sandbox, or run by its path, this file belongs to no package.
+    sys.path.append(str(Path(__file__).parent))
+    from calculation import cells, engine, results, workbook
 
 REFUSED = 3
 """The exit code for a workbook that cannot be calculated."""
-_PASSES, _TOLERANCE = 1000, 1e-9
-_MAIN = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
-_ERRORS = {"Div": "#DIV/0!", "Na": "#N/A", "Name": "#NAME?", "Null": "#NULL!", "Num": "#NUM!", "Ref": "#REF!"}
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ParseError, LookupError, ValueError)
+_MOST_RANGES = 40
 
 
 class RecalcError(Exception):
-    pass
+    """The file is not a workbook that can be read."""
 
 
-def recalc(path: str | Path, output: str | Path | None = None, *, seed: int | None = None) -> str:
-    """Writes to ``output``, or else in place. Gives a summary that names the cells with errors."""
-    seed = random.getrandbits(63) if seed is None else seed  # Or RAND() would give the same each time.
+def recalc(path: str | Path, output: str | Path | None = None, *, seed: int | None = None, strict: bool = False) -> str:
+    """Writes to ``output``, or else in place. Gives a summary that names the cells with errors or unknown results.
+
+    With ``strict``, a result is also unknown if it depends on the date, on chance, on regional settings, or on a
+    circular reference that the file does not allow.
+    """
     data = Path(path).read_bytes()
     try:
-        calculated, summary = _calculate(data, seed)
-    except (OSError, RuntimeError):
-        # The engine refuses whatever it does not know in a file, much of which Excel writes. openpyxl drops that.
-        plain, notes = _simplified(data)
-        try:
-            calculated, summary = _calculate(plain, seed)
-        except (OSError, RuntimeError) as refusal:
-            if "#CIRC" not in str(refusal):
-                raise RecalcError(str(refusal)) from None
-            calculated, summary = _iterate(plain)
-        summary += notes
-    Path(output or path).write_bytes(calculated)
-    return summary
-
-
-def _calculate(data: bytes, seed: int) -> tuple[bytes, str]:
-    result = formualizer.recalculate_xlsx_bytes(data, error_location_limit=5, rng_seed=seed)
-    report = result["summary"]
-    summary = f"{report['total_formulas']} formulas calculated"
-    for error, found in report.get("error_summary", {}).items():
-        summary += f"; {error} in {found['count']}, such as {', '.join(found['locations'])}"
-    return result["bytes"], summary
-
-
-def _simplified(data: bytes) -> tuple[bytes, str]:
-    import openpyxl
-    from openpyxl.worksheet.formula import DataTableFormula
-
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            book = openpyxl.load_workbook(io.BytesIO(data))
-    except Exception as problem:  # openpyxl has no error of its own for a file that it cannot read.
+        book = workbook.Workbook(data)
+        found = results.calculate(data, seed=seed, strict=strict)
+        _store(found, book)
+        calculated = book.save()
+    except _DAMAGE as problem:
         raise RecalcError(f"it is not a readable .xlsx or .xlsm workbook ({problem})") from None
-    notes = ""
-    for sheet in book.worksheets:
-        tables = [value.ref for row in sheet.values for value in row if isinstance(value, DataTableFormula)]
-        for area in tables:
-            for row in sheet[area if ":" in area else f"{area}:{area}"]:
-                for cell in row:
-                    cell.value = "#N/A"
-            notes += f"; data tables are not supported, so {sheet.title}!{area} is now #N/A"
-    book.calculation.iterate, book.calculation.iterateCount, book.calculation.iterateDelta = True, _PASSES, _TOLERANCE
-    book.save(saved := io.BytesIO())
-    return saved.getvalue(), notes
+    except engine.FAILURES as problem:
+        raise RecalcError(str(problem)) from None
+    Path(output or path).write_bytes(calculated)
+    return _summary(found)
 
 
-def _iterate(data: bytes) -> tuple[bytes, str]:
-    """For a file from ``_simplified``. The engine can solve circular references, but not write their results."""
-    model = formualizer.Workbook.from_bytes(data)
-    model.set_temporal_egress("serial")
-    model.evaluate_all()
-    if model.last_cycle_telemetry().capped_sccs:
-        raise RecalcError(f"a circular reference does not settle within {_PASSES} passes")
-    ElementTree.register_namespace("", _MAIN)
-    count = 0
-    with zipfile.ZipFile(io.BytesIO(data)) as source, zipfile.ZipFile(saved := io.BytesIO(), "w") as target:
-        names = [sheet.attrib["name"] for sheet in _worksheets(source)]
-        for part in source.namelist():
-            content = source.read(part)
-            if found := re.fullmatch(r"xl/worksheets/sheet(\d+)\.xml", part):
-                sheet = ElementTree.fromstring(content)
-                for cell in sheet.iterfind(".//{*}c[{*}f]"):
-                    _store(cell, model.get_value(names[int(found[1]) - 1], *_position(cell.attrib["r"])))
-                    count += 1
-                content = ElementTree.tostring(sheet)
-            target.writestr(part, content, zipfile.ZIP_DEFLATED)
-    return saved.getvalue(), f"{count} formulas calculated; circular references were solved by iteration"
+def _store(found: results.Results, book: workbook.Workbook) -> None:
+    for cell, formula in book.formulas().items():
+        if formula.area != found.areas[cell]:
+            book.set_area(cell, found.areas[cell])
+            for member in formula.area.cells(cell.sheet):
+                book.set_value(member, None)
+    for cell, value in found.values.items():
+        book.set_value(cell, value)
 
 
-def _worksheets(package: zipfile.ZipFile) -> list[ElementTree.Element]:
-    """Without chart sheets, which openpyxl numbers apart."""
-    links = ElementTree.fromstring(package.read("xl/_rels/workbook.xml.rels"))
-    ids = {link.get("Id") for link in links if link.attrib["Type"].endswith("/worksheet")}
-    sheets = ElementTree.fromstring(package.read("xl/workbook.xml")).iterfind("{*}sheets/{*}sheet")
-    return [sheet for sheet in sheets if any(key.endswith("}id") and value in ids for key, value in sheet.items())]
+def _summary(found: results.Results) -> str:
+    unknown, errors = defaultdict(list), defaultdict(list)
+    for cell, value in found.values.items():
+        if cell in found.unknown:
+            unknown[found.unknown[cell]].append(cell)
+        elif value.kind == "e":
+            errors[value.text].append(cell)
+    lines = [f"{len(found.areas.keys() - found.unknown.keys())} formulas calculated"]
+    lines += [f"Unknown, stored as #NAME?, because {reason}: {_listed(group)}" for reason, group in unknown.items()]
+    lines += [f"{error} in {len(group)}: {_listed(group)}" for error, group in errors.items()]
+    lines += [f"Note on {_listed(group)}: {reason}" for reason, group in found.caveats.items() if group]
+    return "\n".join(lines)
 
 
-def _position(address: str) -> tuple[int, int]:
-    from openpyxl.utils import coordinate_to_tuple
-
-    return coordinate_to_tuple(address)
-
-
-def _store(cell: ElementTree.Element, value: Any) -> None:
-    match value:
-        case bool():
-            kind, text = "b", str(int(value))
-        case str():
-            kind, text = "str", value
-        case {"kind": error}:
-            kind, text = "e", _ERRORS.get(error, "#VALUE!")
-        case _:
-            kind, text = "n", repr(value or 0)
-    for old in cell.findall("{*}v"):
-        cell.remove(old)
-    cell.set("t", kind)
-    ElementTree.SubElement(cell, f"{{{_MAIN}}}v").text = text
+def _listed(group: Collection[cells.Cell]) -> str:
+    ranges = cells.ranges(group)
+    if len(ranges) > _MOST_RANGES:
+        return f"{', '.join(ranges[:_MOST_RANGES])} and {len(ranges) - _MOST_RANGES} more ranges"
+    return ", ".join(ranges)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m recalc", description=__doc__)
     parser.add_argument("workbook", help="an .xlsx or .xlsm file")
     parser.add_argument("output", nargs="?", help="where to write it (default: in place)")
-    parser.add_argument("--seed", type=int, help="for RAND() (default: new numbers each time)")
+    parser.add_argument("--seed", type=int, help="for RAND and RANDBETWEEN, outside arrays and data tables")
+    parser.add_argument("--strict", action="store_true", help="also store #NAME? for what depends on date or chance")
     arguments = parser.parse_args()
     try:
-        print(recalc(arguments.workbook, arguments.output, seed=arguments.seed))
+        print(recalc(arguments.workbook, arguments.output, seed=arguments.seed, strict=arguments.strict))
     except RecalcError as problem:
         print(f"{arguments.workbook} cannot be recalculated: {problem}", file=sys.stderr)
         return REFUSED

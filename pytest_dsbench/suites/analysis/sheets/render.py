@@ -61,7 +61,7 @@ def _calculated(path: Path) -> dict[tuple[str, int, int], str]:
 
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "calculated.xlsx")
-        command = [sys.executable, "-P", str(_RECALC), str(path.absolute()), str(copy), "--seed=0"]
+        command = [sys.executable, "-P", str(_RECALC), str(path.absolute()), str(copy), "--strict"]
         try:
             done = subprocess.run(command, capture_output=True, text=True, timeout=MAX_CALCULATION_SECONDS)
         except subprocess.TimeoutExpired:
