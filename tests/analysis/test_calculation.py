@@ -119,6 +119,8 @@ CASES = {
     "functions": {
         '_xlfn.TEXTJOIN(",",,A3:C3)': "a,c",
         "VLOOKUP(A4,A1:C4,2,0)": "#N/A",
+        "VLOOKUP(0,A1:C4,2,0)": "#N/A",
+        "HLOOKUP(0,A4:C5,1,FALSE)&VLOOKUP(0,C1:C4,1,0)": "00",
         'VLOOKUP("a",A1:C4,2,0)&"!"': "!",
         'SUMIF(A5:C5,"<>#N/A")': 7,
         'COUNTIF(A5:C5,"#N/A")': 2,
@@ -189,6 +191,18 @@ def test_false_circles_have_their_values(tmp_path):
     found, summary = calculated(workbook(**cells, E5="=SUM(OFFSET(E5,-2,0,2))"), tmp_path)
     assert [found[f"E{row}"] for row in range(1, 6)] == [5, 5, 3, 4, 7]
     assert "Unknown" not in summary
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        {"E1": '=100+INDIRECT("E1")/2'},
+        {"E1": "=100+OFFSET(E1,1,0)", "E2": '=IFERROR(INDIRECT("E1")/2,0)'},
+        {"E1": '=193+SUMIF(A1:B5,7,D1:D2)+SUMPRODUCT(SUMIF(A1:B5,5,OFFSET(A2:A3,,{0,3})))'},
+    ],
+)
+def test_a_circle_through_a_calculated_reference_is_solved(tmp_path, cells):
+    assert calculated(workbook(**cells), tmp_path)[0]["E1"] == pytest.approx(200)
 
 
 def test_a_circle_is_solved_even_where_it_hides_its_errors(tmp_path):

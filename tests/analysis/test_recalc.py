@@ -10,14 +10,13 @@ import ironcalc
 import openpyxl
 import pytest
 import xlsxwriter
-from openpyxl.worksheet.formula import DataTableFormula
 
 from pytest_dsbench import Bench
 from pytest_dsbench.core.errors import DataError
 from pytest_dsbench.suites.analysis.challenges import read_questions
 from pytest_dsbench.suites.analysis.inputs import given_files
 from pytest_dsbench.suites.analysis.inside import recalc as module
-from pytest_dsbench.suites.analysis.inside.recalc import RecalcError, recalc
+from pytest_dsbench.suites.analysis.inside.recalc import recalc
 from pytest_dsbench.suites.analysis.sheets import render
 from support import DATA, level_settings
 
@@ -128,16 +127,14 @@ def test_random_numbers_change_unless_they_are_seeded(tmp_path):
     assert (len(set(drawn)), drawn[2]) == (3, drawn[3])
 
 
-def test_what_cannot_be_calculated_is_said(tmp_path):
-    path = write(tmp_path / "a.xlsx", A1=1, A2="=A1+1", A3="=NOSUCH(1)", B1=DataTableFormula("B1:B2", r1="A1"), B2=7)
-    summary = recalc(path)
-    assert "#NAME? in 1, such as Sheet!A3" in summary
-    assert "Sheet!B1:B2 is now #N/A" in summary
-    assert (results(path)["A2"], results(path)["B2"]) == (2, "#N/A")
-    before = write(path, A1="=A1+1").read_bytes()
-    with pytest.raises(RecalcError, match="does not settle"):
-        recalc(path)
-    assert path.read_bytes() == before
+def test_errors_and_unknown_results_are_named(tmp_path):
+    path = write(tmp_path / "a.xlsx", A1=1, A2="=A1+1", A3="=NOSUCH(1)", B1="=1/0", B2="=B1")
+    assert recalc(path).splitlines() == [
+        "3 formulas calculated",
+        "Unknown, stored as #NAME?, because NOSUCH is not supported: Sheet!A3",
+        "#DIV/0! in 2: Sheet!B1:B2",
+    ]
+    assert (results(path)["A2"], results(path)["A3"]) == (2, "#NAME?")
 
 
 @pytest.mark.parametrize(("name", "cause"), [("a.csv", "not a readable .xlsx"), ("absent.xlsx", "No such file")])
@@ -152,7 +149,8 @@ def test_the_command_names_the_cause_without_a_traceback(tmp_path, name, cause):
 def test_a_prompt_has_the_results_that_a_file_does_not_store(tmp_path):
     path = write(tmp_path / "a.xlsx", A1=4, B1="=A1*2", C1="=NOSUCH(A1)", D1='="x"&B1')
     assert render.render(path)[0].lines == ['A1:4|8{=A1*2}|?{=NOSUCH(A1)}|x8{="x"&B1}']
-    assert render.render(write(path, A1="=A1+1"))[0].lines == ["A1:?{=A1+1}"]
+    write(path, A1="=A1+1", B1="=IFERROR(A1,0)", C1="=TODAY()", D1="=1+1")
+    assert render.render(path)[0].lines == ["A1:?{=A1+1}|?{=IFERROR(A1,0)}|?{=TODAY()}|2{=1+1}"]
 
 
 @pytest.mark.parametrize(

@@ -76,9 +76,11 @@ def positions(function: str, cells: Term) -> Term:
     """A call of ``ROW`` or ``COLUMN`` on a range, where it gives an array."""
     if cells.area:
         return Term(f"{function}({cells.text})", many=cells.area.size[function == "COLUMN"] > 1)
+    if not cells.many and "INDIRECT(" not in cells.text.upper():
+        return Term(f"{function}({cells.text})")
     # For a range that a function gives, the engine keeps only the first number in some places.
     size = f"ROWS({cells.text})" if function == "ROW" else f"1,COLUMNS({cells.text})"
-    return Term(f"(_xlfn.SEQUENCE({size})+MIN({function}({cells.text}))-1)", many=cells.many)
+    return Term(f"(_xlfn.SEQUENCE({size})+MIN({function}({cells.text}))-1)", many=True)
 
 
 def _item(array: str) -> str:
@@ -104,9 +106,13 @@ def _reworded(function: str, arguments: list[Term], random: Random | None) -> st
         case "TEXTJOIN", [delimiter, "", *joined]:
             return f"_xlfn.TEXTJOIN({delimiter},TRUE,{','.join(joined)})"
         case "VLOOKUP" | "HLOOKUP", [key, table, index, exact] if exact.upper() in ("", "0", "FALSE", "FALSE()"):
-            # The engine lets an empty cell match another.
+            # The engine finds 0, or an empty key, in an empty cell. Its MATCH does not.
             name = "_xlpm.lookup_key"
-            return f"_xlfn.LET({name},{key},{function}(IF(ISBLANK({name}),#N/A,{name}),{table},{index},FALSE))"
+            if function == "VLOOKUP":
+                matched = f"INDEX({table},MATCH({name},INDEX({table},0,1),0),{index})"
+            else:
+                matched = f"INDEX({table},{index},MATCH({name},INDEX({table},1,0),0))"
+            return f"_xlfn.LET({name},{key},IF({name}=0,{matched},{function}({name},{table},{index},FALSE)))"
         case "SUMIF" | "AVERAGEIF", [tested, _, summed] if summed and not _same_size(arguments[0], arguments[2]):
             # Excel takes only the first cell of the summed range, and the size of the tested one.
             texts[2] = f"OFFSET({summed},0,0,ROWS({tested}),COLUMNS({tested}))"

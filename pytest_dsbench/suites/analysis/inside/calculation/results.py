@@ -50,7 +50,7 @@ class _Calculation:
         self._spilling = [cell for cell in formulas if book.spills(cell)]
         self._allows_circles = book.iterates
         self._has_day_first_text = any(map(_DAY_FIRST.search, book.texts()))
-        self._refers_to_itself = False
+        self._may_read_themselves: list[Cell] = []
         self._unknown: dict[Cell, str] = {}
         self._caveats: dict[str, set[Cell]] = defaultdict(set)
         self._values: dict[Cell, Value] = {}
@@ -95,7 +95,8 @@ class _Calculation:
             for member in members:
                 book.clear(member)
             book.set_array_formula(cell, text, formula.area)
-            self._refers_to_itself |= rewriter.refers_to_itself
+            if rewriter.may_read_itself:
+                self._may_read_themselves.append(cell)
             for caveat in rewriter.caveats:
                 self._caveats[caveat].update(members)
 
@@ -107,9 +108,11 @@ class _Calculation:
         self._values = {cell: calculated.value(cell) for cell in self._members(self._areas)}
 
     def _solve_circles(self) -> None:
-        if not (self._refers_to_itself or self._allows_circles or _IN_A_CIRCLE in self._values.values()):
+        # Without iteration, the engine gives 0 for a formula that reads its own cell.
+        has_zero = any(self._values[cell] == Value("n", "0") for cell in self._may_read_themselves)
+        if not (has_zero or self._allows_circles or _IN_A_CIRCLE in self._values.values()):
             return
-        circular = self._moved(_PASSES)
+        circular = self._moved(_PASSES + 1)  # After an even number, a result that flips is back where it began.
         if circular:
             self._caveats[_CIRCULAR], self._passes = circular, _PASSES
             with engine.run(self._restated, passes=_PASSES, fixed={}) as run:

@@ -42,7 +42,7 @@ class Rewriter:
         self._book, self._cell, self._random = book, cell, random
         self.caveats: set[str] = set()
         """Why Excel might show another result. Known once ``rewrite`` has run."""
-        self.refers_to_itself = False
+        self.may_read_itself = False
 
     def rewrite(self, formula: Formula) -> str:
         shift = self._cell.row - formula.written_at.row, self._cell.column - formula.written_at.column
@@ -59,7 +59,9 @@ class Rewriter:
         """A node in a place that takes one value."""
         term = self._term(node, context, single=True)
         if term.is_range and not context.array:
-            return Term(f"_xlfn.SINGLE(({term.text}))", many=bool(term.arrays), arrays=term.arrays)
+            # The engine would bind SINGLE to the first end of a span, even in parentheses.
+            cells = term.text if term.area or ":" not in term.text else f"INDEX({term.text},0,0)"
+            return Term(f"_xlfn.SINGLE({cells})", many=bool(term.arrays), arrays=term.arrays)
         return term
 
     def _term(self, node: Node, context: _Context, *, single: bool = False) -> Term:
@@ -79,6 +81,7 @@ class Rewriter:
                 terms = [self._value(part, context) for part in node.parts]
                 return Term("".join(term.whole() for term in terms), many=any(term.many for term in terms))
             case "span":
+                self.may_read_itself = True
                 ends = [self._term(part, context).whole() for part in node.parts]
                 return Term(node.text.join(ends), is_range=True, many=True)
             case "group" if len(node.parts) == 1:
@@ -93,7 +96,9 @@ class Rewriter:
     def _name(self, node: Node, context: _Context, *, single: bool) -> Term:
         name = _PREFIX.sub("", node.text).lower()
         if name in context.variables and not node.sheet:
-            return context.variables[name]._replace(text=node.text)
+            bound = context.variables[name]
+            # The engine's variables hold values, which cannot be intersected.
+            return bound if bound.is_range and bound.many else bound._replace(text=node.text, arrays=())
         definition = self._definition(node)
         if definition is None:
             if name in self._book.tables:
@@ -128,6 +133,8 @@ class Rewriter:
             return Term(f"{node.text}({','.join(terms)})")
         if function in functions.VOLATILE:
             self.caveats.add(VOLATILE)
+        if function in ("INDIRECT", "OFFSET"):
+            self.may_read_itself = True
         if function == "SORT" and node.parts and self._has_unique_blank(node.parts[0], context):
             self.caveats.add(_SORTED_BLANK)
 
@@ -147,7 +154,7 @@ class Rewriter:
             return Term(address)
         area = Area.parse(cells)
         if area.holds(self._cell) and _sheet_name(sheet) in ("", self._cell.sheet.lower()):
-            self.refers_to_itself = True
+            self.may_read_itself = True
         return Term(address, is_range=area.size != (1, 1), many=area.size != (1, 1), area=area)
 
     def _has_unique_blank(self, node: Node, context: _Context) -> bool:
@@ -182,7 +189,7 @@ class Rewriter:
         for place, part in enumerate(declared):
             if is_let and place % 2:
                 term = self._term(part, context)
-                variables[_PREFIX.sub("", declared[place - 1].text).lower()] = term._replace(arrays=())
+                variables[_PREFIX.sub("", declared[place - 1].text).lower()] = term
                 texts.append(term.whole())
             else:
                 texts.append(part.text)
