@@ -3,10 +3,12 @@
 import random
 import re
 import zipfile
+from datetime import datetime
 
 import openpyxl
 import pytest
 import xlsxwriter
+from openpyxl.utils.datetime import MAC_EPOCH
 from openpyxl.workbook.defined_name import DefinedName
 from openpyxl.worksheet.formula import ArrayFormula, DataTableFormula
 from openpyxl.worksheet.table import Table
@@ -26,6 +28,8 @@ NAMES = {
     "Prices": "Sales[Unit price]",
     "Twice": "_xlfn.LAMBDA(_xlpm.x,_xlpm.x*2)",
     "Loop": "Loop+1",
+    "Pmt": "Sheet!$C$1",
+    "_xlfn.XOR": "#NAME?",
 }
 
 
@@ -105,7 +109,15 @@ CASES = {
         'SUMPRODUCT(SUMIF(INDIRECT({"A1:A2","B1:B2"}),">1"))': 305,
         'SUMPRODUCT(COUNTIF(OFFSET(A1:A2,,{0,1}),{">100";">0"}))': 6,
     },
-    "names": {"Above": 202, "SUM(Doubled+1)": 15, "YTD2020*2": 6, "Twice(4)": 8, "IFERROR(undefined,1)": 1},
+    "names": {
+        "Above": 202,
+        "SUM(Doubled+1)": 15,
+        "YTD2020*2": 6,
+        "Twice(4)": 8,
+        "IFERROR(undefined,1)": 1,
+        "PMT(0,Pmt,-30)": 10,
+        "_xlfn.XOR(1,0)": True,
+    },
     "structured references": {
         "SUM(Sales[P&L '#])": 110,
         "SUM(Prices)": 40,
@@ -126,7 +138,7 @@ CASES = {
         'COUNTIF(A5:C5,"#N/A")': 2,
         "SUMIF(A1:B2,202,B1:B2)": 303,
         "SUM(A1:C1 B1:B2, (A1,B2))": 205,
-        '"a(""{"&\'It\'\'s sold\'!A2': 'a("{x',
+        "\"a(\"\"{\"&'It''s sold'!A2": 'a("{x',
     },
 }
 EXPECTED = [(cause, formula, value) for cause, cases in CASES.items() for formula, value in cases.items()]
@@ -198,7 +210,7 @@ def test_false_circles_have_their_values(tmp_path):
     [
         {"E1": '=100+INDIRECT("E1")/2'},
         {"E1": "=100+OFFSET(E1,1,0)", "E2": '=IFERROR(INDIRECT("E1")/2,0)'},
-        {"E1": '=193+SUMIF(A1:B5,7,D1:D2)+SUMPRODUCT(SUMIF(A1:B5,5,OFFSET(A2:A3,,{0,3})))'},
+        {"E1": "=193+SUMIF(A1:B5,7,D1:D2)+SUMPRODUCT(SUMIF(A1:B5,5,OFFSET(A2:A3,,{0,3})))"},
     ],
 )
 def test_a_circle_through_a_calculated_reference_is_solved(tmp_path, cells):
@@ -208,6 +220,23 @@ def test_a_circle_through_a_calculated_reference_is_solved(tmp_path, cells):
 def test_a_circle_is_solved_even_where_it_hides_its_errors(tmp_path):
     found, summary = calculated(workbook(E1="=IFERROR(100+E2,0)", E2="=IFERROR(E1/2,0)"), tmp_path)
     assert (found["E1"], named(summary, "solved by iteration")) == (pytest.approx(200), {"E1", "E2"})
+
+
+def test_the_settings_of_a_workbook_apply(tmp_path):
+    book = workbook(E1="=SUBTOTAL(109,B1:B2)", E2="=YEAR(1)", E3="=G1+1", G1=datetime(1904, 1, 3), E4='=" a "')
+    book.active.row_dimensions[2].hidden = True
+    book.epoch, book.iso_dates, book.calculation.calcMode = MAC_EPOCH, True, "manual"
+    found, _ = calculated(book, tmp_path)
+    assert [found[cell] for cell in ("E1", "E2", "E3", "E4")] == [2, 1904, 3, " a "]
+
+
+def test_a_prompt_has_every_cell_of_an_array_that_stores_placeholders(tmp_path):
+    with xlsxwriter.Workbook(path := tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_array_formula("A1:B1", "{={1,2}*3}")
+        sheet.write_array_formula("A2:B2", "{=NOSUCH()}")
+    lines = render.render(path)[0].lines
+    assert lines == ["A1:3{={1,2}*3 as an array over A1:B1}|6", "A2:?{=NOSUCH() as an array over A2:B2}|?"]
 
 
 def test_a_data_table_is_calculated(tmp_path):

@@ -15,7 +15,7 @@ from pytest_dsbench.store.cache import exclusive
 from pytest_dsbench.suites.analysis.inputs import kind_of
 from pytest_dsbench.suites.analysis.sheets import package
 from pytest_dsbench.suites.analysis.sheets.delimited import read_csv
-from pytest_dsbench.suites.analysis.sheets.grid import MISSING_PARTS, Sheet, show_text
+from pytest_dsbench.suites.analysis.sheets.grid import MISSING_PARTS, NO_VALUE, Sheet, show_text
 from pytest_dsbench.suites.analysis.sheets.xlsb import read_xlsb
 from pytest_dsbench.suites.analysis.sheets.xlsx import Workbook
 
@@ -34,7 +34,7 @@ def render(path: Path, *, fills: bool = False) -> list[Sheet]:
                 book = Workbook(opened)
                 sheets = book.sheets(fills=fills)
                 if book.lacks_results:
-                    sheets = book.sheets(fills=fills, results=_calculated(path))
+                    sheets = _calculated(path, book, fills=fills)
             missing = [Sheet(MISSING_PARTS, list(map(show_text, sorted(opened.missing))))]
             return sheets + missing * bool(opened.missing)
 
@@ -55,8 +55,8 @@ def cached(path: Path, version: int, *, fills: bool = False) -> list[Sheet]:
         return sheets
 
 
-def _calculated(path: Path) -> dict[tuple[str, int, int], str]:
-    """The engine's results; none if it refuses the workbook. It is native code, so it gets a process of its own."""
+def _calculated(path: Path, book: Workbook, *, fills: bool) -> list[Sheet]:
+    """The sheets, with the results that the file lacks. The engine gets a process of its own, which can be stopped."""
     from pytest_dsbench.suites.analysis.inside.recalc import REFUSED
 
     with tempfile.TemporaryDirectory() as folder:
@@ -68,10 +68,11 @@ def _calculated(path: Path) -> dict[tuple[str, int, int], str]:
             trouble = f"they take over {MAX_CALCULATION_SECONDS} seconds"
         else:
             if done.returncode == REFUSED:
-                return {}
+                return book.sheets(fills=fills, results=book.results())
             if not done.returncode:
+                stored = {cell: shown for cell, shown in book.results().items() if shown != NO_VALUE}
                 with package.opened(copy) as opened:
-                    return Workbook(opened).results()
+                    return Workbook(opened).sheets(fills=fills, results=stored)
             trouble = done.stderr.strip().rpartition("\n")[2] or f"exit code {done.returncode}"
     raise DataError(f"{path} has formulas without results, which could not be calculated ({trouble}); save it in Excel")
 

@@ -15,8 +15,10 @@ from pytest_dsbench.suites.analysis.sheets.package import Package
 # Most numbers are stored just as they are shown, which saves converting them twice.
 _IS_SHOWN = re.compile(r"-?[1-9][0-9]{0,7}(?:\.[0-9]{0,2}[1-9])?").fullmatch
 _ESCAPE = re.compile("_x(00[0-9A-Fa-f]{2})_")
-# The engine gives these for what it does not support, too.
-_DOUBTFUL = ("#NAME?", "#REF!", "#VALUE!", "#NUM!", "#N/A", "#CALC!", "#SPILL!", "#NULL!")
+_UNKNOWN = "#NAME?"
+"""What ``recalc`` stores for a result that it does not know."""
+# The engine may give these for what it does not support, too.
+_DOUBTFUL = (_UNKNOWN, "#REF!", "#VALUE!", "#NUM!", "#N/A", "#CALC!", "#SPILL!", "#NULL!")
 
 Results = Mapping[tuple[str, int, int], str]
 """Formulas' results as they are shown, by sheet, row and column."""
@@ -47,7 +49,7 @@ class Workbook:
         return None in self._stored or self._has_placeholders
 
     def sheets(self, *, fills: bool = False, results: Results | None = None) -> list[Sheet]:
-        """``results`` stand in for those that the file does not store."""
+        """``results`` replace those that the file stores, which are then taken for the engine's."""
         colours = fill_colours(self._package, self._package.main) if fills else {}
         sheets = []
         for entry in self._entries:
@@ -68,13 +70,15 @@ class Workbook:
         return sheets + [Sheet("Defined names", defined)] * bool(defined)
 
     def results(self) -> dict[tuple[str, int, int], str]:
+        """Every formula's stored result, or ``NO_VALUE``. Known once ``sheets`` has run."""
+        has_placeholders = self._has_placeholders
         return {
-            (entry.attrib["name"], number, column): shown
+            (entry.attrib["name"], number, column): NO_VALUE if has_placeholders else shown
             for entry in self._entries
             if (part := self._part(entry))
             for number, cells in self._rows(part)
             for column, shown, formula in cells
-            if formula and shown not in _DOUBTFUL
+            if formula
         }
 
     @property
@@ -91,11 +95,11 @@ class Workbook:
         return _stream(self._package, part, f"*/{self._space}{holder}")
 
     def _completed(self, name: str, rows: Iterator[Row], results: Results) -> Iterator[Row]:
-        replaces_all = self._has_placeholders
         for number, cells in rows:
             for place, (column, shown, formula) in enumerate(cells):
-                if formula and (replaces_all or shown == NO_VALUE):
-                    cells[place] = column, results.get((name, number, column), NO_VALUE), formula
+                # Of an array's cells, only the first has the formula.
+                is_unknown = shown in _DOUBTFUL if formula else shown == _UNKNOWN
+                cells[place] = column, results.get((name, number, column), NO_VALUE if is_unknown else shown), formula
             yield number, cells
 
     def _rows(self, part: str) -> Iterator[Row]:

@@ -32,7 +32,7 @@ class Term(NamedTuple):
     area: Area | None = None
     """Its cells, if it is a plain address."""
     arrays: tuple[str, ...] = ()
-    """The engine has no arrays of references. For one, ``text`` is one reference, made from an item of each of these."""
+    """For an array of references, which the engine lacks: ``text`` is one of them, made from an item of each array."""
 
     def whole(self) -> str:
         """The text, calculated for every item of ``arrays``."""

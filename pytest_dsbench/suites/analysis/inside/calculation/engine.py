@@ -1,6 +1,6 @@
 """Runs Formulon, the engine that evaluates formulas."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from unittest import mock
@@ -63,10 +63,18 @@ class Run:
 
 
 @contextmanager
-def run(data: bytes, *, passes: int, fixed: Mapping[Cell, Value], day_first: bool = False) -> Iterator[Run]:
-    """Calculates with ``fixed`` in place of those cells' formulas, and at most ``passes`` rounds of each circle."""
+def run(
+    data: bytes, called: Collection[str], *, passes: int, fixed: Mapping[Cell, Value], day_first: bool = False
+) -> Iterator[Run]:
+    """Calculates with ``fixed`` in place of those cells' formulas, and at most ``passes`` rounds of each circle.
+
+    ``called`` are the functions that the formulas use. In the engine a defined name, such as ``Rate``, would hide one.
+    """
     _start()
     with formulon.Workbook.load(data) as model:
+        for defined in list(model.iter_defined_names()):
+            if defined.name.upper().removeprefix("_XLFN.") in called:
+                model.set_defined_name_scoped(defined.name, "", defined.local_sheet_id)
         calculation = Run(model)
         for cell, value in fixed.items():
             calculation.set(cell, value)

@@ -36,13 +36,15 @@ class _Context:
 
 
 class Rewriter:
-    """Restates the formula of one cell."""
+    """Restates the formula of one cell. Its attributes say what ``rewrite`` has found."""
 
     def __init__(self, book: Workbook, cell: Cell, random: Random | None) -> None:
         self._book, self._cell, self._random = book, cell, random
         self.caveats: set[str] = set()
-        """Why Excel might show another result. Known once ``rewrite`` has run."""
+        """Why Excel might show another result."""
         self.may_read_itself = False
+        self.called: set[str] = set()
+        """The built-in functions that the formula calls."""
 
     def rewrite(self, formula: Formula) -> str:
         shift = self._cell.row - formula.written_at.row, self._cell.column - formula.written_at.column
@@ -129,8 +131,9 @@ class Rewriter:
             if function.lower() not in context.variables and self._definition(node) is None:
                 raise Uncomputable(f"{function} is not supported")
             self._name(node, context, single=False)  # The engine calls it by name, but it may be uncomputable.
-            terms = [self._term(part, replace(context, array=True)).whole() for part in node.parts]
-            return Term(f"{node.text}({','.join(terms)})")
+            texts = [self._term(part, replace(context, array=True)).whole() for part in node.parts]
+            return Term(f"{node.text}({','.join(texts)})")
+        self.called.add(function)
         if function in functions.VOLATILE:
             self.caveats.add(VOLATILE)
         if function in ("INDIRECT", "OFFSET"):

@@ -148,7 +148,10 @@ class Workbook:
         element.attrib.pop("vm", None)
         if value:
             element.set("t", value.kind)
-            SubElement(element, f"{self._space}v").text = value.text
+            stored = SubElement(element, f"{self._space}v")
+            stored.text = value.text
+            if value.text != value.text.strip():
+                stored.set("xml:space", "preserve")
 
     def set_array_formula(self, cell: Cell, text: str, area: Area) -> None:
         element = self._edit(cell)
