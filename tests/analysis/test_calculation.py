@@ -79,6 +79,7 @@ CASES = {
         "SUMPRODUCT(IF(A1:C1>1,A1:C1))": 6,
         "IF(A1=1,A2:C2)": 202,
         "SUM(ROW(A2:A4))": 2,
+        "1+{5,6}*2": 11,
         "_xlfn.LET(_xlpm.uplift,A2:C2,_xlpm.uplift+1)": 203,
     },
     "arrays in ordinary formulas": {
@@ -97,6 +98,9 @@ CASES = {
     "array formulas": {
         "{SUM(IF(A1:C1>1,A1:C1))}": 5,
         "{A2:C2}": 101,
+        "{A5:C5}": "#N/A",
+        "{SQRT(-A1:C1)}": "#NUM!",
+        "{VALUE(A3)}": "#VALUE!",
         '{SUM(IFERROR(--MID("1x23",ROW(INDIRECT("1:"&4)),1),0))}': 6,
         "{SUM(VLOOKUP(A1:A2,A1:C2,2,0))}": 204,
         '{INDIRECT("C"&SMALL(IF(A1:A2>1,ROW(A1:A2)),ROW(1:1)))}': 303,
@@ -135,6 +139,11 @@ CASES = {
         "HLOOKUP(0,A4:C5,1,FALSE)&VLOOKUP(0,C1:C4,1,0)": "00",
         'VLOOKUP("a",A1:C4,2,0)&"!"': "!",
         'SUMIF(A5:C5,"<>#N/A")': 7,
+        "A1*0.1+0.2-0.3": 0,
+        "A4": 0,
+        "IF(A1=1,A4)": 0,
+        "1/0": "#DIV/0!",
+        "SQRT(-1)": "#NUM!",
         'COUNTIF(A5:C5,"#N/A")': 2,
         "SUMIF(A1:B2,202,B1:B2)": 303,
         "SUM(A1:C1 B1:B2, (A1,B2))": 205,
@@ -220,6 +229,11 @@ def test_a_circle_through_a_calculated_reference_is_solved(tmp_path, cells):
 def test_a_circle_is_solved_even_where_it_hides_its_errors(tmp_path):
     found, summary = calculated(workbook(E1="=IFERROR(100+E2,0)", E2="=IFERROR(E1/2,0)"), tmp_path)
     assert (found["E1"], named(summary, "solved by iteration")) == (pytest.approx(200), {"E1", "E2"})
+
+
+def test_a_subtotal_skips_other_subtotals(tmp_path):
+    found, _ = calculated(workbook(E1=1, E2="=SUBTOTAL(9,E1)", E3=2, E4="=SUBTOTAL(9,E1:E3)"), tmp_path)
+    assert found["E4"] == 3
 
 
 def test_the_settings_of_a_workbook_apply(tmp_path):

@@ -1,14 +1,15 @@
 """Runs Formulon, the engine that evaluates formulas."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import cache
 from unittest import mock
 
 import formulon
 import wasmtime
 
-from .cells import ERRORS, Cell, Value
+from .cells import ERRORS, UNKNOWN, Cell, Value
 
 FAILURES = (formulon.FormulonError,)
 _TOLERANCE = 1e-10
@@ -32,6 +33,18 @@ def has_function(name: str) -> bool:
     return facts is not None and not facts.availability and name != "FORMULATEXT"
 
 
+@dataclass
+class Job:
+    """A workbook, as the engine gets it."""
+
+    data: bytes = b""
+    formulas: dict[Cell, str] = field(default_factory=dict)
+    """Those with one result. In the file, the engine would intersect them by its own rules, or as array formulas
+    take time and memory for every pair of such a cell and a formula that reads it."""
+    called: set[str] = field(default_factory=set)
+    """The functions that the formulas use. In the engine a defined name, such as ``Rate``, would hide one."""
+
+
 class Run:
     """One calculation of a workbook."""
 
@@ -46,6 +59,12 @@ class Run:
         """The formulas that name a cell, or a range that holds it."""
         found = self._model.dependents(*self._place(cell))
         return [Cell(self._sheets[node.sheet], node.row + 1, node.col + 1) for node in found]
+
+    def set_formula(self, cell: Cell, formula: str) -> None:
+        try:
+            self._model.set_formula(*self._place(cell), f"={formula}")
+        except formulon.FormulonError:
+            self.set(cell, UNKNOWN)
 
     def set(self, cell: Cell, value: Value) -> None:
         place = self._place(cell)
@@ -63,19 +82,16 @@ class Run:
 
 
 @contextmanager
-def run(
-    data: bytes, called: Collection[str], *, passes: int, fixed: Mapping[Cell, Value], day_first: bool = False
-) -> Iterator[Run]:
-    """Calculates with ``fixed`` in place of those cells' formulas, and at most ``passes`` rounds of each circle.
-
-    ``called`` are the functions that the formulas use. In the engine a defined name, such as ``Rate``, would hide one.
-    """
+def run(job: Job, *, passes: int, fixed: Mapping[Cell, Value], day_first: bool = False) -> Iterator[Run]:
+    """Calculates with ``fixed`` in place of those cells' formulas, and at most ``passes`` rounds of each circle."""
     _start()
-    with formulon.Workbook.load(data) as model:
+    with formulon.Workbook.load(job.data) as model:
         for defined in list(model.iter_defined_names()):
-            if defined.name.upper().removeprefix("_XLFN.") in called:
+            if defined.name.upper().removeprefix("_XLFN.") in job.called:
                 model.set_defined_name_scoped(defined.name, "", defined.local_sheet_id)
         calculation = Run(model)
+        for cell, formula in job.formulas.items():
+            calculation.set_formula(cell, formula)
         for cell, value in fixed.items():
             calculation.set(cell, value)
         if day_first:

@@ -54,13 +54,13 @@ class _Calculation:
         self._unknown: dict[Cell, str] = {}
         self._caveats: dict[str, set[Cell]] = defaultdict(set)
         self._values: dict[Cell, Value] = {}
-        self._called: set[str] = set()
+        self._job = engine.Job()
         self._passes = 0
         self._restate(book, formulas, seed)
-        self._restated = book.save(zipfile.ZIP_STORED)
+        self._job.data = book.save(zipfile.ZIP_STORED)
 
     def results(self, strict: bool) -> Results:
-        with engine.run(self._restated, self._called, passes=0, fixed={}) as run:
+        with engine.run(self._job, passes=0, fixed={}) as run:
             self._read(run)
             self._solve_circles()
             if self._has_day_first_text:
@@ -95,8 +95,11 @@ class _Calculation:
                 self._unknown |= dict.fromkeys(members, str(reason))
             for member in members:
                 book.clear(member)
-            book.set_array_formula(cell, text, formula.area)
-            self._called |= rewriter.called
+            if book.fills_array(cell, formula):
+                book.set_array_formula(cell, text, formula.area)
+            else:
+                self._job.formulas[cell] = text
+            self._job.called |= rewriter.called
             if rewriter.may_read_itself:
                 self._may_read_themselves.append(cell)
             for caveat in rewriter.caveats:
@@ -117,7 +120,7 @@ class _Calculation:
         circular = self._moved(_PASSES + 1)  # After an even number, a result that flips is back where it began.
         if circular:
             self._caveats[_CIRCULAR], self._passes = circular, _PASSES
-            with engine.run(self._restated, self._called, passes=_PASSES, fixed={}) as run:
+            with engine.run(self._job, passes=_PASSES, fixed={}) as run:
                 self._read(run)
             reason = f"a circular reference does not settle within {_PASSES} passes"
             self._unknown = dict.fromkeys(self._moved(_PASSES + 1), reason) | self._unknown
@@ -138,7 +141,7 @@ class _Calculation:
         """The cells whose results differ under these settings, at the same time of day and with the same draws."""
         volatile = {cell: self._values.get(cell, _IN_A_CIRCLE) for cell in self._caveats.get(VOLATILE, ())}
         held = {cell: value for cell, value in volatile.items() if value != _IN_A_CIRCLE} | dict(fixed or {})
-        with engine.run(self._restated, self._called, passes=passes, fixed=held, day_first=day_first) as run:
+        with engine.run(self._job, passes=passes, fixed=held, day_first=day_first) as run:
             other = Workbook(run.save())
         return {cell for cell, value in self._values.items() if not _agree(value, other.value(cell))}
 

@@ -1,6 +1,6 @@
-"""Restates a formula as an array formula that spells out what Excel does implicitly.
+"""Restates a formula so that it can be calculated as an array, by spelling out what Excel does implicitly.
 
-The engine is dependable on array formulas over plain addresses, and not on the rest. So names and structured references
+The engine is dependable on arrays over plain addresses, and not on the rest. So names and structured references
 become what they stand for, and each implicit intersection becomes a call of ``SINGLE``.
 """
 
@@ -53,9 +53,14 @@ class Rewriter:
         if tree.kind == "omitted":
             raise Uncomputable("the formula is missing")
         try:
-            return self._value(tree, _Context(shift, is_array, is_array)).whole()
+            term = self._value(tree, _Context(shift, is_array, is_array))
         except RecursionError:
             raise Uncomputable("the formula is nested too deeply") from None
+        # Excel rounds a last subtraction that is nearly 0, so a plain operation must stay outermost.
+        is_plain = not is_array and not term.many and (tree.kind == "operation" or term.area is not None)
+        if is_plain or self._book.fills_array(self._cell, formula):
+            return term.whole()
+        return f"_xlfn.TAKE({term.whole()},1,1)" if is_array else f"_xlfn.SINGLE(({term.whole()}))"
 
     def _value(self, node: Node, context: _Context) -> Term:
         """A node in a place that takes one value."""

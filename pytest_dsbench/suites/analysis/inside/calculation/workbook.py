@@ -47,6 +47,7 @@ class Workbook:
         for sheet, part in self._sheet_parts.items():
             self._read_cells(sheet, part)
         self._edited: set[str] = set()
+        self._cleared: set[Cell] = set()
 
     @property
     def iterates(self) -> bool:
@@ -126,8 +127,12 @@ class Workbook:
         """Whether a formula is a dynamic array, whose size follows its result."""
         return "cm" in self._cells[cell].attrib
 
+    def fills_array(self, cell: Cell, formula: Formula) -> bool:
+        """Whether a formula has, or may come to have, results in several cells."""
+        return formula.area.size != (1, 1) or self.spills(cell)
+
     def is_empty(self, cell: Cell) -> bool:
-        return len(self._cells.get(cell, ())) == 0
+        return len(self._cells.get(cell, ())) == 0 and cell not in self._cleared
 
     def value(self, cell: Cell) -> Value:
         element = self._cells.get(cell)
@@ -163,6 +168,8 @@ class Workbook:
             stored.set("ref", str(area))
 
     def clear(self, cell: Cell) -> None:
+        """Drops a result and its formula from the file. The cell does not count as empty."""
+        self._cleared.add(cell)
         self.set_value(cell, None)
         if cell in self._cells:
             self._cells[cell][:] = []
