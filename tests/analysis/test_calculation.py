@@ -8,8 +8,18 @@ from datetime import datetime
 import openpyxl
 import pytest
 import xlsxwriter
+from openpyxl.packaging.relationship import Relationship
 from openpyxl.utils.datetime import MAC_EPOCH
 from openpyxl.workbook.defined_name import DefinedName
+from openpyxl.workbook.external_link.external import (
+    ExternalBook,
+    ExternalCell,
+    ExternalLink,
+    ExternalRow,
+    ExternalSheetData,
+    ExternalSheetDataSet,
+    ExternalSheetNames,
+)
 from openpyxl.worksheet.formula import ArrayFormula, DataTableFormula
 from openpyxl.worksheet.table import Table
 
@@ -229,6 +239,16 @@ def test_a_circle_through_a_calculated_reference_is_solved(tmp_path, cells):
 def test_a_circle_is_solved_even_where_it_hides_its_errors(tmp_path):
     found, summary = calculated(workbook(E1="=IFERROR(100+E2,0)", E2="=IFERROR(E1/2,0)"), tmp_path)
     assert (found["E1"], named(summary, "solved by iteration")) == (pytest.approx(200), {"E1", "E2"})
+
+
+def test_values_stored_from_another_workbook_are_read(tmp_path):
+    book = workbook(E1="=[1]Prices!A1*2")
+    rows = [ExternalRow(1, [ExternalCell("A1", v="21")])]
+    stored = ExternalBook(ExternalSheetNames(["Prices"]), None, ExternalSheetDataSet([ExternalSheetData(0, row=rows)]), "rId1")  # fmt: skip
+    link = ExternalLink(stored)
+    link.file_link = Relationship(type="externalLinkPath", Target="prices.xlsx", TargetMode="External", Id="rId1")
+    book._external_links.append(link)
+    assert calculated(book, tmp_path)[0]["E1"] == 42
 
 
 def test_a_subtotal_skips_other_subtotals(tmp_path):

@@ -39,7 +39,7 @@ class Job:
 
     data: bytes = b""
     formulas: dict[Cell, str] = field(default_factory=dict)
-    """Those with one result. In the file, the engine would intersect them by its own rules, or as array formulas
+    """The ordinary ones. In the file, the engine would intersect them by its own rules, or as array formulas
     take time and memory for every pair of such a cell and a formula that reads it."""
     called: set[str] = field(default_factory=set)
     """The functions that the formulas use. In the engine a defined name, such as ``Rate``, would hide one."""

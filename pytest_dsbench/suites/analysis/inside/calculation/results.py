@@ -95,7 +95,8 @@ class _Calculation:
                 self._unknown |= dict.fromkeys(members, str(reason))
             for member in members:
                 book.clear(member)
-            if book.fills_array(cell, formula):
+            # The engine finds the stored values of another workbook, [1], only for a formula that is in the file.
+            if formula.kind == "array" or "[" in text:
                 book.set_array_formula(cell, text, formula.area)
             else:
                 self._job.formulas[cell] = text

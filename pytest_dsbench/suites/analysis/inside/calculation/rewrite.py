@@ -57,10 +57,8 @@ class Rewriter:
         except RecursionError:
             raise Uncomputable("the formula is nested too deeply") from None
         # Excel rounds a last subtraction that is nearly 0, so a plain operation must stay outermost.
-        is_plain = not is_array and not term.many and (tree.kind == "operation" or term.area is not None)
-        if is_plain or self._book.fills_array(self._cell, formula):
-            return term.whole()
-        return f"_xlfn.TAKE({term.whole()},1,1)" if is_array else f"_xlfn.SINGLE(({term.whole()}))"
+        is_plain = not term.many and (tree.kind == "operation" or term.area is not None)
+        return term.whole() if is_array or is_plain else f"_xlfn.SINGLE(({term.whole()}))"
 
     def _value(self, node: Node, context: _Context) -> Term:
         """A node in a place that takes one value."""

@@ -127,10 +127,6 @@ class Workbook:
         """Whether a formula is a dynamic array, whose size follows its result."""
         return "cm" in self._cells[cell].attrib
 
-    def fills_array(self, cell: Cell, formula: Formula) -> bool:
-        """Whether a formula has, or may come to have, results in several cells."""
-        return formula.area.size != (1, 1) or self.spills(cell)
-
     def is_empty(self, cell: Cell) -> bool:
         return len(self._cells.get(cell, ())) == 0 and cell not in self._cleared
 
