@@ -243,8 +243,13 @@ def test_a_circle_is_solved_even_where_it_hides_its_errors(tmp_path):
 
 def test_values_stored_from_another_workbook_are_read(tmp_path):
     book = workbook(E1="=[1]Prices!A1*2")
-    rows = [ExternalRow(1, [ExternalCell("A1", v="21")])]
-    stored = ExternalBook(ExternalSheetNames(["Prices"]), None, ExternalSheetDataSet([ExternalSheetData(0, row=rows)]), "rId1")  # fmt: skip
+    rows = [ExternalRow(r=1, cell=[ExternalCell(r="A1", v="21")])]
+    stored = ExternalBook(
+        sheetNames=ExternalSheetNames(["Prices"]),
+        definedNames=(),
+        sheetDataSet=ExternalSheetDataSet([ExternalSheetData(0, row=rows)]),
+        id="rId1",
+    )
     link = ExternalLink(stored)
     link.file_link = Relationship(type="externalLinkPath", Target="prices.xlsx", TargetMode="External", Id="rId1")
     book._external_links.append(link)
