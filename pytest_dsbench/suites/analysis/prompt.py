@@ -7,7 +7,7 @@ from functools import cached_property
 from pytest_dsbench.extend import Scalar, cut_middle
 from pytest_dsbench.suites.analysis.sheets.grid import LEGEND, Sheet
 
-PROMPT_VERSION = 4
+PROMPT_VERSION = 5
 """Raise it with any change to what an agent is shown, the notation of sheets included."""
 MAX_CHARACTERS = 1_000_000
 

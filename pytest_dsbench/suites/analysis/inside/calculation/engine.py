@@ -8,17 +8,21 @@ from unittest import mock
 
 import formulon
 import wasmtime
+from wasmtime import _ffi
 
 from .cells import ERRORS, UNKNOWN, Cell, Value
 
 FAILURES = (formulon.FormulonError,)
 _TOLERANCE = 1e-10
+_WINCH = 2
 
 
 @cache
 def _start() -> None:
-    """Formulon compiles its WebAssembly on first use, which takes seconds, and has no setting for wasmtime's cache."""
+    """Formulon compiles its WebAssembly on first use, in every new sandbox, and has no setting for how."""
     config = wasmtime.Config()
+    # The baseline compiler takes one second in place of five. The Python bindings have no name for it.
+    _ffi.wasmtime_config_strategy_set(config.ptr(), _WINCH)
     with suppress(wasmtime.WasmtimeError):  # Without a folder for the cache, it only takes longer.
         config.cache = True
     with mock.patch.object(wasmtime, "Engine", return_value=wasmtime.Engine(config)):
