@@ -114,7 +114,7 @@ class Runner:
             brief = self._brief(entry, sandbox) if agent is None or agent.reads_inputs else Brief("")
             if agent is None and isinstance(brief, Outage):
                 raise brief
-            add_step = partial(self._run.add_step, entry.key)
+            add_step = partial(self._add_step, entry)
             handle = _Handle(self._run.account, start.ticket, self.stop_reason, add_step)
             limits = engine.limits(task, agent.limits if agent else {})
             episode = Episode(task, brief, sandbox, limits, handle, engine.given_limits, entry.epoch, driven=not agent)
@@ -147,10 +147,10 @@ class Runner:
                 if not (own_thread or isinstance(bug, Exception | SystemExit)):
                     raise
                 episode.record("error", text=traceback.format_exc())
-                if agent.runs_on_host:
+                if agent.runs_on_host and not _is_thread_limit(bug):
                     episode.abort(AgentError(f"the agent raised {bug!r} at {_place(bug)}"))
                 else:
-                    episode.abort(Outage(_cause(bug)))
+                    episode.abort(Outage(_cause(bug), fatal=_is_thread_limit(bug)))
         if episode.fatal:
             self.stop(one_line(episode.fatal))
         if printed.tell():
@@ -170,6 +170,11 @@ class Runner:
                 verdict = Verdict(outage.status, str(outage), reward=None)
         result = result_of(entry.task, attempt, verdict, seconds, entry.epoch)
         return result if self.is_closed else self._run.add_result(result, redact(verdict.log), verdict.picture)
+
+    def _add_step(self, entry: Entry, step: Step) -> None:
+        """A paid reply is kept even after ``close``, but not the result of a command that this has cut short."""
+        if step["kind"] == "reply" or not self.is_closed:
+            self._run.add_step(entry.key, step)
 
     def _brief(self, entry: Entry, sandbox: Sandbox) -> Brief | Outage:
         """An outage is a new one, because the original's traceback leads to the suite and its answers."""
@@ -251,8 +256,12 @@ def _take_reply(episode: Episode, reply: object) -> None:
         episode.submit(Submission(reply, is_reply=True))
 
 
+def _is_thread_limit(error: BaseException) -> bool:
+    return isinstance(error, RuntimeError) and "start new thread" in str(error)
+
+
 def _cause(error: BaseException) -> str:
-    if isinstance(error, RuntimeError) and "start new thread" in str(error):
+    if _is_thread_limit(error):
         return "this machine can't start a new thread; lower --dsbench-concurrency, or raise its limit on processes"
     return f"pytest-dsbench itself raised {one_line(repr(error))} at {_place(error)}"
 
