@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pytest_dsbench.core.episode import MAX_ANSWER_CHARACTERS, Episode
 from pytest_dsbench.core.errors import EpisodeOver, Outage, SandboxError, Stopped, ToolError
 from pytest_dsbench.core.metering import LAST_TURN
-from pytest_dsbench.core.records import Result, Task
+from pytest_dsbench.core.records import Result, Task, ToolOutput
 from pytest_dsbench.core.tools import checked_arguments, is_path
 from pytest_dsbench.engine.engine import Engine
 from pytest_dsbench.engine.entries import Entry
@@ -57,7 +57,7 @@ class Session:
         self._capacity = capacity
         self._stack = ExitStack()
         self._opening = spawn(self._open)
-        self._command: Future[str] | None = None
+        self._command: Future[ToolOutput] | None = None
         self._turn = asyncio.Lock()
         self._pending: set[asyncio.Task[Any]] = set()
         self._calls = 0
@@ -67,7 +67,7 @@ class Session:
     async def episode(self) -> Episode:
         return await asyncio.shield(asyncio.wrap_future(self._opening))
 
-    async def call(self, tool: str, arguments: Mapping[str, object]) -> tuple[str, Result | None]:
+    async def call(self, tool: str, arguments: Mapping[str, object]) -> tuple[ToolOutput, Result | None]:
         """The tool's output, and the result if the episode is now over. Raises ``Refusal`` or ``Outage``."""
         work = asyncio.create_task(self._call(tool, arguments))
         self._pending.add(work)
@@ -87,7 +87,7 @@ class Session:
         self._runner.engine.prepare([self._entry.task])
         return self._stack.enter_context(self._runner.episode(self._entry))
 
-    async def _call(self, tool: str, arguments: Mapping[str, object]) -> tuple[str, Result | None]:
+    async def _call(self, tool: str, arguments: Mapping[str, object]) -> tuple[ToolOutput, Result | None]:
         async with self._turn:
             episode = await self.episode()
             if episode.finished:
@@ -103,12 +103,12 @@ class Session:
                 raise
             if not episode.finished:
                 is_last = episode.calls + 1 == episode.limits.turns
-                return f"{output}\n\n{LAST_TURN}" if is_last else output, None
+                return ToolOutput(f"{output.text}\n\n{LAST_TURN}", output.images) if is_last else output, None
             await self._free()
             grading = spawn(partial(self._runner.grade, self._entry, attempt_of(episode)))
             return output, await asyncio.wrap_future(grading)
 
-    async def _use(self, episode: Episode, tool: str, arguments: Mapping[str, object]) -> str:
+    async def _use(self, episode: Episode, tool: str, arguments: Mapping[str, object]) -> ToolOutput:
         if tool == GIVE_UP:
             return self._give_up(episode, arguments.get("calls"))
         self._calls += 1
@@ -122,15 +122,15 @@ class Session:
         self._command = spawn(lambda: _call_tool(episode, tool, arguments))
         output = await asyncio.wrap_future(self._command)
         if refusal and not episode.finished:
-            raise Refusal(refusal, output.removeprefix("error: "))
+            raise Refusal(refusal, output.text.removeprefix("error: "))
         return output
 
-    def _give_up(self, episode: Episode, calls: object) -> str:
+    def _give_up(self, episode: Episode, calls: object) -> ToolOutput:
         """``calls`` is how many the client has made. One that never arrived may have been the answer."""
         if isinstance(calls, int) and calls > self._calls:
             raise Outage(f"only {self._calls} of the client's {calls} calls arrived")
         attempt_of(episode)
-        return "The episode is over: it has no answer."
+        return ToolOutput("The episode is over: it has no answer.")
 
     async def _free(self) -> None:
         self._freeing = self._freeing or asyncio.create_task(self._free_once())
@@ -150,11 +150,11 @@ class Session:
         self._stack.close()
 
 
-def _call_tool(episode: Episode, tool: str, arguments: Mapping[str, object]) -> str:
+def _call_tool(episode: Episode, tool: str, arguments: Mapping[str, object]) -> ToolOutput:
     try:
-        return episode.call(tool, **arguments)
+        return episode.call_with_images(tool, **arguments)
     except EpisodeOver as limit:
-        return f"The episode is over: {limit}."
+        return ToolOutput(f"The episode is over: {limit}.")
 
 
 def _refusal(
