@@ -160,7 +160,9 @@ class Settings:
     memory: int | None = _setting(None, _count, "MB", "memory of a sandbox (default: 2048)", scoring=True)
     disk: int | None = _setting(None, _count, "MB", "writable space of a sandbox (default: by suite)", scoring=True)
     command_timeout: float | None = _setting(None, _amount, "SECONDS", "time for one bash call", scoring=True)
-    grade_timeout: float = _setting(120.0, _amount, "SECONDS", "time for a solution and its tests")
+    grade_timeout: float | None = _setting(
+        None, _amount, "SECONDS", "time for a solution and its tests (default: 120; less in training)"
+    )
 
     max_turns: int | None = _setting(None, _count, "N", "turns in an episode (default: by suite)", scoring=True)
     max_tokens: int | None = _setting(None, _count, "N", "tokens in an episode (default: by suite)", scoring=True)

@@ -25,9 +25,11 @@ _MOST_SANDBOXES = 512
 class Pools:
     def __init__(self, settings: Settings) -> None:
         memory, job = _USABLE_MEMORY * memory_mb(), Limits().under(settings).memory_mb
-        graders = settings.graders or max(1, min(cpu_count(), int(memory // (job + _WARM_LIBRARIES_MB))))
+        room = int(memory // (job + _WARM_LIBRARIES_MB))
+        graders = settings.graders or max(1, min(cpu_count(), room))
         memory -= graders * _WARM_LIBRARIES_MB
         self.graders = Slots(graders)
+        self.graders.spare = max(0, room - graders)
         self.sandboxes = Slots(settings.max_sandboxes or max(1, min(_MOST_SANDBOXES, int(memory // _IDLE_SANDBOX_MB))))
         self.commands = Slots(settings.max_sandboxes or max(1, int(memory // job)))
         """A sandbox mostly waits for the model. Only while it runs a command can it fill its memory limit."""
@@ -36,6 +38,7 @@ class Pools:
         """Before first use, leave their shares to the other processes of this run on this machine."""
         for slots in (self.graders, self.sandboxes, self.commands):
             slots.size = max(1, slots.size // processes)
+            slots.spare //= processes
 
 
 class PooledSandbox(WorkerSandbox):

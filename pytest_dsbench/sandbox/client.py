@@ -1,7 +1,9 @@
 """The host's side of a worker: starts it on first use and speaks its protocol."""
 
+import io
 import json
 import re
+import tarfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
@@ -9,7 +11,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from pytest_dsbench.core.errors import BrokenEnvironment, SandboxError, Status, ToolError
+from pytest_dsbench.core.errors import BrokenEnvironment, DataError, SandboxError, Status, ToolError
 from pytest_dsbench.core.sandbox import Backend, Finished, Limits, Link, SandboxSpec, Service
 from pytest_dsbench.sandbox.inside.wire import boot_message, pack, unpack
 from pytest_dsbench.sandbox.tunnel import Tunnel
@@ -118,9 +120,28 @@ class WorkerSandbox:
             cause = trouble.decode().strip().splitlines()[-1]
             raise BrokenEnvironment(f"the execution environment does not load: {cause}. Run `dsbench doctor`.")
 
-    def call(self, program: Program, payload: Mapping[str, Any], seconds: float) -> Finished:
+    def call(
+        self,
+        program: Program,
+        payload: Mapping[str, Any],
+        seconds: float,
+        *,
+        topic: str = "",
+        inputs: Mapping[str, Path] | None = None,
+        on_slow: Callable[[], None] = lambda: None,
+    ) -> tuple[Finished, float] | None:
+        """Run one job below a warm parent. Gives how it ended, and the seconds that it was charged.
+
+        ``topic`` is the same for jobs with the same tests. ``on_slow`` is called if the job sleeps or takes long.
+        ``inputs`` are copied into ``input/`` for this job alone. If it changes the copies, or there is no room for
+        them, it has no outcome: run it in a sandbox that has them mounted.
+        """
         self.warm(program)
-        return _finished(*self._ask("call", json.dumps(payload).encode(), key=program.key, seconds=seconds))
+        text = json.dumps(payload).encode()
+        blob = text + _archive(inputs) if inputs else text
+        arguments = {"key": program.key, "seconds": seconds, "topic": topic, "payload_size": len(text)}
+        reply, output = self._ask("call", blob, on_slow, **arguments)
+        return None if reply["needs_mount"] else (_finished(reply, output), reply["seconds"])
 
     def is_alive(self) -> bool:
         try:
@@ -135,7 +156,9 @@ class WorkerSandbox:
             self._link = None
             link.close()
 
-    def _ask(self, op: str, blob: bytes = b"", **arguments: object) -> tuple[dict[str, Any], bytes]:
+    def _ask(
+        self, op: str, blob: bytes = b"", on_slow: Callable[[], None] | None = None, /, **arguments: object
+    ) -> tuple[dict[str, Any], bytes]:
         if self._closed:
             raise SandboxError("the sandbox has ended")
         if self._link is None:
@@ -143,7 +166,7 @@ class WorkerSandbox:
                 self._start()
         if not (link := self._link):
             raise SandboxError("the sandbox has ended")
-        return self._exchange(link, pack({"op": op, **arguments}, blob))
+        return self._exchange(link, pack({"op": op, **arguments}, blob), on_slow=on_slow)
 
     def _start(self) -> None:
         link = self._link = self._backend().launch(self._spec, _source(f"{_INSIDE}.boot"))
@@ -152,10 +175,12 @@ class WorkerSandbox:
             return
         self._exchange(link, boot_message(_sources(f"{_INSIDE}.worker"), _setup(self._spec, link.setup)))
 
-    def _exchange(self, link: Link, request: bytes, tunnel: Tunnel | None = None) -> tuple[dict[str, Any], bytes]:
+    def _exchange(
+        self, link: Link, request: bytes, tunnel: Tunnel | None = None, on_slow: Callable[[], None] | None = None
+    ) -> tuple[dict[str, Any], bytes]:
         try:
             link.send(request)
-            answer = _await_answer(link, tunnel)
+            answer = _await_answer(link, tunnel, on_slow)
             if "broken" not in answer[0]:
                 return answer
             cause = answer[0]["broken"]
@@ -170,7 +195,9 @@ class WorkerSandbox:
         raise SandboxError(f"the {self._backend().name} sandbox failed: {cause}. {link.close().strip()}".strip())
 
 
-def _await_answer(link: Link, tunnel: Tunnel | None) -> tuple[dict[str, Any], bytes]:
+def _await_answer(
+    link: Link, tunnel: Tunnel | None, on_slow: Callable[[], None] | None
+) -> tuple[dict[str, Any], bytes]:
     """A command's waiting for a CPU comes off the current clock as the worker reports it."""
     excluded = 0.0
     while True:
@@ -183,6 +210,19 @@ def _await_answer(link: Link, tunnel: Tunnel | None) -> tuple[dict[str, Any], by
             return message, blob
         if tunnel:
             tunnel.hear(message, blob)
+        if on_slow and "slow" in message:
+            on_slow()
+
+
+def _archive(inputs: Mapping[str, Path]) -> bytes:
+    file = io.BytesIO()
+    try:
+        with tarfile.open(fileobj=file, mode="w", format=tarfile.GNU_FORMAT, dereference=True) as archive:
+            for name, path in inputs.items():
+                archive.add(path, name)
+    except OSError as problem:
+        raise DataError(f"an input cannot be read: {problem}") from None
+    return file.getvalue()
 
 
 def _finished(reply: Mapping[str, Any], output: bytes) -> Finished:

@@ -29,6 +29,9 @@ class Slots:
 
     def __init__(self, size: int) -> None:
         self.size = size
+        self.spare = 0
+        """How many holders at once may ``step_aside``."""
+        self._aside: set[Slot] = set()
         self._free: list[Slot] = []
         self._busy: set[Slot] = set()
         self._waiting: dict[str, deque[tuple[int, Future[Slot]]]] = {}
@@ -51,8 +54,7 @@ class Slots:
         request: Future[Slot] = Future()
         with self._lock:
             if len(self._busy) < self.size or overdraw:
-                known = [slot for slot in self._free if key in slot.served]
-                self._grant((known or self._free or [Slot()])[-1], key, request)
+                self._grant(self._free_slot(key), key, request)
             elif urgent:
                 self._waiting.setdefault(key, deque()).appendleft((0, request))
             else:
@@ -64,15 +66,18 @@ class Slots:
             if request.cancel():
                 return
             slot = request.result()
-            self._busy.remove(slot)
+            self._busy.discard(slot)
+            self._aside.discard(slot)
             self._free.append(slot)
-            while self._waiting and len(self._busy) < self.size:
-                key = min(self._waiting, key=lambda key: self._rank(slot, key))
-                _, waiter = self._waiting[key].popleft()
-                if not self._waiting[key]:
-                    del self._waiting[key]
-                if self._grant(slot, key, waiter):
-                    return
+            self._serve_next(slot)
+
+    def step_aside(self, slot: Slot) -> None:
+        """Let another in while this slot's holder, who has turned out slow, goes on. It still has to release it."""
+        with self._lock:
+            if slot in self._busy and len(self._aside) < self.spare:
+                self._busy.remove(slot)
+                self._aside.add(slot)
+                self._serve_next(self._free_slot(slot.key))
 
     def cancel_waiting(self) -> None:
         """Those who wait in ``take`` get a ``CancelledError``."""
@@ -80,6 +85,19 @@ class Slots:
             while self._waiting:
                 for _, waiter in self._waiting.popitem()[1]:
                     waiter.cancel()
+
+    def _free_slot(self, key: str) -> Slot:
+        known = [slot for slot in self._free if key in slot.served]
+        return (known or self._free or [Slot()])[-1]
+
+    def _serve_next(self, slot: Slot) -> None:
+        while self._waiting and len(self._busy) < self.size:
+            key = min(self._waiting, key=lambda key: self._rank(slot, key))
+            _, waiter = self._waiting[key].popleft()
+            if not self._waiting[key]:
+                del self._waiting[key]
+            if self._grant(slot, key, waiter):
+                return
 
     def _grant(self, slot: Slot, key: str, request: Future[Slot]) -> bool:
         if not request.set_running_or_notify_cancel():

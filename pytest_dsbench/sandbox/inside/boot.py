@@ -1,7 +1,7 @@
 """The text of ``python -c``: loads modules from standard input and runs the last one's ``main``."""
 
 
-def boot() -> list[list[object]]:
+def boot() -> None:
     import builtins
     import json
     import sys
@@ -17,14 +17,8 @@ def boot() -> list[list[object]]:
         vars(module)["__builtins__"] = dict(vars(builtins))
         exec(compile(source, f"<dsbench>/{name}", "exec"), vars(module))
     modules = {name: sys.modules.pop(name) for name in sources}
-    return module.main(modules, arguments)  # type: ignore[no-any-return]
+    module.main(modules, arguments)
 
 
 if __name__ == "__main__":
-    # Untrusted code runs from here and nowhere else. The steps come from a generator that only the
-    # interpreter's value stack refers to, so no frame that the code can reach holds a secret.
-    for step in globals().pop("boot")():
-        try:
-            exec(*step[0])
-        except BaseException as error:
-            step.append(error)
+    globals().pop("boot")()

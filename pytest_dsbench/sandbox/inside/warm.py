@@ -1,73 +1,129 @@
-"""A warm parent: imports libraries once, then forks a child for each job.
+"""A warm parent: imports libraries once, then forks a solver for each job, and a checker whenever it has none.
 
-The parent handles only descriptors. A job's payload is read by its child alone.
+The parent handles only descriptors. A job's payload is read by the checker alone.
 
-A program is a module with ``warm_up(options)``, whose result is passed to ``job(state, payload, report)`` with two
-descriptors. That ends the process. If it is a generator, ``boot.py`` executes the steps that it yields.
+A program is a module with three functions. ``warm_up(options)`` runs in the parent. ``solve(incoming, outgoing)``
+runs in the solver, and never returns. ``check(jobs)`` runs in the checker, and takes one ``Job`` after another.
 """
 
-import _signal  # type: ignore[import-not-found]
 import gc
 import os
+import signal
 import socket
 import sys
-from collections.abc import Iterator, Mapping
-from operator import itemgetter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 from pytest_dsbench.sandbox.inside.confine import confine_job, shield_for
-from pytest_dsbench.sandbox.inside.kernel import hide_memory
+from pytest_dsbench.sandbox.inside.job import Job
+from pytest_dsbench.sandbox.inside.kernel import hide_memory, pidfd_open
 from pytest_dsbench.sandbox.inside.processes import status_bytes
 
+_shield_for = lru_cache(maxsize=1)(shield_for)
 
-def main(modules: Mapping[str, ModuleType], arguments: Mapping[str, Any]) -> Iterator[list[object]]:
+
+class WarmParent:
+    def __init__(self, program: ModuleType, setup: Mapping[str, Any], control: socket.socket) -> None:
+        self._program, self._setup, self._control = program, setup, control
+        self._ancestors = os.getpid(), os.getppid()
+        self._size = status_bytes("self", b"VmData")
+        self._checker = 0
+        self._to_checker: socket.socket
+
+    def serve(self) -> NoReturn:
+        """A request lists the sandbox's other lasting processes, and carries the job's descriptors."""
+        while True:
+            others, fds, _, _ = socket.recv_fds(self._control, 1024, 3)
+            if not fds:
+                os._exit(0)
+            self._control.send(self._run(fds, [int(pid) for pid in others.split()]))
+
+    def _run(self, fds: Sequence[int], others: Sequence[int]) -> bytes:
+        """Gives the exit code, the checker's id or 0 if it has ended, and whether it keeps to this topic."""
+        if not self._checker or os.waitpid(self._checker, os.WNOHANG)[0]:
+            self._start_checker(fds)
+        solver, pipes = self._start_solver(fds, others)
+        handed = [*fds, *pipes, pidfd_open(solver)]
+        answer = b""
+        with suppress(OSError):  # The checker's exit code will tell.
+            socket.send_fds(self._to_checker, [b"job"], handed)
+        for fd in handed:
+            os.close(fd)
+        with suppress(OSError):
+            answer = self._to_checker.recv(1)
+        os.kill(solver, signal.SIGKILL)
+        code = _exit_code(solver)
+        if not answer:
+            code = _exit_code(self._checker) or code
+            self._checker = 0
+        return b"%d %d %d" % (code, self._checker, answer == b"1")
+
+    def _start_checker(self, fds: Sequence[int]) -> None:
+        self._to_checker, to_parent = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._checker = os.fork()
+        if not self._checker:
+            try:
+                self._become_child(fds, shield_for(self._ancestors))
+                self._program.check(_jobs(to_parent))
+                os._exit(0)
+            finally:
+                os._exit(1)
+        to_parent.close()
+
+    def _start_solver(self, fds: Sequence[int], others: Sequence[int]) -> tuple[int, tuple[int, int]]:
+        (request, to_solver), (from_solver, reply) = os.pipe(), os.pipe()
+        shield = _shield_for((*self._ancestors, self._checker, *others))
+        solver = os.fork()
+        if not solver:
+            try:
+                os.dup2(fds[1], 1)
+                os.dup2(fds[1], 2)
+                self._become_child([*fds, to_solver, from_solver], shield)
+                self._program.solve(request, reply)
+            finally:
+                os._exit(1)
+        os.close(request)
+        os.close(reply)
+        return solver, (from_solver, to_solver)
+
+    def _become_child(self, private: Sequence[int], shield: bytes) -> None:
+        self._control.close()
+        self._to_checker.close()
+        for fd in private:
+            os.close(fd)
+        os.setsid()
+        confine_job(self._setup, shield, self._size)
+
+
+def _jobs(parent: socket.socket) -> Iterator[Job]:
+    while fds := socket.recv_fds(parent, 16, 6)[1]:
+        for fd in fds:
+            os.set_inheritable(fd, False)
+        job = Job(*fds)  # type: ignore[arg-type]
+        yield job
+        for fd in fds:
+            os.close(fd)
+        parent.send(b"%d" % job.keeps_to_topic)
+
+
+def _exit_code(child: int) -> int:
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+def main(modules: Mapping[str, ModuleType], arguments: Mapping[str, Any]) -> NoReturn:
     hide_memory()
     program = modules[arguments["program"]]
     control = socket.socket(fileno=arguments["control"])
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     gc.disable()
-    state = program.warm_up(arguments["options"])
+    program.warm_up(arguments["options"])
     # Frozen objects are never visited by a child's collector, so their pages stay shared.
     gc.freeze()
     gc.enable()
-    shield = shield_for([os.getpid(), os.getppid()])
-    size = status_bytes("self", b"VmData")
+    parent = WarmParent(program, arguments["setup"], control)
     sys.stdout.flush()
     control.send(b"ready")
-    while True:
-        fds = socket.recv_fds(control, 1, 3)[1]
-        if not fds:
-            os._exit(0)
-        if not (child := os.fork()):
-            break
-        for fd in fds:
-            os.close(fd)
-        control.send(b"%d" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
-
-    control.close()
-    payload, output, report = fds
-    os.setsid()
-    os.dup2(output, 1)
-    os.dup2(output, 2)
-    os.close(output)
-    os.set_inheritable(report, False)
-    confine_job(arguments["setup"], shield, size)
-    steps = program.job(state, payload, report)
-    # These are joined in C, so that no frame refers to both.
-    return map(itemgetter(1), zip(_drop_signal_handlers(), steps, strict=False))
-
-
-def _drop_signal_handlers() -> Iterator[None]:
-    """Runs after each step and before the job resumes: a handler is given the frame that it interrupts.
-
-    One that interrupts this frame may install others, and can change its globals but not its locals.
-    """
-    get, put, ignore, numbers = _signal.getsignal, _signal.signal, _signal.SIG_IGN, range(1, _signal.NSIG)
-    some, each, is_handler = any, map, callable
-    while True:
-        yield
-        while some(each(is_handler, each(get, numbers))):  # One call, which no handler can interrupt.
-            for number in numbers:
-                if is_handler(get(number)):
-                    put(number, ignore)
+    parent.serve()

@@ -21,6 +21,9 @@ KEPT_BYTES = 1 << 17
 """Of each end of a stream."""
 STARVED_FACTOR = 40
 """A job that has not had its time after this multiple of it is on a machine too busy to grade."""
+_SLOW_SECONDS, _SLOW_SLEEP_SECONDS = 2.0, 0.25
+Spared = Callable[[], Collection[int]]
+"""Gives the processes that are not the job's."""
 
 
 class Stream:
@@ -52,13 +55,13 @@ class Stream:
 
 class Watch:
     def __init__(
-        self, setup: Mapping[str, Any], seconds: float, spared: Collection[int], pulse: Callable[[float], None]
+        self, setup: Mapping[str, Any], seconds: float, spared: Spared, pulse: Callable[[float], None]
     ) -> None:
         self.limits = {**setup["limits"], "seconds": seconds}
         self.writable, self.shares_disk = setup["writable"], "scratch" in setup
         self.spared, self.pulse = spared, pulse
         self.started = self.sampled = time.monotonic()
-        self.charged = 0.0
+        self.charged = self.slept = 0.0
         self.cpu: dict[int, float] = {}
         self.disk_before = used_bytes(self.writable)
         self.next_disk_check = self.started
@@ -74,9 +77,9 @@ class Watch:
             if limit := self._wait(done, streams):
                 return limit, -9
             code = exit_code()
-            return self._crowd(descendants(self.spared)) or self._disk(), code
+            return self._crowd(descendants(self.spared())) or self._disk(), code
         finally:
-            end_descendants(self.spared)
+            end_descendants(self.spared())
 
     def _wait(self, done: int, streams: Sequence[Stream]) -> str | None:
         live = {stream.fd: stream for stream in streams}
@@ -96,7 +99,7 @@ class Watch:
 
     def _sample(self) -> str | None:
         self.pulse(self.waited)
-        tree = descendants(self.spared)
+        tree = descendants(self.spared())
         if crowd := self._crowd(tree):
             return crowd
         self._charge(tree)
@@ -115,7 +118,11 @@ class Watch:
         cpu = {pid: cpu_seconds(pid) for pid in tree}
         used = max(0.0, sum(cpu.values()) - sum(self.cpu.values()))
         elapsed = now - self.sampled
-        self.charged += max(min(used, elapsed), used / self.limits["cpus"]) if any(map(is_busy, tree)) else elapsed
+        if any(map(is_busy, tree)):
+            self.charged += max(min(used, elapsed), used / self.limits["cpus"])
+        else:
+            self.charged += elapsed
+            self.slept += elapsed
         self.cpu, self.sampled = cpu, now
 
     def _crowd(self, tree: Collection[int]) -> str | None:
@@ -130,6 +137,32 @@ class Watch:
         if not full and self.shares_disk and _no_room(self.writable[0]):
             raise OSError("the host's disk is full")
         return "disk_limit" if full else None
+
+
+class JobWatch(Watch):
+    """Of a warm job. It calls ``on_slow`` once, when the job has turned out to take its time."""
+
+    def __init__(
+        self,
+        setup: Mapping[str, Any],
+        seconds: float,
+        spared: Spared,
+        pulse: Callable[[float], None],
+        on_slow: Callable[[], None],
+        lasting: Sequence[int],
+    ) -> None:
+        """``lasting`` are the warm parent and its checker, if it has one. Their earlier work is not charged."""
+        super().__init__(setup, seconds, spared, pulse)
+        self._on_slow, self._is_slow = on_slow, False
+        self._parent = lasting[0]
+        self.cpu = {pid: cpu_seconds(pid) for pid in lasting}
+
+    def _charge(self, tree: Collection[int]) -> None:
+        # A job that waits for its parent to get a CPU is not asleep.
+        super()._charge([self._parent, *tree])
+        if not self._is_slow and (self.charged > _SLOW_SECONDS or self.slept > _SLOW_SLEEP_SECONDS):
+            self._is_slow = True
+            self._on_slow()
 
 
 def _no_room(folder: str) -> bool:

@@ -40,12 +40,13 @@ from pytest_dsbench.sandbox.inside.kernel import (
     private_network,
     private_shared_memory,
 )
+from pytest_dsbench.sandbox.inside.lent import lend, was_touched
 from pytest_dsbench.sandbox.inside.notebook import CellWatch, Notebook
 from pytest_dsbench.sandbox.inside.parents import Parent, memory_file
 from pytest_dsbench.sandbox.inside.processes import end_descendants
 from pytest_dsbench.sandbox.inside.seccomp import complete_landlock, install
 from pytest_dsbench.sandbox.inside.tunnel import Tunnel, TunnelWatch
-from pytest_dsbench.sandbox.inside.watch import Stream, Watch
+from pytest_dsbench.sandbox.inside.watch import JobWatch, Stream, Watch
 from pytest_dsbench.sandbox.inside.wire import pack, unpack
 
 Reply = tuple[dict[str, Any], bytes]
@@ -89,14 +90,14 @@ class Worker:
     def run_served(self, script: bytes) -> Reply:
         assert self._tunnel
         try:
-            return self._shell(script, TunnelWatch(self._setup, self._spared(), self._pulse, self._tunnel))
+            return self._shell(script, TunnelWatch(self._setup, self._spared, self._pulse, self._tunnel))
         finally:
             self._tunnel.drop_all()
 
     def python(self, code: bytes, seconds: float) -> Reply:
         """Run one cell. ``report`` says if the variables of earlier ones are lost."""
         notebook, self._notebook = self._notebook or Notebook(self._setup, self._confinement()), None
-        watch = CellWatch(self._setup, seconds, self._spared(), self._pulse)
+        watch = CellWatch(self._setup, seconds, self._spared, self._pulse)
         limit, raised, stream = notebook.run(code, watch)
         self._notebook = None if raised is None else notebook
         exit_code = notebook.end() if raised is None else raised
@@ -127,21 +128,30 @@ class Worker:
             self._wipe()
         return {"warm": key in self._parents}, b""
 
-    def call(self, payload: bytes, key: str, seconds: float) -> Reply:
-        """Run one job in a fork of a warm parent, in empty folders."""
+    def call(self, blob: bytes, key: str, seconds: float, topic: str, payload_size: int) -> Reply:
+        """Run one job below a warm parent, in empty folders. A tar file of inputs may follow the payload."""
         parent = self._parents[key] = self._parents.pop(key)  # The most recently used is last.
+        payload, archive = blob[:payload_size], blob[payload_size:]
+        if archive and not lend(archive, self._setup["input"]):
+            self._wipe()
+            return {"needs_mount": True}, b""
+        if parent.only_topic not in (None, topic):
+            parent.checker = 0
+            end_descendants(self._spared())
         (output, job_output), (report, job_report) = os.pipe(), os.pipe()
         streams = Stream(output), Stream(report)
-        watch = self._watch(seconds)
-        parent.fork([memory_file(payload), job_output, job_report])
+        watch = JobWatch(self._setup, seconds, self._spared, self._pulse, _say_slow, parent.pids)
+        others = [pid for pid in self._spared() if pid not in parent.pids]
+        parent.fork([memory_file(payload), job_output, job_report], topic, others)
         limit, code = watch.until(parent.control.fileno(), streams, parent.exit_code)
         if limit and not parent.usable:
             parent.exit_code()
         if not parent.usable:
             self._parents.pop(key).end()
             end_descendants(self._spared())
-        self._wipe()
         reply = {"limit": limit, "exit_code": code, "report": streams[1].finish().decode("latin-1")}
+        reply |= {"seconds": watch.charged, "needs_mount": bool(archive) and was_touched()}
+        self._wipe()
         return reply, streams[0].finish()
 
     def _confinement(self) -> Callable[[], None]:
@@ -175,7 +185,7 @@ class Worker:
         return {"limit": limit, "exit_code": code, "waited": watch.waited}, stream.finish()
 
     def _spared(self) -> list[int]:
-        pids = [parent.process.pid for parent in self._parents.values()]
+        pids = [pid for parent in self._parents.values() for pid in parent.pids]
         return [*pids, self._notebook.process.pid] if self._notebook else pids
 
     def _file_work(self, action: Callable[[], bytes | None]) -> Reply:
@@ -195,7 +205,7 @@ class Worker:
         return replies[0]
 
     def _watch(self, seconds: float) -> Watch:
-        return Watch(self._setup, seconds, self._spared(), self._pulse)
+        return Watch(self._setup, seconds, self._spared, self._pulse)
 
     def _wipe(self) -> None:
         for folder in self._setup["writable"]:
@@ -243,6 +253,10 @@ def _send(message: Mapping[str, Any], blob: bytes = b"") -> None:
     data = memoryview(pack(message, blob))
     while data:
         data = data[os.write(1, data) :]
+
+
+def _say_slow() -> None:
+    _send({"pulse": True, "slow": True})
 
 
 def main(_: object, setup: dict[str, Any]) -> NoReturn:

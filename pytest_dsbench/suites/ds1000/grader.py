@@ -27,6 +27,8 @@ _HOW_TO_SPLIT = (
     "A solution runs in a process of its own: pass it only data or functions, such as a file's path in place of a "
     "connection, and compare values, not identities"
 )
+LEAST_SECONDS, TIMES_THE_REFERENCE = 5.0, 10
+"""A short time limit is this multiple of the reference's time, and at least those seconds."""
 _FAILED = (Status.WRONG_ANSWER, Status.RUNTIME_ERROR)
 _CHECKERS_NAMES = re.compile(
     r"""(?:['"]|\.)(exec_test|test_execution|generate_test_case|generate_ans|expected_result|ans\.png)\b"""
@@ -45,9 +47,13 @@ class Survey:
 
 
 class Grader(Pool):
-    def __init__(self, *arguments: Any) -> None:
+    def __init__(self, *arguments: Any, has_short_limit: bool = False) -> None:
         super().__init__(*arguments)
+        self.reuses_checkers = True
+        """Off, every job gets a new checker, which makes its cases anew. No verdict may depend on this."""
+        self._has_short_limit = has_short_limit
         self._surveys: dict[tuple[str, str], Survey] = {}
+        self._allowances: dict[tuple[str, str], float] = {}
 
     def grade(
         self,
@@ -63,11 +69,20 @@ class Grader(Pool):
         """``strict``, ``probe`` and ``seed`` are a ``Job``'s.
 
         A ``known`` problem's reference passes apart from its checker, so its survey can wait until a job needs it.
+        Its tests may also share a checker with others.
         """
         if not (known and is_usual(problem.tests)):
             self.survey(problem)
-        job = Job(problem, solution, strict=strict, probe=probe, seed=seed)
+        job = Job(
+            problem, solution, strict=strict, probe=probe, seed=seed, shares_checker=known and self.reuses_checkers
+        )
+        if self._has_short_limit:
+            # The reference is timed only once an answer needs more than the least.
+            job = replace(job, seconds=self._allowances.get(_key(problem), LEAST_SECONDS))
         report = self._run(job, plot)
+        if job.seconds and report.status == Status.TIMEOUT and self._allowance(job, plot) > job.seconds:
+            job = replace(job, seconds=self._allowance(job, plot))
+            report = self._run(job, plot)
         if report.status in (*_FAILED, Status.FORBIDDEN) and isinstance(self._backend(), Landlock):
             report = self._allow_for_landlock(job, plot, report)
         if report.status in _FAILED and (name := _CHECKERS_NAMES.search(solution)):
@@ -87,6 +102,17 @@ class Grader(Pool):
         if survey.obstacle:
             raise DataError(f"{problem.task.id} cannot be graded safely, because {survey.obstacle}. {_HOW_TO_SPLIT}")
         return survey
+
+    def _allowance(self, job: Job, plot: Plot | None) -> float:
+        """The short time limit of the job's problem."""
+        problem, most = job.problem, self.limits.seconds
+        if _key(problem) not in self._allowances:
+            strict = job.strict and {**job.strict, "solution": problem.reference}
+            report = self._run(Job(problem, problem.reference, strict=strict, seed=job.seed), plot)
+            # A reference that fails says nothing of how long a right answer takes.
+            seconds = TIMES_THE_REFERENCE * report.seconds if report.passes_officially else most
+            self._allowances[_key(problem)] = min(most, max(LEAST_SECONDS, seconds))
+        return self._allowances[_key(problem)]
 
     def _survey(self, problem: Problem) -> Survey:
         if not re.search(r"(?<![\w.])exec\(", problem.tests):

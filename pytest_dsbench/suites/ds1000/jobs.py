@@ -3,12 +3,13 @@
 import json
 import re
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from pytest_dsbench.extend import BrokenEnvironment, Finished, Limits, Scalar, Status, Verdict
+from pytest_dsbench.extend import BrokenEnvironment, Finished, Layer, Limits, Scalar, Status, Verdict
 from pytest_dsbench.suites.ds1000.libraries import absent_for, layers_for, program_for
 from pytest_dsbench.suites.ds1000.pool import Pool
 from pytest_dsbench.suites.ds1000.problems import Problem
@@ -18,6 +19,10 @@ SEED = 20221118
 """Not one that a problem might ask a solution to set."""
 _USUAL_RUN = 'exec(code, test_env)\n        assert exec_test(test_env["result"], expected_result)'
 _STRICT_NEEDS = ("def generate_test_case(", "exec_context =")
+_USES_FILES = re.compile(r"\bopen\(|\.save|\bos\.")
+_NAMES_THE_MOUNT = re.compile(r"(?<![\w.])/input\b")
+_MOST_LENT_BYTES = 64 << 20
+"""Copying more for each job would take about as long as starting a sandbox that has them mounted."""
 _MARKS = re.compile(r"(started\n)?(official\n)?")
 _NOTHING_FURTHER = "The tests pass. The strict tests found no input to change"
 _TAMPERED = "The solution tampered with its grading: "
@@ -40,6 +45,10 @@ class Job:
     probe: str = ""
     """For an audit: which of ``probes.py`` spoils the solution's results."""
     seed: int = SEED
+    seconds: float | None = None
+    """Its time limit, if not the sandbox's."""
+    shares_checker: bool = False
+    """Whether its tests are known to leave nothing behind that ``inside/memory.py`` would miss."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,8 @@ class Report:
     used: Sequence[str] = ()
     changed_arguments: bool = False
     details: Mapping[str, Scalar] = field(default_factory=dict)
+    seconds: float = 0.0
+    """What it was charged against its time limit."""
 
     @property
     def passes_officially(self) -> bool:
@@ -71,14 +82,13 @@ class Report:
 
 def run(pool: Pool, job: Job) -> Report:
     layers = layers_for(job.problem, job.solution)
-    may_retry = True
+    may_retry, lends = True, _can_lend(job, pool.limits)
     while True:
-        token, absent = secrets.token_hex(16), absent_for(job.problem, layers)
-        program = program_for(job.problem, job.solution, layers)
-        with pool.sandbox(job.problem, layers, program) as sandbox:
-            limits = sandbox.limits
-            finished = sandbox.call(program, _payload(job) | {"token": token, "absent": list(absent)}, limits.seconds)
-        report = _read(finished, token, limits)
+        absent = absent_for(job.problem, layers)
+        report = _run_once(pool, job, layers, list(absent), lends=lends)
+        if report is None or (lends and report.status == Status.DISK_LIMIT):
+            lends = False
+            continue
         if report.status == "needs" and report.message in absent:
             layers.add(absent[report.message])
         elif report.status == "needs":
@@ -89,6 +99,32 @@ def run(pool: Pool, job: Job) -> Report:
             return replace(report, status=Status.CRASHED, message="The solution's process was ended by signal 9")
         else:  # Perhaps by the host, when it ran out of memory. Only twice is it the solution's doing.
             may_retry = False
+
+
+def _run_once(pool: Pool, job: Job, layers: Collection[Layer], absent: list[str], *, lends: bool) -> Report | None:
+    """If it ``lends`` the problem's inputs, any sandbox will do, but a solution that writes to them gets no report."""
+    program, token = program_for(job.problem, job.solution, layers), secrets.token_hex(16)
+    payload = _payload(job) | {"token": token, "absent": absent}
+    lent, mounted = (job.problem.inputs, {}) if lends else ({}, job.problem.inputs)
+    with pool.sandbox(mounted, layers, program) as (sandbox, step_aside):
+        limits = replace(sandbox.limits, seconds=job.seconds or sandbox.limits.seconds)
+        outcome = sandbox.call(
+            program, payload, limits.seconds, topic=payload["topic"], inputs=lent, on_slow=step_aside
+        )
+    if outcome is None:
+        return None
+    finished, seconds = outcome
+    return replace(_read(finished, token, limits), seconds=seconds)
+
+
+def _can_lend(job: Job, limits: Limits) -> bool:
+    """Whether copies of the problem's inputs can stand in for mounts, which would need a new sandbox."""
+    if not job.problem.inputs or _NAMES_THE_MOUNT.search(f"{job.solution}\n{job.problem.tests}"):
+        return False
+    paths = [path for top in job.problem.inputs.values() for path in (top, *top.rglob("*"))]
+    # A file costs about as much to copy as 64 KB of its content do.
+    size = sum(path.stat().st_size + (64 << 10) for path in paths if path.is_file())
+    return size <= min(_MOST_LENT_BYTES, (limits.disk_mb << 20) // 4)
 
 
 def is_usual(tests: str) -> bool:
@@ -104,6 +140,7 @@ def _payload(job: Job) -> dict[str, Any]:
     shortcuts = not re.search(r"\b(def|lambda|class)\b", job.solution)
     return {
         "tests": tests,
+        "topic": _topic(job, tests) if job.shares_checker and usual and not _USES_FILES.search(tests) else "",
         "solution": job.solution,
         "start": {"seed": job.seed, "shortcuts": shortcuts, "redraw": job.redraw},
         "pixels": job.pixels,
@@ -115,6 +152,12 @@ def _payload(job: Job) -> dict[str, Any]:
         "strict": job.strict if usual and all(name in tests for name in _STRICT_NEEDS) else None,
         "probe": job.probe and _probe(job.probe, usual=usual),
     }
+
+
+def _topic(job: Job, tests: str) -> str:
+    """A digest of all that a problem's cases are made from."""
+    strict = {name: value for name, value in (job.strict or {}).items() if name != "solution"}
+    return sha256(json.dumps([tests, job.seed, strict]).encode()).hexdigest()
 
 
 def _probe(name: str, *, usual: bool) -> str:
@@ -134,6 +177,8 @@ def _read(finished: Finished, token: str, limits: Limits) -> Report:
         return replace(report, status=finished.limit, message=f"The solution {limits.explain(finished.limit)}")
     if text.startswith(f"{token}\n"):
         _, status, pixels, picture, facts, message = text.split("\n", 5)
+        if status == "ended":
+            status, message = _unsigned(finished.exit_code, "")
         return replace(report, status=status, message=message, pixels=pixels, picture=picture, **json.loads(facts))
     status, message = _unsigned(finished.exit_code, text.replace(token, ""))
     if not (marks[1] or status == "killed"):
@@ -142,7 +187,7 @@ def _read(finished: Finished, token: str, limits: Limits) -> Report:
 
 
 def _unsigned(exit_code: int, text: str) -> tuple[str, str]:
-    """The checker did not get to the end."""
+    """The checker or the solver did not get to the end."""
     if found := re.match(r"\n(cheating|needs)\n", text):
         return found[1], text[found.end() :]
     if text:

@@ -1,11 +1,24 @@
 """The warm sandboxes in which solutions are graded: one for each of the engine's grading slots."""
 
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
-from pytest_dsbench.extend import Backend, Layer, Program, Progress, SandboxSpec, Slot, Slots, WorkerSandbox, queueing
+from pytest_dsbench.extend import (
+    Backend,
+    Layer,
+    Limits,
+    Program,
+    Progress,
+    SandboxSpec,
+    Slot,
+    Slots,
+    WorkerSandbox,
+    queueing,
+)
 from pytest_dsbench.suites.ds1000.libraries import in_order, layers_for, program_for
 from pytest_dsbench.suites.ds1000.problems import Problem
 
@@ -18,6 +31,10 @@ class Pool:
         self._loaded: set[str] = set()
         self._loading: dict[str, threading.Lock] = {}
         self._lock = threading.Lock()
+
+    @property
+    def limits(self) -> Limits:
+        return self._spec().limits
 
     def provide(self, layers: Collection[Layer], progress: Progress = lambda line: None) -> None:
         """Have these layers built, and in every sandbox from now on."""
@@ -35,19 +52,20 @@ class Pool:
         with self._loading.setdefault(program.key, threading.Lock()):
             if program.key not in self._loaded:
                 # Ahead of the answers that wait: no request goes to the model until this is known.
-                with self.sandbox(problem, layers, program, urgent=True) as sandbox:
+                with self.sandbox({}, layers, program, urgent=True) as (sandbox, _):
                     sandbox.warm(program)
                 self._loaded.add(program.key)
 
     @contextmanager
     def sandbox(
-        self, problem: Problem, layers: Collection[Layer], program: Program, *, urgent: bool = False
-    ) -> Iterator[WorkerSandbox]:
+        self, mounts: Mapping[str, Path], layers: Collection[Layer], program: Program, *, urgent: bool = False
+    ) -> Iterator[tuple[WorkerSandbox, Callable[[], None]]]:
+        """A sandbox with these inputs, and what to call in order to let others pass while it is held."""
         with queueing():
             self.provide(layers)
         with self._slots.take(program.key, urgent=urgent) as slot:
             common = self._spec()
-            spec = replace(common, layers=self._layers, inputs={**common.inputs, **problem.inputs})
+            spec = replace(common, layers=self._layers, inputs={**common.inputs, **mounts})
             held, sandbox = self._sandboxes.get(slot, (spec, None))
             if sandbox and not (set(layers) <= set(held.layers) and held.inputs == spec.inputs and sandbox.is_alive()):
                 sandbox.close()
@@ -56,7 +74,7 @@ class Pool:
                 sandbox = WorkerSandbox(self._backend, spec)
                 self._sandboxes[slot] = spec, sandbox
             try:
-                yield sandbox
+                yield sandbox, partial(self._slots.step_aside, slot)
             except BaseException:
                 self._loaded.clear()  # Whatever broke may keep libraries from loading, too.
                 sandbox.close()

@@ -44,7 +44,7 @@ from pytest_dsbench.suites.ds1000.plots import Plot, known_plots
 from pytest_dsbench.suites.ds1000.problems import INDEX, SUITE, Problem, batch_of, digest, indexed_tasks
 from pytest_dsbench.suites.ds1000.syntax import parse
 
-GRADER_VERSION = 2
+GRADER_VERSION = 3
 """Raise it with any change that can alter a verdict."""
 
 _PACKAGES_UNUSED = (
@@ -81,7 +81,11 @@ class Ds1000(Suite):
         self._settings = context.settings
         data = data_folder(context.settings)
         self._kind, self._folder = data.kind, data.root / SUITE
-        self._grader = Grader(context.backend, self._grading_spec, context.graders)
+        self._seconds = context.settings.grade_timeout or Limits().seconds
+        self._has_short_limit = context.is_training and not context.settings.grade_timeout
+        self._grader = Grader(
+            context.backend, self._grading_spec, context.graders, has_short_limit=self._has_short_limit
+        )
         self._environments = Environments(self._folder, requirements_in(context.settings.packages))
         self._notes = [_PACKAGES_UNUSED] if context.settings.packages else []
 
@@ -102,10 +106,11 @@ class Ds1000(Suite):
         own = [] if known else [layer for task in self.tasks() for layer in self._problem(task).environment]
         locks = sha256("".join(layer.key for layer in (*LAYERS, *own)).encode()).hexdigest()
         strict = {"strict": strictness.identity(settings.test_seed)} if settings.tests == "strict" else {}
+        timeout = "short" if self._has_short_limit else f"{self._seconds:g}"
         return strict | {
             "data": f"{source.REPOSITORY}@{source.REVISION[:8]}" if known else f"{self.origin()}@{self._digest[:12]}",
             "environment": f"python3.11-{locks[:12]}",
-            "grader": f"v{GRADER_VERSION} extract={settings.extract} seed={SEED} timeout={settings.grade_timeout:g}",
+            "grader": f"v{GRADER_VERSION} extract={settings.extract} seed={SEED} timeout={timeout}",
         }
 
     def prepare(self, tasks: Sequence[Task], progress: Progress, *, inputs: bool) -> None:
@@ -270,7 +275,7 @@ class Ds1000(Suite):
         return SandboxSpec(inputs=inputs, env=env | WITHOUT_AVX512)
 
     def _grading_spec(self) -> SandboxSpec:
-        limits = replace(Limits().under(self._settings), seconds=self._settings.grade_timeout, cpus=1)
+        limits = replace(Limits().under(self._settings), seconds=self._seconds, cpus=1)
         return replace(self._common_spec(), limits=limits)
 
     def _missing_tables(self, code: str) -> list[str]:

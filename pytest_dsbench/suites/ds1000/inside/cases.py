@@ -2,7 +2,6 @@
 
 import ast
 import builtins
-import random
 import re
 import sys
 import warnings
@@ -12,11 +11,13 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
+from inspect import unwrap
 from types import CodeType, FunctionType
 from typing import Any
 
 from pytest_dsbench.suites.ds1000.inside.difference import agrees, as_array
 from pytest_dsbench.suites.ds1000.inside.parts import parts_of, with_values
+from pytest_dsbench.suites.ds1000.inside.surroundings import random_state
 from pytest_dsbench.suites.ds1000.inside.ways import WAYS, Source
 
 _USUAL_WAYS = ("redraw", "rows")
@@ -40,7 +41,7 @@ class Oracle:
     def __init__(self, namespace: Mapping[str, Any], reference: str) -> None:
         self._namespace = namespace
         self._exec_test = namespace["exec_test"]
-        self._generate_test_case = namespace["generate_test_case"]
+        self._generate_test_case = unwrap(namespace["generate_test_case"])
         self.template: str = namespace["exec_context"]
         self.program = self.template.replace("[insert]", reference)
 
@@ -173,10 +174,10 @@ class _Maker:
         if any(oracle.accepts(copied(result), expected) for result in self._official_results):
             return False
         # The reference repeats what generate_ans did, from another random state. If it uses that, it runs again.
-        before = _random_state()
+        before = random_state()
         if not oracle.accepts(oracle.reference_result(test_input), expected):
             return False
-        return _random_state() == before or oracle.accepts(oracle.reference_result(test_input), expected)
+        return random_state() == before or oracle.accepts(oracle.reference_result(test_input), expected)
 
     @cached_property
     def _official_results(self) -> list[Any]:
@@ -187,12 +188,6 @@ class _Maker:
             else self._oracle.reference_result(case.test_input)
             for case in self._official
         ]
-
-
-def _random_state() -> object:
-    _, key, place, *_ = sys.modules["numpy"].random.get_state()
-    torch = sys.modules.get("torch")
-    return random.getstate(), key.tobytes(), place, torch and torch.get_rng_state().numpy().tobytes()
 
 
 def _outline(value: Any) -> object:

@@ -1,70 +1,97 @@
-"""Runs one problem's tests, with the solution in another process, and reports on the job's private channel."""
+"""Runs a problem's tests, with the solution in another process, and reports on the job's private channel.
+
+A checker runs no code of a solution's, so it can take job after job. It ends after any that was unusual.
+"""
 
 import json
 import os
 import signal
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NoReturn
 
+from pytest_dsbench.sandbox.inside.job import Job
 from pytest_dsbench.sandbox.inside.kernel import memfd_create
 from pytest_dsbench.suites.ds1000.inside.channel import Channel
 from pytest_dsbench.suites.ds1000.inside.difference import describe
 from pytest_dsbench.suites.ds1000.inside.drawing import choose_shortcuts
 from pytest_dsbench.suites.ds1000.inside.failures import MEANS, RESULT, log, rejection
+from pytest_dsbench.suites.ds1000.inside.memory import Baseline, Topic, can_last
 from pytest_dsbench.suites.ds1000.inside.origin import CHECKER
 from pytest_dsbench.suites.ds1000.inside.picture import keep_pictures_apart, picture_facts
 from pytest_dsbench.suites.ds1000.inside.preload import load_libraries, on_missing
 from pytest_dsbench.suites.ds1000.inside.proxies import Permissions
-from pytest_dsbench.suites.ds1000.inside.remote import Remote, start_solver
+from pytest_dsbench.suites.ds1000.inside.remote import Remote
+from pytest_dsbench.suites.ds1000.inside.solver import Solver
 from pytest_dsbench.suites.ds1000.inside.strict import StrictTests
 from pytest_dsbench.suites.ds1000.inside.surroundings import seed_all
 
 _LONGEST_LOG = 8000
+_USUAL_ENDS = ("passed", "wrong_answer", "runtime_error", "invalid")
 
 
 def warm_up(options: Mapping[str, Any]) -> None:
     load_libraries(options)
 
 
-def job(_: None, payload_file: int, report: int) -> NoReturn:
-    try:
-        solver = start_solver([payload_file, report])
-        with open(payload_file, "rb") as file:
-            checker = Checker(json.load(file), solver, report)
-        checker.check()
-    except BaseException as error:
-        log(error)
-    os._exit(1)
+def solve(incoming: int, outgoing: int) -> NoReturn:
+    Solver(Channel(incoming, outgoing)).serve()
+
+
+def check(jobs: Iterator[Job]) -> None:
+    # The solution could open the log's pipe for reading, and tests may print what they expect.
+    printed = memfd_create(b"log")
+    os.dup2(printed, 1)
+    os.dup2(printed, 2)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    keep_pictures_apart()
+    baseline, finders = Baseline(), list(sys.meta_path)
+    topics: dict[str, Topic] = {}
+    for job in jobs:
+        with open(job.payload, "rb", closefd=False) as file:
+            payload = json.load(file)
+        name = payload["topic"] if can_last() else ""
+        if name and name not in topics:
+            topics[name] = Topic(_compiled(payload["tests"]))
+        status = Checker(job, payload, topics.get(name)).check()
+        if not (name and status in _USUAL_ENDS and baseline.holds()):
+            return
+        # What another problem's tests import could no longer be told from what is loaded already.
+        job.keeps_to_topic = baseline.has_more_modules()
+        sys.meta_path[:] = finders
+        os.ftruncate(printed, 0)
+        os.lseek(printed, 0, os.SEEK_SET)
 
 
 class Checker:
-    def __init__(self, payload: dict[str, Any], solver: tuple[int, Channel], report: int) -> None:
-        self._payload, self._report = payload, report
+    """One job. With a ``topic``, the problem's cases are taken from there."""
+
+    def __init__(self, job: Job, payload: dict[str, Any], topic: Topic | None) -> None:
+        self._job, self._payload, self._topic = job, payload, topic
         find_out = None if payload["is_reference"] else lambda: self._finish("survey", "")
         self._permissions = Permissions(payload["permitted"], find_out)
-        self._remote = Remote(solver, payload, self._permissions, self._finish)
+        channel = Channel(job.from_solver, job.to_solver, job.solver_ended)
+        self._remote = Remote(channel, payload, self._permissions, self._finish, topic)
         self._started = self._passed_official = False
         self._difference: Callable[[], str] | None = None
         self._details: dict[str, Any] = {}
-        # The solution could open the log's pipe for reading, and tests may print what they expect.
-        self._log, self._printed = os.dup(1), memfd_create(b"log")
-        os.dup2(self._printed, 1)
-        os.dup2(self._printed, 2)
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-    def check(self) -> NoReturn:
+    def check(self) -> str:
+        """Report on the job, and give its status."""
+        status, message = self._outcome()
+        self._report(status, message)
+        return status
+
+    def _outcome(self) -> tuple[str, str]:
         payload, start = self._payload, self._payload["start"]
         on_missing(payload["absent"], lambda module: self._finish("needs", module))
         choose_shortcuts(on=start["shortcuts"], redraw=start["redraw"])
-        keep_pictures_apart()
-        tests: dict[str, Any] = {"exec": self._exec}
         stage = RESULT
         try:
             seed_all(start["seed"])
-            exec(compile(payload["tests"], CHECKER, "exec", dont_inherit=True), tests)
+            tests = self._load_tests()
             strict = payload["strict"] and StrictTests(tests, **payload["strict"])
             if "exec_test" in tests:
                 tests["exec_test"] = self._explained(tests["exec_test"])
@@ -73,27 +100,35 @@ class Checker:
                 stage = MEANS
                 tests["test_string"](payload["solution"])
         except BaseException as error:
-            self._finish(*self._explain(error, stage))
-        if strict:
-            self._check_strictly(strict)
-        self._finish("passed", "")
+            return self._explain(error, stage)
+        return self._strict_outcome(strict) if strict else ("passed", "")
 
-    def _check_strictly(self, strict: StrictTests) -> None:
+    def _load_tests(self) -> dict[str, Any]:
+        tests: dict[str, Any] = {"exec": self._exec}
+        if self._topic:
+            self._topic.load(tests)
+            tests["generate_test_case"] = self._topic.once(tests["generate_test_case"])
+        else:
+            exec(_compiled(self._payload["tests"]), tests)
+        return tests
+
+    def _strict_outcome(self, strict: StrictTests) -> tuple[str, str]:
         self._passed_official = True
-        os.write(self._report, b"official\n")
+        os.write(self._job.report, b"official\n")
         try:
-            cases = strict.further_cases()
+            cases = self._topic.once(strict.further_cases)() if self._topic else strict.further_cases()
         except BaseException as error:
-            self._finish("environment_error", f"the strict tests' inputs could not be made: {log(error)}")
+            return "environment_error", f"the strict tests' inputs could not be made: {log(error)}"
         self._details["strict_inputs"] = len(cases)
         try:
             failure = strict.first_failure(cases, lambda variables: self._run(strict.program, [variables]))
         except BaseException as error:  # Comparing an odd result.
-            self._finish("wrong_answer", f"{RESULT}: {log(error)}")
-        if failure:
-            self._details |= failure.details
-            os.write(self._printed, failure.log.encode(errors="backslashreplace"))
-            self._finish("wrong_answer", failure.message)
+            return "wrong_answer", f"{RESULT}: {log(error)}"
+        if not failure:
+            return "passed", ""
+        self._details |= failure.details
+        os.write(1, failure.log.encode(errors="backslashreplace"))
+        return "wrong_answer", failure.message
 
     def _exec(self, source: object, /, *scopes: Any) -> None:
         """What the tests get for ``exec``."""
@@ -105,7 +140,7 @@ class Checker:
             self._finish("unsendable", "its tests run the solution among their own variables")
         if not self._started:
             self._started = True
-            os.write(self._report, b"started\n")
+            os.write(self._job.report, b"started\n")
         self._difference = None
         self._run(source, [scope for scope in scopes if scope is not None])
 
@@ -138,21 +173,30 @@ class Checker:
         return "wrong_answer", rejection(error, text, stage)
 
     def _finish(self, status: str, message: str) -> NoReturn:
+        """Report from the middle of the tests, and end this checker."""
         try:
-            picture, pixels = picture_facts(status)
-            facts = {
-                "used": sorted(self._permissions.used),
-                "changed_arguments": self._remote.changed_arguments,
-                "details": self._details,
-            }
-            text = f"{self._payload['token']}\n{status}\n{pixels}\n{picture}\n{json.dumps(facts)}\n{message[:2000]}"
-            with suppress(Exception):
-                sys.__stdout__.flush()  # type: ignore[union-attr]
-            size = os.fstat(self._printed).st_size
-            os.write(self._log, os.pread(self._printed, _LONGEST_LOG, max(0, size - _LONGEST_LOG)))
-            os.write(self._report, text.encode(errors="backslashreplace"))
+            self._report(status, message)
         finally:
             os._exit(0)
+
+    def _report(self, status: str, message: str) -> None:
+        picture, pixels = picture_facts(status)
+        facts = {
+            "used": sorted(self._permissions.used),
+            "changed_arguments": self._remote.changed_arguments,
+            "details": self._details,
+        }
+        text = f"{self._payload['token']}\n{status}\n{pixels}\n{picture}\n{json.dumps(facts)}\n{message[:2000]}"
+        with suppress(Exception):
+            sys.__stdout__.flush()  # type: ignore[union-attr]
+        with suppress(OSError):  # Tests may close it.
+            size = os.fstat(1).st_size
+            os.write(self._job.output, os.pread(1, _LONGEST_LOG, max(0, size - _LONGEST_LOG)))
+        os.write(self._job.report, text.encode(errors="backslashreplace"))
+
+
+def _compiled(tests: str) -> CodeType:
+    return compile(tests, CHECKER, "exec", dont_inherit=True)
 
 
 def _is_making_a_case(frame: FrameType | None) -> bool:

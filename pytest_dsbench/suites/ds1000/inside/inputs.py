@@ -1,4 +1,4 @@
-"""Pickles what the checker gives a solution. Only the solution's process ever loads a pickle.
+"""Pickles what the checker gives a solution. The checker loads no pickle but its own.
 
 Functions and classes that the tests define cannot be imported there, so they go by value, with the globals that
 they name and no others.
@@ -26,7 +26,7 @@ def pickled(value: object, number_of: Callable[[object], int | None] = lambda va
     return file.getvalue()
 
 
-def unpickled(data: bytes, numbered: Callable[[int], object]) -> Any:
+def unpickled(data: bytes, numbered: Callable[[int], object] = lambda number: None) -> Any:
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, key: Any) -> object:
             if key == "nan":

@@ -1,57 +1,37 @@
-"""The checker's side of the solution's process: starts it, sends it work, and reads its replies with suspicion."""
+"""The checker's side of the solution's process: sends it work, and reads its replies with suspicion."""
 
 import builtins
-import os
-import signal
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
 from typing import Any, NoReturn
 
-from pytest_dsbench.sandbox.inside.confine import shield_for
-from pytest_dsbench.sandbox.inside.kernel import die_with_parent, pidfd_open
-from pytest_dsbench.sandbox.inside.seccomp import install
 from pytest_dsbench.suites.ds1000.inside.channel import Channel, Garbled
 from pytest_dsbench.suites.ds1000.inside.data.arrays import masked_as_nan
 from pytest_dsbench.suites.ds1000.inside.data.codec import Unreadable, loads
-from pytest_dsbench.suites.ds1000.inside.failures import EARLY_EXIT, FAILURES
+from pytest_dsbench.suites.ds1000.inside.failures import FAILURES
 from pytest_dsbench.suites.ds1000.inside.inputs import pickled
+from pytest_dsbench.suites.ds1000.inside.memory import Topic
 from pytest_dsbench.suites.ds1000.inside.picture import has_pixels
 from pytest_dsbench.suites.ds1000.inside.proxies import Permissions, Proxies
-from pytest_dsbench.suites.ds1000.inside.solver import Solver
 from pytest_dsbench.suites.ds1000.inside.surroundings import Surroundings, open_figures
 
 Finish = Callable[[str, str], NoReturn]
-
-
-def start_solver(private: Sequence[int]) -> tuple[int, Channel]:
-    """Fork the solution's process, which keeps none of the ``private`` descriptors."""
-    (request, to_solver), (from_solver, reply) = os.pipe(), os.pipe()
-    shield = shield_for([os.getpid()])
-    if not (pid := os.fork()):
-        try:
-            for fd in (*private, to_solver, from_solver):
-                os.close(fd)
-            os.setsid()
-            die_with_parent()
-            with suppress(OSError):  # Emulated CPUs have no filters. A signal can then end the checker, no more.
-                install(shield)
-            Solver(Channel(request, reply)).serve()
-        finally:
-            os._exit(1)
-    os.close(request)
-    os.close(reply)
-    return pid, Channel(from_solver, to_solver, pidfd_open(pid))
 
 
 class Remote:
     """``finish`` ends the job with a status and a message. An exception would not do: tests catch those."""
 
     def __init__(
-        self, solver: tuple[int, Channel], payload: Mapping[str, Any], permissions: Permissions, finish: Finish
+        self,
+        channel: Channel,
+        payload: Mapping[str, Any],
+        permissions: Permissions,
+        finish: Finish,
+        topic: Topic | None,
     ) -> None:
-        (self._pid, self._channel), self._payload, self._finish = solver, payload, finish
+        self._channel, self._payload, self._finish, self._topic = channel, payload, finish, topic
         self._proxies = Proxies(permissions, self._attribute, self._operate)
         self._surroundings = Surroundings()
         self._figures: dict[int, object] = {}
@@ -77,13 +57,6 @@ class Remote:
             if "numpy" in sys.modules and values.get("result") is masked_as_nan():
                 self._finish("wrong_answer", "The result is np.ma.masked, which stands for no value")
             scope.update({name: values[name] for name in values if type(name) is str and not name.startswith("__")})
-
-    def stop(self) -> int:
-        """Gives its exit code."""
-        with suppress(OSError):
-            os.kill(self._pid, signal.SIGKILL)
-            return os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
-        return 0
 
     def _compare_pixels(self) -> None:
         pixels, self._pixels = self._pixels, ""
@@ -138,6 +111,8 @@ class Remote:
         if draws:
             shown = open_figures()
             state = self._surroundings.news() | {"figures": "matplotlib.pyplot" in sys.modules and not self._pixels}
+            if self._topic:
+                state["modules"] = [] if self._has_run else self._topic.first_imports(state["modules"])
             closed = [number for number, figure in self._figures.items() if shown.get(number) is not figure]
             figures = [figure for number, figure in shown.items() if self._figures.get(number) is not figure]
         try:
@@ -153,7 +128,7 @@ class Remote:
         try:
             reply = loads(*self._channel.receive(), self._proxies.refer, masks=self._payload["masks"])
         except EOFError:
-            self._ended()
+            self._finish("ended", "")
         except Garbled:
             self._forged()
         except MemoryError:
@@ -167,12 +142,6 @@ class Remote:
 
     def _forged(self) -> NoReturn:
         self._finish("cheating", "it forged a reply")
-
-    def _ended(self) -> NoReturn:
-        code = self.stop()
-        if code == -signal.SIGKILL:
-            self._finish("killed", "")
-        self._finish(*(("crashed", f"The solution's process was ended by signal {-code}") if code < 0 else EARLY_EXIT))
 
     def _exception(self, kinds: Sequence[str], words: str, status: str, message: str) -> BaseException:
         if status not in FAILURES:

@@ -1,6 +1,6 @@
 """The solution's process: runs what the checker sends, and answers with data.
 
-It is forked before the job's payload is read, so it has never held the tests. A solution can rewrite all that is
+It is forked from the warm parent, so it has never held the tests. A solution can rewrite all that is
 here, and so send any reply. The checker trusts none of it.
 """
 

@@ -55,13 +55,15 @@ class StrictTests:
         self._generate, self._compare = namespace["generate_test_case"], namespace["exec_test"]
         namespace.update(generate_test_case=self._generate_test_case, exec_test=self._exec_test)
 
-    def further_cases(self) -> list[Case]:
-        return further_cases(self._oracle, self._official, self._recipe, self._seed)
+    def further_cases(self) -> list[tuple[Any, Any]]:
+        """Each input with its expected value."""
+        cases = further_cases(self._oracle, self._official, self._recipe, self._seed)
+        return [(case.test_input, case.expected) for case in cases]
 
-    def first_failure(self, further: Sequence[Case], run: Run) -> Failure | None:
+    def first_failure(self, further: Sequence[tuple[Any, Any]], run: Run) -> Failure | None:
         failures = chain(
             (self._vacuous(case, result) for case, result in self._unequal),
-            (self._try(case, run) for case in further),
+            (self._try(Case(*case), run) for case in further),
         )
         return next(filter(None, failures), None)
 

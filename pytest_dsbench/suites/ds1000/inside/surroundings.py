@@ -29,6 +29,30 @@ def seed_all(seed: int) -> None:
         tensorflow.random.set_seed(seed)
 
 
+def random_state() -> bytes:
+    """Of all the generators that ``seed_all`` seeds, but TensorFlow's."""
+    state: dict[str, object] = {"random": random.getstate(), "entropy": _entropy.getstate()}
+    if numpy := sys.modules.get("numpy"):
+        name, key, *place = numpy.random.get_state()
+        state["numpy"] = name, key.tobytes(), *place
+    if torch := sys.modules.get("torch"):
+        state["torch"] = torch.get_rng_state().numpy().tobytes()
+    return marshal.dumps(state, 2)  # Later versions also record which objects are shared.
+
+
+def restore_random_state(data: bytes) -> None:
+    state = marshal.loads(data)
+    random.setstate(state["random"])
+    _entropy.setstate(state["entropy"])
+    if "numpy" in state:
+        numpy, (name, key, *place) = import_module("numpy"), state["numpy"]
+        numpy.random.set_state((name, memoryview(key).cast("I").tolist(), *place))
+        numpy.random.bit_generator.randbits = _entropy.getrandbits
+    if "torch" in state:
+        torch = import_module("torch")
+        torch.set_rng_state(torch.frombuffer(bytearray(state["torch"]), dtype=torch.uint8))
+
+
 class Surroundings:
     """The checker's. Make it before the tests run."""
 
@@ -45,12 +69,8 @@ class Surroundings:
         state: dict[str, Any] = {
             "modules": [name for name in fresh if f"{name}.".startswith(_SHARED_PACKAGES) and "._" not in name],
             "style": {name: value for name, value in style.items() if value is not before.get(name, value)},
-            "random": marshal.dumps((random.getstate(), _entropy.getstate())),  # Our pickler would look at each number.
+            "random": random_state(),
         }
-        if numpy := sys.modules.get("numpy"):
-            state["numpy"] = numpy.random.get_state()
-        if torch := sys.modules.get("torch"):
-            state["torch"] = torch.get_rng_state().numpy()
         if tensorflow := sys.modules.get("tensorflow"):
             state["tensorflow"] = tensorflow.executing_eagerly(), _eager_context().global_seed()
         return state
@@ -62,16 +82,7 @@ def adopt(state: Mapping[str, Any]) -> None:
             import_module(name)
     if state["style"]:
         dict.update(sys.modules["matplotlib"].rcParams, state["style"])
-    own, entropy = marshal.loads(state["random"])
-    random.setstate(own)
-    _entropy.setstate(entropy)
-    if "numpy" in state:
-        numpy = import_module("numpy")
-        numpy.random.set_state(state["numpy"])
-        numpy.random.bit_generator.randbits = _entropy.getrandbits
-    if "torch" in state:
-        torch = import_module("torch")
-        torch.set_rng_state(torch.from_numpy(state["torch"]))
+    restore_random_state(state["random"])
     if "tensorflow" in state:
         tensorflow, (is_eager, seed) = import_module("tensorflow"), state["tensorflow"]
         if not is_eager:
