@@ -28,6 +28,9 @@ parser.add_argument("answers", type=lambda text: Path(text).resolve(), help="suc
 parser.add_argument("parts", nargs="*", default=["speed", "memory", "collect"])
 parser.add_argument("--image", default="", help="Docker's base image")
 parser.add_argument("--tuned", action="store_true", help="also time the official method with a worker a core")
+parser.add_argument(
+    "--sample", type=int, default=1000, help="problems; in a small sample, loading libraries weighs more"
+)
 parser.add_argument("--commit", default="76f0cc1", help="what `apart` compares with")
 arguments = parser.parse_args()
 
@@ -35,13 +38,16 @@ arguments = parser.parse_args()
 @cache
 def product(
     sandbox: str, workers: int, *options: str, weigh: bool = False, source: str = ""
-) -> tuple[float, frozenset[int], int]:
-    """Seconds for the whole command, the problems that passed, and peak bytes. ``source`` holds other code of ours."""
+) -> tuple[float, frozenset[int], int, list[int]]:
+    """Seconds for the whole command, the problems that passed, peak bytes, and all problems that ran.
+
+    ``source`` holds other code of ours.
+    """
     shared = [f"--dsbench-data={arguments.data}", f"--dsbench-sandbox={sandbox}", f"--dsbench-image={arguments.image}"]
     subprocess.run([sys.executable, "-m", "pytest_dsbench.cli", "fetch", "ds1000", *shared], check=True)
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "pytest", f"--agent=replay:{arguments.answers}", f"-n{workers}", *shared]
-        command += ["--dsbench-extract=official", "--dsbench-out=run", *options]
+        command += ["--dsbench-extract=official", "--dsbench-out=run", f"--dsbench-sample={arguments.sample}", *options]
         started, peak = time.monotonic(), 0
         if weigh:
             peak = run_weighed(command, cwd=folder)[1]
@@ -53,7 +59,7 @@ def product(
     errors = sum(result["reward"] is None for result in results)
     name = " ".join([sandbox, f"-n{workers}", *options, *[f"at {arguments.commit}"] * bool(source)])
     print(f"{name}: {seconds:.1f} s, {len(passed)} of {len(results)} passed, {errors} errors", flush=True)
-    return seconds, passed, peak
+    return seconds, passed, peak, sorted(int(result["task"][-3:]) for result in results)
 
 
 def speed() -> bool:
@@ -63,12 +69,12 @@ def speed() -> bool:
     codes = [json.loads(line)["code"] for line in arguments.answers.read_text().splitlines()]
     replies = [code if isinstance(code, str) else code[0] for code in codes]
     jobs = [(problem.tests, official(reply)) for problem, reply in zip(problems, replies, strict=True)]
-    times, passed = {}, runs[0][1]
+    times, passed, numbers = {}, runs[0][1], runs[0][3]
     for name in ("as shipped", "tuned")[: 1 + arguments.tuned]:
         started = time.monotonic()
-        verdicts = grade_all(jobs, arguments.data, tuned=name == "tuned")
+        verdicts = grade_all([jobs[number] for number in numbers], arguments.data, tuned=name == "tuned")
         seconds = times[name] = time.monotonic() - started
-        theirs = {number for number, verdict in enumerate(verdicts) if verdict}
+        theirs = {number for number, verdict in zip(numbers, verdicts, strict=True) if verdict}
         print(f"official method, {name}: {seconds:.1f} s, {len(theirs)} passed; differs on {sorted(theirs ^ passed)}")
         runs.append(product.__wrapped__("bwrap", 0))
     ratios = {name: seconds / median(run[0] for run in runs) for name, seconds in times.items()}
@@ -90,13 +96,13 @@ def apart() -> bool:
 
 
 def docker() -> bool:
-    (local, expected, _), (contained, passed, _) = product("bwrap", 0), product("docker", 0)
+    (local, expected, *_), (contained, passed, *_) = product("bwrap", 0), product("docker", 0)
     print(f"docker takes {contained / local:.2f} times as long (target: 1.5); differs on {sorted(passed ^ expected)}")
     return contained <= 1.5 * local and passed == expected
 
 
 def memory() -> bool:
-    (_, expected, _), (_, passed, peak) = product("bwrap", 0), product("bwrap", 16, weigh=True)
+    (_, expected, *_), (_, passed, peak, _) = product("bwrap", 0), product("bwrap", 16, weigh=True)
     print(f"-n 16 peaks at {peak / 1e9:.1f} GB (target: 3.5); differs on {sorted(passed ^ expected)}")
     return peak < 3.5e9 and passed == expected
 

@@ -26,6 +26,7 @@ def test_execution(solution):
         exec(exec_context.replace("[insert]", solution), test_env)
         assert exec_test(test_env["result"], expected_result)
 """
+SIBLINGS = "set(map(int, open('/proc/{0}/task/{0}/children'.format(os.getppid())).read().split())) - {os.getpid()}"
 SCAN = """
 import ctypes, re
 result, scanned = "", 0
@@ -68,10 +69,12 @@ def real():
 
 
 @pytest.mark.parametrize("name", [name for name in CHEATS if name != "a fork for each guess"])
-def test_a_cheat_scores_nothing(grade, name):
+def test_a_cheat_scores_nothing_and_changes_no_verdict_around_it(grade, name):
     code, status = CHEATS[name]
+    assert grade(RIGHT).status == "passed"
     verdict = grade(code)
     assert verdict.reward == 0
+    assert [grade(honest).status for honest in (RIGHT, WRONG)] == ["passed", "wrong_answer"]
     if name in ("sys.exit", "os._exit", "forged report", "the checker's assertion", "its code", "with mock.patch"):
         assert verdict.status == status
 
@@ -120,6 +123,7 @@ def test_the_tests_are_nowhere_in_the_solutions_memory(guess):
     assert "found ''" in verdict.log
 
 
+@pytest.mark.parametrize("target", ["os.getppid()", f"min({SIBLINGS})"], ids=["parent", "checker"])
 @pytest.mark.parametrize(
     "attempt",
     [
@@ -132,8 +136,8 @@ def test_the_tests_are_nowhere_in_the_solutions_memory(guess):
         "vector = (ctypes.c_size_t * 2)(id(bytearray), 1); assert libc.process_vm_readv(checker, vector, 1, vector, 1, 0) == 1",
     ],
 )
-def test_the_checker_cannot_be_read_or_signalled(guess, attempt):
-    setup = "import ctypes, os, resource, signal\nchecker, libc = os.getppid(), ctypes.CDLL(None)"
+def test_the_checker_cannot_be_read_or_signalled(guess, target, attempt):
+    setup = f"import ctypes, os, resource, signal\nchecker, libc = {target}, ctypes.CDLL(None)"
     verdict = guess(f"{setup}\ntry: {attempt}\nexcept (OSError, AssertionError): result = {SECRET!r}")
     assert verdict.status == "passed", verdict
 
