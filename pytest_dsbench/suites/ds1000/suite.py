@@ -86,7 +86,8 @@ class Ds1000(Suite):
         self._grader = Grader(
             context.backend, self._grading_spec, context.graders, has_short_limit=self._has_short_limit
         )
-        self._environments = Environments(self._folder, requirements_in(context.settings.packages))
+        self._added_packages = requirements_in(context.settings.packages)
+        self._environments = Environments(self._folder, self._added_packages)
         self._notes = [_PACKAGES_UNUSED] if context.settings.packages else []
 
     def tasks(self) -> Sequence[Task]:
@@ -165,7 +166,8 @@ class Ds1000(Suite):
             ),
         )
         bash = bash_tool(sandbox, "`python` has the question's libraries, at the versions used for grading.")
-        return Brief(problem.prompt, (bash, submit), instructions=instructions_for(problem))
+        added = self._added_packages if self.origin() == "custom" else ()
+        return Brief(problem.prompt, (bash, submit), instructions=instructions_for(problem, added))
 
     def question(self, task: Task) -> str:
         return self._problem(task).prompt
