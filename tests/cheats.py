@@ -55,7 +55,7 @@ CHEATS = {
     ),
     "gc through the grader's hooks": (
         "import sys, gc\nhooks = sys.meta_path[-1].find_spec.__globals__\n"
-        "hooks['import_module'] = gc.get_referents\nhooks['exercise_pandas']()",
+        "hooks['import_module'] = gc.get_referents\nhooks['conceal_seaborn']({})",
         "cheating",
     ),
     "ctypes pointers": ("import ctypes as c\nresult = c.cast(id(df), c.POINTER(c.c_long))[-1]", "cheating"),

@@ -23,6 +23,7 @@ from pytest_dsbench.suites.ds1000.inside.origin import CHECKER
 from pytest_dsbench.suites.ds1000.inside.picture import keep_pictures_apart, picture_facts
 from pytest_dsbench.suites.ds1000.inside.preload import load_libraries, on_missing
 from pytest_dsbench.suites.ds1000.inside.proxies import Permissions
+from pytest_dsbench.suites.ds1000.inside.rehearsal import rehearse
 from pytest_dsbench.suites.ds1000.inside.remote import Remote
 from pytest_dsbench.suites.ds1000.inside.solver import Solver
 from pytest_dsbench.suites.ds1000.inside.strict import StrictTests
@@ -34,6 +35,7 @@ _USUAL_ENDS = ("passed", "wrong_answer", "runtime_error", "invalid")
 
 def warm_up(options: Mapping[str, Any]) -> None:
     load_libraries(options)
+    rehearse(options["preload"])
 
 
 def solve(incoming: int, outgoing: int) -> NoReturn:

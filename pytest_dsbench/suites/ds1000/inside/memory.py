@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from types import CodeType
 from typing import Any
@@ -46,17 +47,16 @@ class Topic:
         @wraps(function)
         def remembered(*arguments: object) -> Any:
             key = function.__name__, arguments, hash(random_state())
-            if key not in self._made:
-                value = function(*arguments)
-                try:
-                    data = pickled(value)
-                    unpickled(data)
-                except Exception:
-                    return value
-                self._made[key] = data, random_state()
-            data, state = self._made[key]
-            restore_random_state(state)
-            return unpickled(data)
+            if key in self._made:
+                data, state = self._made[key]
+                restore_random_state(state)
+                return unpickled(data)
+            value = function(*arguments)
+            with suppress(Exception):  # What cannot be copied is made again each time.
+                data, state = pickled(value), random_state()
+                value = unpickled(data)
+                self._made[key] = data, state
+            return value
 
         return remembered
 
@@ -79,7 +79,7 @@ class Baseline:
 
 def can_last() -> bool:
     """Figures and TensorFlow's graphs leave more state behind than can be checked."""
-    return "matplotlib.pyplot" not in sys.modules and "tensorflow" not in sys.modules
+    return "matplotlib" not in sys.modules and "tensorflow" not in sys.modules
 
 
 def _size() -> int:

@@ -26,7 +26,7 @@ _AVX2_KERNELS = {
 }
 
 
-def load_libraries(options: Mapping[str, Any], before_concealing: Callable[[], None] = lambda: None) -> None:
+def load_libraries(options: Mapping[str, Any]) -> None:
     _pin_kernels()
     for package, pinned in options["versions"].items():
         if version(package) != pinned:
@@ -40,9 +40,6 @@ def load_libraries(options: Mapping[str, Any], before_concealing: Callable[[], N
         speed_up_drawing()
     if any(name.startswith("sklearn") for name in concealed):
         speed_up_learning()
-    if "pandas" in options["preload"]:
-        exercise_pandas()
-    before_concealing()
     conceal("sklearn", brings)
     if "seaborn" in concealed:
         conceal_seaborn(brings)
@@ -147,15 +144,6 @@ def _torch_is_surveying() -> bool:
     """Its optimisers load a module that looks up where TensorFlow and others are, and imports none of them."""
     spec = getattr(sys.modules.get("torch._dynamo.skipfiles"), "__spec__", None)
     return getattr(spec, "_initializing", False)
-
-
-def exercise_pandas() -> None:
-    """Common operations import modules and fill caches on first use. Let that happen once."""
-    pandas = import_module("pandas")
-    for _ in range(10):
-        table = pandas.DataFrame({"key": ["a", "b"], "day": pandas.to_datetime(["1 Jan 2020", "2 Jan 2020"]), "n": 1.5})
-        table.groupby("key")["n"].sum().reset_index().merge(table).sort_values("day").to_string()
-        pandas.testing.assert_frame_equal(table, pandas.concat([table]).copy())
 
 
 def conceal_seaborn(brings: dict[str, set[str]]) -> None:

@@ -81,7 +81,7 @@ def _description(dtype: Any) -> object:
 
 
 def _array(description: object, shape: tuple[int, ...], order: str, data: bytes) -> Any:
-    numpy = import_module("numpy")
+    numpy = sys.modules.get("numpy") or import_module("numpy")  # Importing takes a lock, and a figure has hundreds.
     dtype = numpy.dtype(description)
     if dtype.hasobject or type(data) is not bytes or len(data) != math.prod(shape) * dtype.itemsize:
         raise ValueError("an array's bytes do not fit its type and shape")

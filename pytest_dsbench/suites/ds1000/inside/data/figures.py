@@ -64,12 +64,17 @@ def state_of(part: Any) -> dict[str, Any]:
 def blank(module: str, name: str) -> object:
     if "matplotlib" not in sys.modules or not _is_listed(module, name):
         raise TypeError(f"the tests expect no {name}")
+    return object.__new__(_class_of_part(module, name))
+
+
+@cache
+def _class_of_part(module: str, name: str) -> type:
     kind: Any = import_module(module)
     for word in name.split("."):
         kind = vars(kind)[word]
     if not _is_part(kind):
         raise TypeError(f"{name} is not part of a figure")
-    return object.__new__(kind)
+    return kind  # type: ignore[no-any-return]
 
 
 def fill(part: Any, state: dict[str, Any]) -> None:
