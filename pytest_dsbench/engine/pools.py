@@ -29,7 +29,7 @@ class Pools:
         graders = settings.graders or max(1, min(cpu_count(), room))
         memory -= graders * _WARM_LIBRARIES_MB
         self.graders = Slots(graders)
-        self.graders.spare = max(0, room - graders)
+        self.graders.spare = max(1, room - graders)
         self.sandboxes = Slots(settings.max_sandboxes or max(1, min(_MOST_SANDBOXES, int(memory // _IDLE_SANDBOX_MB))))
         self.commands = Slots(settings.max_sandboxes or max(1, int(memory // job)))
         """A sandbox mostly waits for the model. Only while it runs a command can it fill its memory limit."""

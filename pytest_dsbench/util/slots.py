@@ -31,7 +31,8 @@ class Slots:
         self.size = size
         self.spare = 0
         """How many holders at once may ``step_aside``."""
-        self._aside: set[Slot] = set()
+        self._slow: list[Slot] = []
+        """The held slots that have asked to step aside, in order. The first ``spare`` are not busy."""
         self._free: list[Slot] = []
         self._busy: set[Slot] = set()
         self._waiting: dict[str, deque[tuple[int, Future[Slot]]]] = {}
@@ -67,17 +68,18 @@ class Slots:
                 return
             slot = request.result()
             self._busy.discard(slot)
-            self._aside.discard(slot)
             self._free.append(slot)
+            if slot in self._slow:
+                self._slow.remove(slot)
+                self._busy.difference_update(self._slow[: self.spare])
             self._serve_next(slot)
 
     def step_aside(self, slot: Slot) -> None:
-        """Let another in while this slot's holder, who has turned out slow, goes on. It still has to release it."""
+        """Let another in, as soon as one is spare, while this slot's slow holder goes on. It still has to release it."""
         with self._lock:
-            if slot in self._busy and len(self._aside) < self.spare:
-                self._busy.remove(slot)
-                self._aside.add(slot)
-                self._serve_next(self._free_slot(slot.key))
+            self._slow.append(slot)
+            self._busy.difference_update(self._slow[: self.spare])
+            self._serve_next(self._free_slot(slot.key))
 
     def cancel_waiting(self) -> None:
         """Those who wait in ``take`` get a ``CancelledError``."""

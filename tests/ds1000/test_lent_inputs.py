@@ -46,6 +46,10 @@ def test_changing_an_input_gains_nothing(bench, change):
     assert bench.score("one", f"{change}\ntext = 'not'").reward == 0
 
 
+def test_an_input_is_also_found_above_the_working_folder(bench):
+    assert bench.score("two", READ.replace("input/", "../input/")).status == "passed"
+
+
 def test_an_input_is_read_only_to_a_solution_that_tries(bench):
     attempt = "try: open('input/deep/a.txt', 'w')\nexcept OSError: pass"
     assert bench.score("one", f"{attempt}\ntext = 'one'").status == "passed"

@@ -50,14 +50,14 @@ def test_only_training_without_a_given_limit_has_the_short_one(data, monkeypatch
     with Bench(data=data, grade_timeout=given) as bench:
         engine = bench.for_training() if is_training else bench
         assert engine.suites["ds1000"].identity()["grader"].endswith(f"timeout={limit}")
-        assert grade(engine, "quick", sleeping(0.24)).status == ("timeout" if limit == "short" else "passed")
+        assert grade(engine, "quick", sleeping(1)).status == ("timeout" if limit == "short" else "passed")
 
 
 @pytest.mark.parametrize("wait", ["time.sleep(1000)", "while True: pass"])
 def test_another_answer_passes_one_that_never_ends(data, wait):
     marker = f"1000.{time.time_ns()}"
     endless = f"import subprocess, time\nchild = subprocess.Popen(['sleep', '{marker}'])\n{wait}"
-    with ThreadPoolExecutor(1) as threads, Bench(data=data, graders=1, grade_timeout=300) as bench:
+    with ThreadPoolExecutor(1) as threads, Bench(data=data, graders=1, grade_timeout=30) as bench:
         bench.pools.graders.spare = 1
         slow = threads.submit(grade, bench, "quick", endless)
         while not (processes_with(marker) or slow.done()):
@@ -74,7 +74,5 @@ def test_only_so_many_step_aside_and_their_slots_are_used_again():
         slots.step_aside(request.result(0))
     assert [request.done() for request in requests] == [True, True, False, False]
     slots.release(requests[0])
-    assert not requests[2].done()
-    slots.step_aside(requests[1].result())
     assert requests[2].result(0) is requests[0].result()
     assert not requests[3].done()

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+RETIRED = 100
+"""The exit code of a checker that ends by choice, after its report. The job's exit code is then the solver's."""
+
 
 @dataclass
 class Job:

@@ -18,7 +18,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from pytest_dsbench.sandbox.inside.confine import confine_job, shield_for
-from pytest_dsbench.sandbox.inside.job import Job
+from pytest_dsbench.sandbox.inside.job import RETIRED, Job
 from pytest_dsbench.sandbox.inside.kernel import hide_memory, pidfd_open
 from pytest_dsbench.sandbox.inside.processes import status_bytes
 
@@ -57,8 +57,9 @@ class WarmParent:
         os.kill(solver, signal.SIGKILL)
         code = _exit_code(solver)
         if not answer:
-            code = _exit_code(self._checker) or code
-            self._checker = 0
+            checkers_code, self._checker = _exit_code(self._checker), 0
+            if checkers_code != RETIRED:
+                code = checkers_code
         return b"%d %d %d" % (code, self._checker, answer == b"1")
 
     def _start_checker(self, fds: Sequence[int]) -> None:
@@ -68,7 +69,7 @@ class WarmParent:
             try:
                 self._become_child(fds, shield_for(self._ancestors))
                 self._program.check(_jobs(to_parent))
-                os._exit(0)
+                os._exit(RETIRED)
             finally:
                 os._exit(1)
         to_parent.close()

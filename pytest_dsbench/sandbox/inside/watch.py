@@ -21,7 +21,8 @@ KEPT_BYTES = 1 << 17
 """Of each end of a stream."""
 STARVED_FACTOR = 40
 """A job that has not had its time after this multiple of it is on a machine too busy to grade."""
-_SLOW_SECONDS, _SLOW_SLEEP_SECONDS = 2.0, 0.25
+_SLOW_SECONDS, _SLOW_SHARE, _SLOW_SLEEP_SECONDS = 2.0, 1 / 12, 0.25
+"""A job is slow once it has had both those seconds and that share of its limit, or has slept this long."""
 Spared = Callable[[], Collection[int]]
 """Gives the processes that are not the job's."""
 
@@ -118,7 +119,8 @@ class Watch:
         cpu = {pid: cpu_seconds(pid) for pid in tree}
         used = max(0.0, sum(cpu.values()) - sum(self.cpu.values()))
         elapsed = now - self.sampled
-        if any(map(is_busy, tree)):
+        # One look can miss two processes that hand work to each other.
+        if any(map(is_busy, [*tree, *tree])):
             self.charged += max(min(used, elapsed), used / self.limits["cpus"])
         else:
             self.charged += elapsed
@@ -154,13 +156,13 @@ class JobWatch(Watch):
         """``lasting`` are the warm parent and its checker, if it has one. Their earlier work is not charged."""
         super().__init__(setup, seconds, spared, pulse)
         self._on_slow, self._is_slow = on_slow, False
-        self._parent = lasting[0]
+        self._parent, self._patience = lasting[0], max(_SLOW_SECONDS, _SLOW_SHARE * seconds)
         self.cpu = {pid: cpu_seconds(pid) for pid in lasting}
 
     def _charge(self, tree: Collection[int]) -> None:
         # A job that waits for its parent to get a CPU is not asleep.
         super()._charge([self._parent, *tree])
-        if not self._is_slow and (self.charged > _SLOW_SECONDS or self.slept > _SLOW_SLEEP_SECONDS):
+        if not self._is_slow and (self.charged > self._patience or self.slept > _SLOW_SLEEP_SECONDS):
             self._is_slow = True
             self._on_slow()
 

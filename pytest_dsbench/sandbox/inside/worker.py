@@ -150,9 +150,9 @@ class Worker:
             self._parents.pop(key).end()
             end_descendants(self._spared())
         reply = {"limit": limit, "exit_code": code, "report": streams[1].finish().decode("latin-1")}
-        reply |= {"seconds": watch.charged, "needs_mount": bool(archive) and was_touched()}
+        needs_mount = bool(archive) and was_touched()
         self._wipe()
-        return reply, streams[0].finish()
+        return {**reply, "seconds": watch.charged, "needs_mount": needs_mount}, streams[0].finish()
 
     def _confinement(self) -> Callable[[], None]:
         shield = shield_for([os.getpid()])

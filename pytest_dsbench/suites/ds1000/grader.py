@@ -1,6 +1,7 @@
 """Grades a solution: chooses the jobs to run, and turns their reports into a verdict."""
 
 import re
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,6 +14,7 @@ from pytest_dsbench.extend import (
     Status,
     Verdict,
     is_own_refusal,
+    queueing,
     with_own_tmp,
 )
 from pytest_dsbench.suites.ds1000 import pictures
@@ -27,7 +29,7 @@ _HOW_TO_SPLIT = (
     "A solution runs in a process of its own: pass it only data or functions, such as a file's path in place of a "
     "connection, and compare values, not identities"
 )
-LEAST_SECONDS, TIMES_THE_REFERENCE = 5.0, 10
+LEAST_SECONDS, TIMES_THE_REFERENCE = 4.0, 10
 """A short time limit is this multiple of the reference's time, and at least those seconds."""
 _FAILED = (Status.WRONG_ANSWER, Status.RUNTIME_ERROR)
 _CHECKERS_NAMES = re.compile(
@@ -54,6 +56,7 @@ class Grader(Pool):
         self._has_short_limit = has_short_limit
         self._surveys: dict[tuple[str, str], Survey] = {}
         self._allowances: dict[tuple[str, str], float] = {}
+        self._timing: dict[tuple[str, str], threading.Lock] = {}
 
     def grade(
         self,
@@ -105,14 +108,19 @@ class Grader(Pool):
 
     def _allowance(self, job: Job, plot: Plot | None) -> float:
         """The short time limit of the job's problem."""
+        key = _key(job.problem)
+        with queueing(), self._timing.setdefault(key, threading.Lock()):
+            if key not in self._allowances:
+                self._allowances[key] = self._time_reference(job, plot)
+        return self._allowances[key]
+
+    def _time_reference(self, job: Job, plot: Plot | None) -> float:
         problem, most = job.problem, self.limits.seconds
-        if _key(problem) not in self._allowances:
-            strict = job.strict and {**job.strict, "solution": problem.reference}
-            report = self._run(Job(problem, problem.reference, strict=strict, seed=job.seed), plot)
-            # A reference that fails says nothing of how long a right answer takes.
-            seconds = TIMES_THE_REFERENCE * report.seconds if report.passes_officially else most
-            self._allowances[_key(problem)] = min(most, max(LEAST_SECONDS, seconds))
-        return self._allowances[_key(problem)]
+        strict = job.strict and {**job.strict, "solution": problem.reference}
+        report = self._run(Job(problem, problem.reference, strict=strict, seed=job.seed), plot)
+        if not report.passes_officially:  # Then it says nothing of how long a right answer takes.
+            return most
+        return min(most, max(LEAST_SECONDS, TIMES_THE_REFERENCE * report.seconds))
 
     def _survey(self, problem: Problem) -> Survey:
         if not re.search(r"(?<![\w.])exec\(", problem.tests):

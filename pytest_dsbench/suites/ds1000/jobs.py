@@ -20,7 +20,8 @@ SEED = 20221118
 _USUAL_RUN = 'exec(code, test_env)\n        assert exec_test(test_env["result"], expected_result)'
 _STRICT_NEEDS = ("def generate_test_case(", "exec_context =")
 _USES_FILES = re.compile(r"\bopen\(|\.save|\bos\.")
-_NAMES_THE_MOUNT = re.compile(r"(?<![\w.])/input\b")
+"""A case that was made for an earlier job would lack the files that making it leaves."""
+_NAMES_THE_MOUNT = re.compile(r"(?:(?<![\w.])|\.\.)/input\b")
 _MOST_LENT_BYTES = 64 << 20
 """Copying more for each job would take about as long as starting a sandbox that has them mounted."""
 _MARKS = re.compile(r"(started\n)?(official\n)?")
@@ -104,7 +105,7 @@ def run(pool: Pool, job: Job) -> Report:
 def _run_once(pool: Pool, job: Job, layers: Collection[Layer], absent: list[str], *, lends: bool) -> Report | None:
     """If it ``lends`` the problem's inputs, any sandbox will do, but a solution that writes to them gets no report."""
     program, token = program_for(job.problem, job.solution, layers), secrets.token_hex(16)
-    payload = _payload(job) | {"token": token, "absent": absent}
+    payload = {**_payload(job), "token": token, "absent": absent}
     lent, mounted = (job.problem.inputs, {}) if lends else ({}, job.problem.inputs)
     with pool.sandbox(mounted, layers, program) as (sandbox, step_aside):
         limits = replace(sandbox.limits, seconds=job.seconds or sandbox.limits.seconds)

@@ -12,7 +12,7 @@ from contextlib import suppress
 from types import CodeType, FrameType
 from typing import Any, NoReturn
 
-from pytest_dsbench.sandbox.inside.job import Job
+from pytest_dsbench.sandbox.inside.job import RETIRED, Job
 from pytest_dsbench.sandbox.inside.kernel import memfd_create
 from pytest_dsbench.suites.ds1000.inside.channel import Channel
 from pytest_dsbench.suites.ds1000.inside.difference import describe
@@ -178,8 +178,9 @@ class Checker:
         """Report from the middle of the tests, and end this checker."""
         try:
             self._report(status, message)
+            os._exit(RETIRED)
         finally:
-            os._exit(0)
+            os._exit(1)
 
     def _report(self, status: str, message: str) -> None:
         picture, pixels = picture_facts(status)

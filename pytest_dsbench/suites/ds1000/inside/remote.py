@@ -107,7 +107,8 @@ class Remote:
         raise error
 
     def _send(self, action: str, arguments: Sequence[object], *, draws: bool) -> None:
-        state, closed, figures = None, [], []
+        state: dict[str, Any] | None = None
+        closed, figures = [], []
         if draws:
             shown = open_figures()
             state = self._surroundings.news() | {"figures": "matplotlib.pyplot" in sys.modules and not self._pixels}
