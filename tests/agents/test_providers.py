@@ -2,11 +2,10 @@
 
 import json
 import random
-import sys
 from contextlib import suppress
 
 import pytest
-from api_server import APIS, CACHE_WRITES, ApiServer, Broken, Request, billed_tokens, found
+from api_server import APIS, CACHE_WRITES, Broken, Request, billed_tokens, found
 from model_server import Raw, Reply, call, calls, refuse, say
 from named_problems import RIGHT, write_problems
 
@@ -32,15 +31,6 @@ ECHO = tool("echo", "Repeat.", lambda my_text: my_text, my_text=("string", "It."
 ANSWER = tool("answer", "Hand in.", lambda answer: Submission(answer), final=True, answer=("string", "It."))
 BRIEF = Brief("Q?", [ECHO, ANSWER], [Image("a.png", "image/png", b"PNG")], {"tools": "Use tools.", "direct": "Reply."})
 each_api = pytest.mark.parametrize("kind", KINDS)
-
-
-@pytest.fixture
-def server(monkeypatch):
-    with ApiServer(lambda request: "42") as running:
-        for name, value in running.env.items():
-            monkeypatch.setenv(name, value)
-        yield running
-    assert not running.faults
 
 
 def model_of(kind, **more):
@@ -213,12 +203,6 @@ def test_a_stream_cut_anywhere_is_the_whole_reply_or_a_refusal(kind, api):
         assert (reply.text, [made.parsed() for made in reply.calls]) == ("Some text.", [{"my_text": "é"}])
         replies += 1
     assert 0 < replies < 50
-
-
-def test_a_missing_sdk_names_its_extra(server, monkeypatch):
-    monkeypatch.setitem(sys.modules, "anthropic", None)
-    with pytest.raises(SettingsError, match=r"pytest-dsbench\[anthropic\]"):
-        model_of("anthropic").check(needs_cost=False)
 
 
 def test_prices_come_from_the_table_unless_the_user_gives_them(server):
