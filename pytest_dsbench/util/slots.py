@@ -75,7 +75,7 @@ class Slots:
             self._serve_next(slot)
 
     def step_aside(self, slot: Slot) -> None:
-        """Let another in, as soon as one is spare, while this slot's slow holder goes on. It still has to release it."""
+        """Let another in, once a place is spare, while this slot's slow holder goes on. It still has to release it."""
         with self._lock:
             self._slow.append(slot)
             self._busy.difference_update(self._slow[: self.spare])
