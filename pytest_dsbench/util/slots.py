@@ -29,6 +29,10 @@ class Slots:
 
     def __init__(self, size: int) -> None:
         self.size = size
+        self.spare = 0
+        """How many holders at once may ``step_aside``."""
+        self._slow: list[Slot] = []
+        """The held slots that have asked to step aside, in order. The first ``spare`` are not busy."""
         self._free: list[Slot] = []
         self._busy: set[Slot] = set()
         self._waiting: dict[str, deque[tuple[int, Future[Slot]]]] = {}
@@ -51,8 +55,7 @@ class Slots:
         request: Future[Slot] = Future()
         with self._lock:
             if len(self._busy) < self.size or overdraw:
-                known = [slot for slot in self._free if key in slot.served]
-                self._grant((known or self._free or [Slot()])[-1], key, request)
+                self._grant(self._free_slot(key), key, request)
             elif urgent:
                 self._waiting.setdefault(key, deque()).appendleft((0, request))
             else:
@@ -64,15 +67,19 @@ class Slots:
             if request.cancel():
                 return
             slot = request.result()
-            self._busy.remove(slot)
+            self._busy.discard(slot)
             self._free.append(slot)
-            while self._waiting and len(self._busy) < self.size:
-                key = min(self._waiting, key=lambda key: self._rank(slot, key))
-                _, waiter = self._waiting[key].popleft()
-                if not self._waiting[key]:
-                    del self._waiting[key]
-                if self._grant(slot, key, waiter):
-                    return
+            if slot in self._slow:
+                self._slow.remove(slot)
+                self._busy.difference_update(self._slow[: self.spare])
+            self._serve_next(slot)
+
+    def step_aside(self, slot: Slot) -> None:
+        """Let another in, once a place is spare, while this slot's slow holder goes on. It still has to release it."""
+        with self._lock:
+            self._slow.append(slot)
+            self._busy.difference_update(self._slow[: self.spare])
+            self._serve_next(self._free_slot(slot.key))
 
     def cancel_waiting(self) -> None:
         """Those who wait in ``take`` get a ``CancelledError``."""
@@ -80,6 +87,19 @@ class Slots:
             while self._waiting:
                 for _, waiter in self._waiting.popitem()[1]:
                     waiter.cancel()
+
+    def _free_slot(self, key: str) -> Slot:
+        known = [slot for slot in self._free if key in slot.served]
+        return (known or self._free or [Slot()])[-1]
+
+    def _serve_next(self, slot: Slot) -> None:
+        while self._waiting and len(self._busy) < self.size:
+            key = min(self._waiting, key=lambda key: self._rank(slot, key))
+            _, waiter = self._waiting[key].popleft()
+            if not self._waiting[key]:
+                del self._waiting[key]
+            if self._grant(slot, key, waiter):
+                return
 
     def _grant(self, slot: Slot, key: str, request: Future[Slot]) -> bool:
         if not request.set_running_or_notify_cancel():

@@ -1,6 +1,7 @@
 """Grades a solution: chooses the jobs to run, and turns their reports into a verdict."""
 
 import re
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,6 +14,7 @@ from pytest_dsbench.extend import (
     Status,
     Verdict,
     is_own_refusal,
+    queueing,
     with_own_tmp,
 )
 from pytest_dsbench.suites.ds1000 import pictures
@@ -27,6 +29,8 @@ _HOW_TO_SPLIT = (
     "A solution runs in a process of its own: pass it only data or functions, such as a file's path in place of a "
     "connection, and compare values, not identities"
 )
+LEAST_SECONDS, TIMES_THE_REFERENCE = 4.0, 10
+"""A short time limit is this multiple of the reference's time, and at least those seconds."""
 _FAILED = (Status.WRONG_ANSWER, Status.RUNTIME_ERROR)
 _CHECKERS_NAMES = re.compile(
     r"""(?:['"]|\.)(exec_test|test_execution|generate_test_case|generate_ans|expected_result|ans\.png)\b"""
@@ -45,9 +49,14 @@ class Survey:
 
 
 class Grader(Pool):
-    def __init__(self, *arguments: Any) -> None:
+    def __init__(self, *arguments: Any, has_short_limit: bool = False) -> None:
         super().__init__(*arguments)
+        self.reuses_checkers = True
+        """Off, every job gets a new checker, which makes its cases anew. No verdict may depend on this."""
+        self._has_short_limit = has_short_limit
         self._surveys: dict[tuple[str, str], Survey] = {}
+        self._allowances: dict[tuple[str, str], float] = {}
+        self._timing: dict[tuple[str, str], threading.Lock] = {}
 
     def grade(
         self,
@@ -63,11 +72,20 @@ class Grader(Pool):
         """``strict``, ``probe`` and ``seed`` are a ``Job``'s.
 
         A ``known`` problem's reference passes apart from its checker, so its survey can wait until a job needs it.
+        Its tests may also share a checker with others.
         """
         if not (known and is_usual(problem.tests)):
             self.survey(problem)
-        job = Job(problem, solution, strict=strict, probe=probe, seed=seed)
+        job = Job(
+            problem, solution, strict=strict, probe=probe, seed=seed, shares_checker=known and self.reuses_checkers
+        )
+        if self._has_short_limit:
+            # The reference is timed only once an answer needs more than the least.
+            job = replace(job, seconds=self._allowances.get(_key(problem), LEAST_SECONDS))
         report = self._run(job, plot)
+        if job.seconds and report.status == Status.TIMEOUT and self._allowance(job, plot) > job.seconds:
+            job = replace(job, seconds=self._allowance(job, plot))
+            report = self._run(job, plot)
         if report.status in (*_FAILED, Status.FORBIDDEN) and isinstance(self._backend(), Landlock):
             report = self._allow_for_landlock(job, plot, report)
         if report.status in _FAILED and (name := _CHECKERS_NAMES.search(solution)):
@@ -87,6 +105,22 @@ class Grader(Pool):
         if survey.obstacle:
             raise DataError(f"{problem.task.id} cannot be graded safely, because {survey.obstacle}. {_HOW_TO_SPLIT}")
         return survey
+
+    def _allowance(self, job: Job, plot: Plot | None) -> float:
+        """The short time limit of the job's problem."""
+        key = _key(job.problem)
+        with queueing(), self._timing.setdefault(key, threading.Lock()):
+            if key not in self._allowances:
+                self._allowances[key] = self._time_reference(job, plot)
+        return self._allowances[key]
+
+    def _time_reference(self, job: Job, plot: Plot | None) -> float:
+        problem, most = job.problem, self.limits.seconds
+        strict = job.strict and {**job.strict, "solution": problem.reference}
+        report = self._run(Job(problem, problem.reference, strict=strict, seed=job.seed), plot)
+        if not report.passes_officially:  # Then it says nothing of how long a right answer takes.
+            return most
+        return min(most, max(LEAST_SECONDS, TIMES_THE_REFERENCE * report.seconds))
 
     def _survey(self, problem: Problem) -> Survey:
         if not re.search(r"(?<![\w.])exec\(", problem.tests):
