@@ -108,21 +108,27 @@ class Bench(Engine):
         entries = self._begin(chosen, loaded, self.settings.epochs or 1)
         return self._results(entries, loaded.declared, concurrency or (AUTO if loaded.concurrent else 1))
 
-    def score(self, task: Task | str, answer: str | bytes | Path) -> Result:
+    def score(self, task: Task | str, answer: str | bytes | Path, output: Path | None = None) -> Result:
         """Grade a finished answer, with no episode. An outage gives a result whose ``reward`` is ``None``.
 
         Args:
             task: A task, or its id.
             answer: Text, which is read as a model's reply is. Where the answer is a file, also its path or its bytes.
+                Where it is the files in ``output/``, the path of a folder.
+            output: That folder, if ``answer`` is the text that goes with it.
 
         Example:
             >>> bench.score("pandas-000", "result = df.groupby('branch')['days'].sum()").reward
         """
         if not isinstance(answer, str | bytes | Path):
             raise TypeError(f"an answer is text, bytes or a path, not {type(answer).__name__}")
+        if output and not (isinstance(answer, str) and Path(output).is_dir()):
+            raise TypeError("output must be a folder, and the answer that goes with it text")
+        if isinstance(answer, Path) and answer.is_dir():
+            answer, output = "", answer
         task, content = self._task(task), answer.read_bytes() if isinstance(answer, Path) else answer
         self.prepare([task], inputs=False)
-        return self._record(task, self._runner().attempt(Entry(task), Answer(content)))
+        return self._record(task, self._runner().attempt(Entry(task), Answer(content, output and Path(output))))
 
     def split(self, suite: str, held_out: float = 0.2, seed: int = 0) -> Split:
         """Divide a suite for training, keeping related tasks together. No score on a part is the benchmark's.

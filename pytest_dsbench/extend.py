@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager
 
 from pytest_dsbench.core.errors import BrokenEnvironment, DataError, Outage, SandboxError, Status, ToolError
 from pytest_dsbench.core.records import (
+    PART,
     Brief,
     Completion,
     EpisodeLimits,
@@ -36,6 +37,7 @@ from pytest_dsbench.sandbox.bwrap import Bubblewrap
 from pytest_dsbench.sandbox.client import Program, WorkerSandbox
 from pytest_dsbench.sandbox.declarations import DECLARED_KEYS, Declarations, read_task_yaml
 from pytest_dsbench.sandbox.editor import file_tools
+from pytest_dsbench.sandbox.inside.files import MAX_OUTPUT_FILES, MAX_OUTPUT_MB
 from pytest_dsbench.sandbox.landlock import Landlock, Unconfined, is_own_refusal, with_own_tmp
 from pytest_dsbench.sandbox.local import ProcessLink
 from pytest_dsbench.sandbox.lock_files import LockFile
@@ -52,8 +54,11 @@ from pytest_dsbench.util.text import NOT_UTF8, cut_middle, decode, one_line, sug
 __all__ = [
     "AUTO",
     "DECLARED_KEYS",
+    "MAX_OUTPUT_FILES",
+    "MAX_OUTPUT_MB",
     "NOT_UTF8",
     "OFFLINE_ADVICE",
+    "PART",
     "STARTER",
     "Backend",
     "Brief",

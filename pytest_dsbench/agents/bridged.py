@@ -75,12 +75,12 @@ class BridgedAgent(CommandAgent):
         fatal = bool(bridge.rejections) and not self._has_had_reply
         raise AgentError(f"the command got no reply from its model: {why}", fatal=fatal)
 
-    @staticmethod
-    def _submit_reply(episode: Episode, final: Tool, last: Reply | None, lack: str) -> None:
+    def _submit_reply(self, episode: Episode, final: Tool, last: Reply | None, lack: str) -> None:
         if last and last.is_truncated:
             episode.fail(Status.TRUNCATED, f"the last reply was truncated, and {lack}")
         if not last or is_path(final) or not split_reply(last.text).answer.strip():
-            episode.fail(Status.NO_ANSWER, lack)
+            self._submit_outputs(episode, lack)
+            return
         episode.record("reply", text=last.text)
         episode.submit(Submission(last.text, is_reply=True))
 

@@ -12,7 +12,7 @@ from pytest_dsbench.agents.config import CommandConfig, own_limits
 from pytest_dsbench.core.agent import DeclaredAgent
 from pytest_dsbench.core.episode import MAX_ANSWER_CHARACTERS, Episode
 from pytest_dsbench.core.errors import AgentError, SettingsError, Status, ToolError
-from pytest_dsbench.core.records import Progress, Tool
+from pytest_dsbench.core.records import Progress, Submission, Tool
 from pytest_dsbench.core.sandbox import Finished
 from pytest_dsbench.core.tools import is_path
 from pytest_dsbench.providers.config import expanded
@@ -91,7 +91,14 @@ class CommandAgent(DeclaredAgent):
             self._keep_files(episode)
             self._judge_exit(episode, finished)
             if lack := self._submit(episode, final, answer):
-                episode.fail(Status.NO_ANSWER, lack)
+                self._submit_outputs(episode, lack)
+
+    @staticmethod
+    def _submit_outputs(episode: Episode, lack: str) -> None:
+        """Where a task takes files, they are an answer without any text."""
+        if not episode.sandbox.has_output:
+            episode.fail(Status.NO_ANSWER, lack)
+        episode.submit(Submission(""))
 
     @staticmethod
     def _submit(episode: Episode, final: Tool, answer: str) -> str | None:

@@ -27,6 +27,9 @@ def entries(path: Path, suites: Mapping[str, Suite], ids: Collection[str]) -> It
     if path.is_dir():
         files = (file for file in sorted(path.iterdir()) if file.suffix.lower() == ".csv" and file.is_file())
         yield from ((str(file), file.stem, [file]) for file in files if not file.name.startswith("."))
+        # A folder with a task's name holds its output files.
+        folders = (folder for folder in sorted(path.iterdir()) if folder.name.lower() in ids and folder.is_dir())
+        yield from ((str(folder), folder.name, [folder]) for folder in folders)
     elif path.suffix.lower() not in _TABLES:
         yield from (_entry(where, record, suites) for where, record in json_objects(path))
     elif path.stem.lower() in ids:

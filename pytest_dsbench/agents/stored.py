@@ -13,6 +13,8 @@ from pytest_dsbench.core.episode import Episode
 from pytest_dsbench.core.errors import DataError, Status, outage_of
 from pytest_dsbench.core.records import Submission, item_name
 from pytest_dsbench.core.suite import Suite
+from pytest_dsbench.sandbox.inside.files import read_outputs
+from pytest_dsbench.store.digests import digest_of
 from pytest_dsbench.store.folder import Key, read_attempt, read_run, split_item, task_folder
 from pytest_dsbench.util.text import suggestion
 
@@ -84,7 +86,7 @@ class Replay(DeclaredAgent):
         total = sha256(self._run.identity if self._run else b"")
         for key, answers in sorted(self._answers.items()):
             for answer in answers:
-                total.update(answer.read_bytes() if isinstance(answer, Path) else ascii(answer).encode())
+                total.update(_content(answer))
             total.update(ascii(key).encode())
         return total.hexdigest()[:12]
 
@@ -99,7 +101,12 @@ class Replay(DeclaredAgent):
         if episode.epoch > len(answers):
             raise DataError(f"the replayed answers have none for epoch {episode.epoch} of this task. {_NO_COPIES}")
         answer = answers[episode.epoch - 1]
-        episode.submit(Submission(answer.read_bytes()) if isinstance(answer, Path) else answer)
+        if not isinstance(answer, Path):
+            episode.submit(answer)
+        elif answer.is_dir():
+            submit_folder(episode, answer)
+        else:
+            episode.submit(Submission(answer.read_bytes()))
 
 
 class _RecordedRun:
@@ -135,6 +142,25 @@ class _RecordedRun:
         if ending.reward is not None:
             episode.fail(ending.status, ending.message)
         raise outage_of(ending.status, f"in the replayed run: {ending.message}")
+
+
+def submit_folder(episode: Episode, folder: Path, reply: str = "") -> None:
+    """Hand in a folder of this machine as the episode's ``output/``, within the same limits."""
+    if not episode.sandbox.has_output:
+        raise DataError(f"{folder} is a folder, but {episode.task.id} takes no output files")
+    try:
+        files, _ = read_outputs(str(folder.resolve()))
+    except OSError as problem:
+        if problem.errno:  # Not a limit, but this machine's trouble.
+            raise DataError(f"{problem.filename} cannot be read: {problem.strerror}") from None
+        episode.fail(Status.INVALID, f"{folder.name}/ cannot be handed in: {problem}")
+    episode.submit(Submission(reply, is_reply=True, files=files))
+
+
+def _content(answer: Submission | Path) -> bytes:
+    if not isinstance(answer, Path):
+        return ascii(answer).encode()
+    return digest_of({"": answer}).encode() if answer.is_dir() else answer.read_bytes()
 
 
 def _check_surplus(surplus: Mapping[str, str], unanswered: list[str], ids: Iterable[str]) -> str:

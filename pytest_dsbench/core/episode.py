@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Protocol
 
 from pytest_dsbench.core.errors import AgentError, Outage, Status, ToolError
@@ -198,7 +199,18 @@ class Episode(Metered):
         return await asyncio.wrap_future(spawn(lambda: self.call(tool, **arguments)))
 
     def submit(self, submission: Submission) -> None:
-        """End the episode with this answer, unless it has ended already."""
+        """End the episode with this answer and the files in ``output/``, unless it has ended already."""
+        try:
+            self._submit(submission)
+        except ToolError as problem:
+            self.fail(Status.INVALID, str(problem))
+
+    def record(self, kind: str, **content: object) -> None:
+        """Add an event to the transcript, as plain JSON with no key in it."""
+        self.transcript.add(kind, content)
+
+    def _submit(self, submission: Submission) -> None:
+        """Raises ``ToolError`` if the files cannot be taken, which an agent that called a tool can still put right."""
         with self._lock:
             if self.finished:
                 return
@@ -206,11 +218,11 @@ class Episode(Metered):
             content = submission.content
             if isinstance(content, str) and len(content) > MAX_ANSWER_CHARACTERS:
                 self.fail(Status.INVALID, f"the answer is longer than {MAX_ANSWER_CHARACTERS:,} characters")
-            self.ending = submission
-
-    def record(self, kind: str, **content: object) -> None:
-        """Add an event to the transcript, as plain JSON with no key in it."""
-        self.transcript.add(kind, content)
+            with self.clock.paused():
+                files, skipped = self.sandbox.outputs()
+            if skipped:
+                self.record("note", text=f"not handed in from output/, as no regular files: {', '.join(skipped[:20])}")
+            self.ending = replace(submission, files=files) if files else submission
 
     @contextmanager
     def _in_call(self) -> Iterator[None]:
@@ -232,5 +244,5 @@ class Episode(Metered):
         output = tools[name].run(**checked_arguments(tools[name], arguments))
         if isinstance(output, str):
             return output
-        self.submit(output)
+        self._submit(output)
         return SUBMITTED

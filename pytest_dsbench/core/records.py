@@ -11,6 +11,8 @@ from pytest_dsbench.core.errors import Status
 Scalar = str | int | float | bool
 Step = Mapping[str, Any]
 """A line of an episode's journal: a paid reply, or the result of a tool that one called."""
+PART = "part."
+"""Starts the name of a verdict's detail that is one part of its reward, from 0 to 1. Reports list these."""
 Progress = Callable[[str], None]
 """Shows the user one line about slow set-up work."""
 
@@ -41,11 +43,13 @@ class Task:
 
 @dataclass(frozen=True)
 class Submission:
-    """An agent's answer: text, or the bytes of a file."""
+    """An agent's answer: text or the bytes of a file, and the files that it left in ``output/``."""
 
     content: str | bytes
     is_reply: bool = False
     """True for free text in which the answer must still be found, False for a final tool's argument."""
+    files: Mapping[str, bytes] = field(default_factory=dict, repr=False, hash=False)
+    """By their paths in ``output/``. Only a ``SandboxSpec`` that ``has_output`` gives any."""
 
 
 @dataclass(frozen=True)

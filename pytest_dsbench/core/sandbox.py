@@ -82,6 +82,8 @@ class SandboxSpec:
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     """``$INPUT`` in a value stands for the absolute path of ``input/``."""
     network: bool = False
+    has_output: bool = False
+    """Whether the working folder has ``output/``, whose files become part of any answer that the agent hands in."""
 
 
 @dataclass(frozen=True)
@@ -129,6 +131,9 @@ class Sandbox(Protocol):
     def read(self, path: str, max_bytes: int) -> bytes:
         """A regular file in the working, temporary or input folder."""
 
+    def outputs(self) -> tuple[dict[str, bytes], list[str]]:
+        """The regular files in ``output/`` by their paths there, and the paths of what else it holds, such as links."""
+
     def write(self, path: str, data: bytes) -> None:
         """Create or replace a file, and the folders above it."""
 
@@ -137,6 +142,9 @@ class Sandbox(Protocol):
 
     @property
     def limits(self) -> Limits: ...
+
+    @property
+    def has_output(self) -> bool: ...
 
     def close(self) -> None: ...
 

@@ -3,8 +3,10 @@
 import logging
 from collections.abc import Iterable
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
+from pytest_dsbench.agents.stored import submit_folder
 from pytest_dsbench.core.agent import DeclaredAgent
 from pytest_dsbench.core.episode import Episode
 from pytest_dsbench.core.errors import Outage, SettingsError, Status
@@ -46,13 +48,16 @@ class Answer(DeclaredAgent):
 
     reads_inputs = False
 
-    def __init__(self, content: str | bytes) -> None:
-        self._content = content
+    def __init__(self, content: str | bytes, output: Path | None = None) -> None:
+        self._content, self._output = content, output
 
     def __call__(self, episode: Episode) -> str | None:
-        if isinstance(self._content, str):
+        if isinstance(self._content, bytes):
+            episode.submit(Submission(self._content))
+        elif self._output:
+            submit_folder(episode, self._output, self._content)
+        else:
             return self._content
-        episode.submit(Submission(self._content))
         return None
 
 

@@ -1,5 +1,6 @@
 """The host's side of a worker: starts it on first use and speaks its protocol."""
 
+import io
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -57,6 +58,10 @@ class WorkerSandbox:
     def limits(self) -> Limits:
         return self._spec.limits
 
+    @property
+    def has_output(self) -> bool:
+        return self._spec.has_output
+
     def grant(self, *, env: Mapping[str, str], inputs: Mapping[str, Path], network: bool) -> None:
         if self._link:
             raise SandboxError("the sandbox has started, so nothing more can be let in")
@@ -97,6 +102,15 @@ class WorkerSandbox:
         if "refused" in reply:
             raise ToolError(f"cannot read {path}: {reply['refused']}")
         return data
+
+    def outputs(self) -> tuple[dict[str, bytes], list[str]]:
+        if not self.has_output or not (self._link or self._closed):  # One that never started has none.
+            return {}, []
+        reply, data = self._ask("outputs")
+        if "refused" in reply:
+            raise ToolError(f"output/ cannot be handed in: {reply['refused']}")
+        stream = io.BytesIO(data)
+        return {name: stream.read(size) for name, size in reply["sizes"].items()}, reply["skipped"]
 
     def write(self, path: str, data: bytes) -> None:
         reply, _ = self._ask("write", data, path=path)
@@ -213,7 +227,7 @@ def _setup(spec: SandboxSpec, places: Mapping[str, Any]) -> dict[str, Any]:
         "LD_LIBRARY_PATH": ":".join(libraries),
         **{name: value.replace("$INPUT", places["input"]) for name, value in spec.env.items()},
     }
-    return {**places, "env": env, "limits": asdict(spec.limits), "network": spec.network}
+    return {**places, "env": env, "limits": asdict(spec.limits), "network": spec.network, "has_output": spec.has_output}
 
 
 @cache

@@ -15,6 +15,7 @@ import msgspec
 from pytest_dsbench.core.errors import DataError, Status
 from pytest_dsbench.core.records import Attempt, Result, Step, Submission, Usage, Verdict
 from pytest_dsbench.store.data import MAX_TEXT_BYTES, read_text
+from pytest_dsbench.store.outputs import read_stored
 from pytest_dsbench.util.files import write_whole
 from pytest_dsbench.util.secrets import hide_keys, unmask_answer
 
@@ -204,10 +205,12 @@ def read_attempt(folder: Path, key: Key, *, unmasked: bool = False) -> Attempt |
             is_text = stored["file"] == SUBMISSION_FILES[str]
             data = (task_folder(folder, key) / SUBMISSION_FILES[str if is_text else bytes]).read_bytes()
             given = unmask_answer(data, stored.get("masked", ())) if unmasked else data
-            if given is None:
+            files = read_stored(task_folder(folder, key), stored.get("files", ()), unmasked=unmasked)
+            if given is None or files is None:
                 verdict = Verdict(Status.DATA_ERROR, _STILL_MASKED, reward=None)
             else:
-                submission = Submission(given.decode(errors="surrogatepass") if is_text else given, stored["is_reply"])
+                content = given.decode(errors="surrogatepass") if is_text else given
+                submission = Submission(content, stored["is_reply"], files)
         else:
             ending = record["verdict"]
             verdict = Verdict(Status(ending["status"]), ending["message"], ending["reward"], ending["details"])

@@ -28,6 +28,7 @@ from pytest_dsbench.store.folder import (
     task_folder,
     total_usage,
 )
+from pytest_dsbench.store.outputs import FOLDERS, stored_files
 from pytest_dsbench.util.files import write_whole
 from pytest_dsbench.util.secrets import mask_answer, redact, redact_json
 
@@ -142,7 +143,8 @@ class Journal:
         # An episode that went on from its journal has counted the same replies again.
         earlier = self._episodes_usage(key, "earlier_usage", *(() if key in self._continued else ("usage",)))
         record = asdict(replace(attempt, submission=None, transcript=()))
-        shutil.rmtree(task_folder(self.folder, key) / "files", ignore_errors=True)  # An earlier episode's.
+        for earlier_files in ("files", *FOLDERS):
+            shutil.rmtree(task_folder(self.folder, key) / earlier_files, ignore_errors=True)
         for name, data in record.pop("files").items():
             self._put(key, f"files/{name}", data)
         record |= {"transcript": attempt.transcript, "earlier_usage": earlier and asdict(earlier)}
@@ -154,7 +156,11 @@ class Journal:
             record["submission"] = {"file": name, "is_reply": submission.is_reply}
             if masked:
                 record["submission"]["masked"] = masked
-        self._put(key, "episode.json", json.dumps(redact_json(record), indent=1).encode())
+        record = redact_json(record)
+        for entry, data in stored_files(submission.files if submission else {}):
+            self._put(key, entry["file"], data)
+            record["submission"].setdefault("files", []).append(entry)
+        self._put(key, "episode.json", json.dumps(record, indent=1).encode())
         if not (attempt.verdict and attempt.verdict.reward is None):
             (task_folder(self.folder, key) / STEPS_FILE).unlink(missing_ok=True)
 

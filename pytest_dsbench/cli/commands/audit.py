@@ -14,7 +14,7 @@ from pytest_dsbench.engine.engine import Engine
 from pytest_dsbench.util.text import one_line
 
 _ERROR = "not_audited"
-_FAULTS = {"reference_fails", "flaky_reference", "accepts_anything"}
+_FAULTS = {"reference_fails", "flaky_reference", "flaky_grader", "accepts_anything"}
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -22,6 +22,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--repeats", type=int, default=3, metavar="N", help="runs of each reference (default: 3)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write each task's findings there")
     add_settings(parser, "data", "tests", "test_seed", "sandbox", "image", "graders", "grade_timeout", "suite_option")
+    add_settings(parser, "judge", "packages")
 
 
 def run(arguments: Namespace) -> int:

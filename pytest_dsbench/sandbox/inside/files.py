@@ -8,6 +8,10 @@ import stat
 from collections.abc import Sequence
 from contextlib import suppress
 
+MAX_OUTPUT_FILES = 1000
+MAX_OUTPUT_MB = 256
+_MAX_PATH_BYTES = 250
+
 
 def read_file(path: str, max_bytes: int, roots: Sequence[str]) -> bytes:
     real = _resolve(path, roots)
@@ -17,6 +21,37 @@ def read_file(path: str, max_bytes: int, roots: Sequence[str]) -> bytes:
         raise OSError(f"it has {info.st_size:,} bytes, and the limit is {max_bytes:,}")
     with open(real, "rb") as file:
         return file.read()
+
+
+def read_outputs(root: str) -> tuple[dict[str, bytes], list[str]]:
+    """The regular files below a folder, and the paths of its links, pipes and the like. Raises past a limit."""
+    sizes, skipped = _list_outputs(root)
+    if sum(sizes.values()) > MAX_OUTPUT_MB << 20:
+        raise OSError(f"its files have {sum(sizes.values()):,} bytes, and the limit is {MAX_OUTPUT_MB} MB")
+    return {name: read_file(os.path.join(root, name), sizes[name], [root]) for name in sorted(sizes)}, sorted(skipped)
+
+
+def _list_outputs(root: str) -> tuple[dict[str, int], list[str]]:
+    if os.path.islink(root) or not os.path.isdir(root):
+        return {}, ["."] if os.path.lexists(root) else []
+    sizes: dict[str, int] = {}
+    skipped: list[str] = []
+    folders = [""]
+    for folder in folders:
+        with os.scandir(os.path.join(root, folder)) as entries:
+            for entry in entries:
+                name = folder + entry.name
+                if len(os.fsencode(name)) > _MAX_PATH_BYTES:
+                    raise OSError(f"a path in it is longer than the limit of {_MAX_PATH_BYTES} bytes")
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(f"{name}/")
+                elif entry.is_file(follow_symlinks=False):
+                    sizes[name] = entry.stat(follow_symlinks=False).st_size
+                else:
+                    skipped.append(name)
+                if max(len(sizes) + len(skipped), len(folders) - 1) > MAX_OUTPUT_FILES:
+                    raise OSError(f"it holds more than the limit of {MAX_OUTPUT_FILES:,} files or folders")
+    return sizes, skipped
 
 
 def write_file(path: str, data: bytes, roots: Sequence[str]) -> None:

@@ -7,7 +7,7 @@
 ``libraries``            where the interpreter's own shared library is, if the system would not find it
 ``writable``             the working folder, then the other folders that jobs may write to
 ``input``, ``sources``   the folder of inputs, and the paths that its links lead to
-``limits``, ``network``  as in ``SandboxSpec``
+``limits``, ``network``  as in ``SandboxSpec``, and so is ``has_output``
 ``uid``                  the user to become, when started as root
 ``own_user``             whether the kernel counts this sandbox's processes apart from all others
 ``landlock``             paths by right, when Landlock is the wall
@@ -25,7 +25,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from pytest_dsbench.sandbox.inside.confine import confine_job, keep_to_cpus, shield_for
-from pytest_dsbench.sandbox.inside.files import read_file, wipe, write_file
+from pytest_dsbench.sandbox.inside.files import read_file, read_outputs, wipe, write_file
 from pytest_dsbench.sandbox.inside.kernel import (
     ABI_WITH_SOCKET_PATHS,
     adopt_orphans,
@@ -71,6 +71,8 @@ class Worker:
         hide_memory()
         os.chdir(setup["writable"][0])
         self._link_inputs()
+        if setup["has_output"]:
+            os.mkdir("output")
 
     def run(self, script: bytes, seconds: float) -> Reply:
         return self._shell(script, self._watch(seconds))
@@ -109,6 +111,18 @@ class Worker:
         if path.startswith("~/"):
             path = self._setup["env"]["HOME"] + path[1:]
         return self._file_work(lambda: read_file(path, max_bytes, roots))
+
+    def outputs(self, _: bytes) -> Reply:
+        """The files follow one another in the raw bytes."""
+        listing: dict[str, Any] = {}
+
+        def read() -> bytes:
+            files, listing["skipped"] = read_outputs("output")
+            listing["sizes"] = {name: len(data) for name, data in files.items()}
+            return b"".join(files.values())
+
+        refusal, data = self._file_work(read)
+        return refusal or listing, data
 
     def write(self, data: bytes, path: str) -> Reply:
         return self._file_work(lambda: write_file(path, data, self._setup["writable"]))
