@@ -125,7 +125,7 @@ class Bench(Engine):
         if output and not (isinstance(answer, str) and Path(output).is_dir()):
             raise TypeError("output must be a folder, and the answer that goes with it text")
         if isinstance(answer, Path) and answer.is_dir():
-            answer, output = "", answer
+            return self.score(task, "", answer)
         task, content = self._task(task), answer.read_bytes() if isinstance(answer, Path) else answer
         self.prepare([task], inputs=False)
         return self._record(task, self._runner().attempt(Entry(task), Answer(content, output and Path(output))))

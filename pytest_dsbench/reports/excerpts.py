@@ -10,6 +10,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+from pytest_dsbench.reports.outputs import output_blocks
 from pytest_dsbench.store.finding import lies_in
 from pytest_dsbench.store.folder import PICTURE_FILE, SUBMISSION_FILES, Key, read_episode, task_folder
 from pytest_dsbench.util.text import cut_middle
@@ -34,13 +35,15 @@ def excerpts(folder: Path, key: Key, allowance: int, image_allowance: int) -> di
     """
     home = task_folder(folder, key)
     names = _files(home, folder)
-    blocks = list(_episode_blocks(read_episode(folder, key))) if "episode.json" in names else []
+    episode = read_episode(folder, key) if "episode.json" in names else {}
+    blocks = list(_episode_blocks(episode)) if "episode.json" in names else []
     most = max(8, allowance // _LEAST_PER_BLOCK)
     cut = len(blocks) > most
     if cut:
         gap = {"kind": "note", "text": f"[... {len(blocks) - most // 2 * 2} steps cut ...]"}
         blocks = [*blocks[: most // 2], gap, *blocks[-(most // 2) :]]
     blocks += _file_blocks(home, names)
+    blocks += output_blocks(home, folder, episode or {})
     limit = _fair_share([len(block["text"]) for block in blocks], allowance)
     for block in blocks:
         cut |= block.pop("cut", False) or len(block["text"]) > limit

@@ -6,7 +6,7 @@ from statistics import median
 from typing import Any
 
 from pytest_dsbench.core.errors import Status
-from pytest_dsbench.core.records import Result
+from pytest_dsbench.core.records import PART, Result
 from pytest_dsbench.reports.causes import flattened
 from pytest_dsbench.reports.scores import SuiteScore
 from pytest_dsbench.reports.table import dollars, duration, tokens, usage_lines
@@ -33,6 +33,9 @@ def item_row(key: Key, result: Result | None) -> dict[str, object]:
     if result is None:
         return row | {"outcome": "unfinished", "status": "unfinished", "message": "This task has no result yet"}
     usage = total_usage([result.usage, result.judge_usage])
+    parts = {key: value for key, value in result.details.items() if key.startswith(PART) and not isinstance(value, str)}
+    if parts:
+        row["parts"] = [(key.removeprefix(PART), float(value)) for key, value in parts.items()]
     return row | {
         "outcome": result.status.outcome,
         "status": result.status.value,
@@ -42,7 +45,7 @@ def item_row(key: Key, result: Result | None) -> dict[str, object]:
         "seconds": round(result.seconds, 2),
         "cost": usage and usage.cost,
         "tags": result.tags,
-        "details": {name: str(value) for name, value in result.details.items()},
+        "details": {name: str(value) for name, value in result.details.items() if name not in parts},
     }
 
 

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from pytest_dsbench.core.records import Metric, Result
+from pytest_dsbench.core.records import PART, Metric, Result
 from pytest_dsbench.core.registry import SUITES
 from pytest_dsbench.reports.statistics import Interval, pass_at_k, score_interval
 from pytest_dsbench.store.folder import Selection, StoredRun
 
+_MOST_PARTS = 20
 _NOT_THE_BENCHMARK = {
     "starter": "starter set: not the benchmark's score",
     "custom": "custom data: not the benchmark's score",
@@ -76,7 +77,7 @@ def suite_scores(run: StoredRun) -> list[SuiteScore]:
         statuses = dict(Counter(r.status.value for r in own if r.status.outcome != "pass").most_common())
         suite = SUITES.get(name)  # The run may have a suite that is not installed here.
         breakdowns = {tag: parts for tag in (suite.breakdowns_for(own) if suite else ()) if (parts := _split(own, tag))}
-        figures = [*(suite.metrics(graded) if suite else ()), *_pass_at_k(graded, selection.epochs)]
+        figures = [*(suite.metrics(graded) if suite else ()), *_parts(graded), *_pass_at_k(graded, selection.epochs)]
         published = suite.published if suite else {}
         scores.append(SuiteScore(name, selection, Counts.of(own), breakdowns, statuses, figures, published))
     return scores
@@ -96,6 +97,19 @@ def percent(score: float | None) -> str:
 
 def span(interval: Interval | None) -> str:
     return f"{percent(interval[0])} to {percent(interval[1])}" if interval else "-"
+
+
+def _parts(graded: Sequence[Result]) -> Iterator[Metric]:
+    """The mean of each of the most common named parts, over the results that have it."""
+    values = defaultdict(list)
+    for result in graded:
+        for key, value in result.details.items():
+            if key.startswith(PART) and not isinstance(value, str):
+                values[key].append(value)
+    for key in sorted(values, key=lambda key: -len(values[key]))[:_MOST_PARTS]:
+        mean = fmean(values[key])
+        text = f"{percent(mean)}, in the {len(values[key]):,} of {len(graded):,} results that have it"
+        yield Metric(key, f"part {key.removeprefix(PART)}", mean, text)
 
 
 def _pass_at_k(graded: Sequence[Result], epochs: int) -> Iterator[Metric]:

@@ -143,7 +143,11 @@ async function flipView(suite, task, ids) {
   const sides = [flip.before, flip.after];
   const items = await Promise.all(ids.map((id, place) => loadItem(id, suite.suite, sides[place].item)));
   const both = (draw) => h("div.sides", items.map((item, place) => h("div", { "data-side": "AB"[place] }, h("p.owner", sideLabel("AB"[place]), runName(ids[place])), draw(item, sides[place]))));
-  const answers = items.map((item) => ofKind(item, "code")[0] ?? ofKind(item, "submission")[0]);
+  const withFiles = (item) => {
+    const [given, ...files] = ofKind(item, "submission", "file");
+    return files.length ? { text: [given.text, ...files.map((file) => `--- ${file.name}\n${file.text}`)].join("\n") } : given;
+  };
+  const answers = items.map((item) => ofKind(item, "code")[0] ?? withFiles(item));
   const isSameAnswer = answers[0]?.text.trimEnd() === answers[1]?.text.trimEnd();
   const prompts = items.map((item) => JSON.stringify(ofKind(item, "system", "prompt")));
   const isSamePrompt = prompts[0] === prompts[1];

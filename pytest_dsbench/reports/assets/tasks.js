@@ -28,7 +28,7 @@ async function tasksView(suite, query) {
       "section.card",
       h("div.filters", dataHeading(part), parts.length > 1 && choice("data", "Data", parts[0].data, parts.slice(1).map(({ data }) => data))),
       h("div.tiles", Object.entries(SOLVED_BY).map(tile)),
-      h("p.quiet.footnote", `Over ${plural(part.runs, "run")}. A run solves a task if one of its tries earns a reward. A run with no grade for a task does not count for it.`),
+      h("p.quiet.footnote", `Over ${plural(part.runs, "run")}. A run solves a task if one of its tries passes. A run with no grade for a task does not count for it.`),
     ),
     listCard({
       title: "Hardest first",
@@ -58,7 +58,7 @@ async function taskView([suite, task], query) {
     return h(
       "section.card",
       h("div.filters", dataHeading(part)),
-      facts([["passed", `${graded.filter((row) => row.reward).length} of ${graded.length}`], ...Object.entries(part.tags)]),
+      facts([["passed", `${graded.filter((row) => row.outcome === "pass").length} of ${graded.length}`], ...Object.entries(part.tags)]),
       table("items.tries", columns, tries.map(line)),
       questionView(item),
       section("Prompt", ofKind(item, "prompt").map(blockView)),

@@ -5,7 +5,7 @@ const HEADINGS = {
   code: "Code that was graded", log: "Grader's output",
 };
 const PROSE = new Set(["system", "prompt", "reasoning", "model", "reply", "submission"]);
-const OUTSIDE_TRANSCRIPT = new Set(["question", "gold", "system", "prompt", "submission", "code", "picture", "log"]);
+const OUTSIDE_TRANSCRIPT = new Set(["question", "gold", "system", "prompt", "submission", "code", "picture", "file", "log"]);
 
 const ofKind = (item, ...kinds) => item.blocks.filter((block) => kinds.includes(block.kind));
 const verdictNotice = (row) => notice(row.outcome, h("b", row.status), `: ${row.message}`);
@@ -31,7 +31,7 @@ function blockView(block) {
     "div.block",
     { "data-kind": block.kind },
     heading && h("h4", heading),
-    block.kind !== "picture" && (block.text ? textBox(text) : h("p.quiet", "(empty)")),
+    block.kind !== "picture" && !(block.kind === "file" && block.images) && (block.text ? textBox(text) : h("p.quiet", "(empty)")),
     block.images?.map(imageView),
   );
 }
@@ -50,7 +50,12 @@ function answerView(item) {
   const [given] = ofKind(item, "submission");
   const [code] = ofKind(item, "code");
   const isSame = given && code && given.text.trimEnd() === code.text.trimEnd();
-  return section("Answer", [!isSame && given, code, ...ofKind(item, "picture")].filter(Boolean).map(blockView));
+  return section("Answer", [!isSame && given, code, ...ofKind(item, "picture", "file")].filter(Boolean).map(blockView));
+}
+
+function partsView(row) {
+  const line = ([name, value]) => h("div.part", h("span", name), track(value), h("b", rewardText(value)));
+  return section("Parts of the reward", (row.parts ?? []).map(line));
 }
 
 function cutNotice(item, suite, name) {
@@ -66,6 +71,7 @@ function itemView(row, item, ...links) {
     verdictNotice(row),
     questionView(item),
     facts(known),
+    partsView(row),
     promptView(item),
     transcriptView(item),
     answerView(item),

@@ -77,10 +77,10 @@ class Documents:
         return by_data(e for listing in self.catalog.listings.values() for e in listing.entries if e.suite == suite)
 
     def _tasks(self, entries: Sequence[Entry]) -> dict[str, Any]:
-        """A run solves a task if any try earns a reward. One without a grade for it has not tried it."""
+        """A run solves a task if any try passes. One without a grade for it has not tried it."""
         first = entries[0]
         tried = Counter(task for entry in entries for task in entry.rewards)
-        solved = Counter(task for entry in entries for task, reward in entry.rewards.items() if reward)
+        solved = Counter(task for entry in entries for task in _passed(entry))
         tags = self._tags(entries, tried)
         rows = [
             {"task": task, "tags": tags.get(task, {}), "tried": tried[task], "solved": solved[task]} for task in tried
@@ -107,6 +107,11 @@ class Documents:
                 tags |= {r.task: r.tags for r in self.catalog.run(entry.run).results if r.suite == entry.suite}
                 wanted -= entry.groups.keys()
         return tags
+
+
+def _passed(entry: Entry) -> set[str]:
+    tries = zip(entry.tries.tasks, entry.tries.statuses, strict=True)
+    return {task for task, status in tries if status is Status.PASSED}
 
 
 def _try(run: str, item: str, status: Status, reward: float | None, message: str) -> dict[str, Any]:

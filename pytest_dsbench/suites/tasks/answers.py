@@ -10,7 +10,7 @@ from pytest_dsbench.suites.analysis.rules.final import rule_on
 from pytest_dsbench.suites.analysis.rules.keys import Numbers, WordKey
 from pytest_dsbench.suites.analysis.rules.mentions import Mention, Ruling
 from pytest_dsbench.suites.analysis.rules.text import plain, reply_text
-from pytest_dsbench.suites.analysis.rules.values import Number, whole_number
+from pytest_dsbench.suites.analysis.rules.values import Form, Number, whole_number
 
 _TOLERANCE = re.compile(r"(?:±|\+/?-)? *((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,2})?) *(%?)", re.IGNORECASE)
 _STATUSES = {"right": Status.PASSED, "wrong": Status.WRONG_ANSWER, "undecided": Status.UNDECIDED}
@@ -94,7 +94,9 @@ class _NearKey:
     def mentions(self, text: str) -> list[Mention]:
         found = []
         for number, weight in self._numbers.find(text):
-            if not self._numbers.is_label(text, number):
+            if number.form is Form.UNKNOWN:
+                found.append(Mention(number.start, number.end, number, None, weight))
+            elif not self._numbers.is_label(text, number):
                 right = any(abs(value - self._gold.digits) <= self._margin for value in self._readings(number))
                 found.append(Mention(number.start, number.end, True if right else (number.value,), right, weight))
         return found

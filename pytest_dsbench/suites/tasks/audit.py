@@ -88,10 +88,10 @@ def _probes(folder: TaskFolder, inputs: Mapping[str, Path], reference: Submissio
     if names:
         yield "accepts_empty", f"an empty {', '.join(names[:3])}", Submission(_DONE, files=dict.fromkeys(names, b""))
     yield from _copies(inputs, names)
-    for constant in (0, 1):
-        files = {name: _with_constant(name, data, constant) for name, data in reference.files.items()}
+    for number in (0, 1):
+        files = {name: _with_constant(name, data, number) for name, data in reference.files.items()}
         if changed := {name: data for name, data in files.items() if data is not None}:
-            what = f"{constant} for every value in {', '.join(list(changed)[:3])}"
+            what = f"{number} for every value in {', '.join(list(changed)[:3])}"
             yield "accepts_constant", what, Submission(_DONE, files=changed)
 
 

@@ -11,8 +11,8 @@ from pytest_dsbench.suites.tasks.libraries import DEFAULT
 MOST_CHARACTERS = 60_000
 MOST_IMAGES = 8
 _MOST_FILES = 40
-_CONVERTED = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff")
-_CONVERTED += (".pdf", ".xlsx", ".xlsm", ".docx", ".pptx", ".parquet")
+_PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff")
+_CONVERTED = (*_PICTURES, ".pdf", ".xlsx", ".xlsm", ".docx", ".pptx", ".parquet")
 _SCRIPT = Path(__file__).parent / "inside" / "showing.py"
 _SPEC = SandboxSpec(DEFAULT, Limits(seconds=60), inputs={_SCRIPT.name: _SCRIPT})
 
@@ -38,7 +38,7 @@ def exhibits_of(context: Context, files: Mapping[str, bytes]) -> list[Exhibit]:
 
 def fitted(exhibits: Sequence[Exhibit], characters: int) -> list[str]:
     """Their texts in this many characters. Short ones stay whole, and the long ones share the rest."""
-    texts = {}
+    texts: dict[int, str] = {}
     for place in sorted(range(len(exhibits)), key=lambda place: len(exhibits[place].text)):
         share = characters // (len(exhibits) - len(texts))
         texts[place] = cut_middle(exhibits[place].text, share)

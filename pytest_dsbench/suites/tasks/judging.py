@@ -6,7 +6,8 @@ from dataclasses import replace
 from hashlib import sha256
 
 from pytest_dsbench.extend import Context, Image, Judge, Outage, Status, Usage, cut_middle, one_line
-from pytest_dsbench.suites.analysis.judge import instructs_the_judge, parse
+from pytest_dsbench.suites.analysis.injection import instructs_the_judge
+from pytest_dsbench.suites.analysis.judge import parse
 from pytest_dsbench.suites.tasks.evidence import MOST_CHARACTERS, MOST_IMAGES, Exhibit, as_text, exhibits_of, fitted
 
 MOST_QUESTIONS = 100

@@ -35,15 +35,15 @@ _RECALC = (
 
 
 def brief_for(text: str, inputs: Mapping[str, Path], sandbox: Sandbox, libraries: str, *, has_recalc: bool) -> Brief:
-    """``libraries`` is a sentence on what the sandbox holds."""
-    parts = [text, "# Files"]
+    """``libraries`` says what the sandbox holds. It is in the prompt, as a server lists the same tools for all."""
+    parts = [text, "# Your sandbox", libraries + _RECALC if has_recalc else libraries]
     if inputs:
         parts.append(f"These are in your working folder, read-only:\n\n{_listing(inputs)}")
     parts.append(
         "The files that you leave in output/ are handed in with your answer: regular files only, "
         f"and at most {MAX_OUTPUT_FILES:,} with {MAX_OUTPUT_MB} MB in all."
     )
-    bash = bash_tool(sandbox, libraries + _RECALC if has_recalc else libraries)
+    bash = bash_tool(sandbox, "The working folder has output/, and any data is in input/.")
     return Brief("\n\n".join(parts), (bash, *file_tools(sandbox), _ANSWER), instructions=_INSTRUCTIONS)
 
 

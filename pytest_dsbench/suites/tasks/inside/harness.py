@@ -95,7 +95,7 @@ class Grading:
         for top in (item.absolute() for item in evidence if isinstance(item, Path)):
             top.stat()
             for place, _, names in os.walk(top, followlinks=True) if top.is_dir() else [(top.parent, [], [top.name])]:
-                for path in (Path(place, name) for name in sorted(names)):
+                for path in (Path(str(place), name) for name in sorted(names)):
                     files[str(path).removeprefix(f"{self._folder}/")] = str(path)
         with self._asking:
             self._reports.put({"criterion": criterion, "texts": texts, "files": files, "is_whole": not evidence})
