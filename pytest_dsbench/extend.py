@@ -17,6 +17,7 @@ from pytest_dsbench.core.records import (
     Submission,
     Task,
     Tool,
+    ToolOutput,
     Usage,
     Verdict,
 )
@@ -41,6 +42,7 @@ from pytest_dsbench.sandbox.inside.files import MAX_OUTPUT_FILES, MAX_OUTPUT_MB
 from pytest_dsbench.sandbox.landlock import Landlock, Unconfined, is_own_refusal, with_own_tmp
 from pytest_dsbench.sandbox.local import ProcessLink
 from pytest_dsbench.sandbox.lock_files import LockFile
+from pytest_dsbench.sandbox.pictures import view_image
 from pytest_dsbench.sandbox.tools import bash_tool
 from pytest_dsbench.store.cache import building, exclusive
 from pytest_dsbench.store.data import STARTER, check_keys, data_folder, json_objects, read_text
@@ -97,6 +99,7 @@ __all__ = [
     "Task",
     "Tool",
     "ToolError",
+    "ToolOutput",
     "Unconfined",
     "Usage",
     "Verdict",
@@ -130,6 +133,7 @@ __all__ = [
     "split_reply",
     "suggestion",
     "tool",
+    "view_image",
     "with_own_tmp",
     "write_whole",
 ]
