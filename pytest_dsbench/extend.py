@@ -38,7 +38,7 @@ from pytest_dsbench.sandbox.bwrap import Bubblewrap
 from pytest_dsbench.sandbox.client import Program, WorkerSandbox
 from pytest_dsbench.sandbox.declarations import DECLARED_KEYS, Declarations, read_task_yaml
 from pytest_dsbench.sandbox.editor import file_tools
-from pytest_dsbench.sandbox.inside.files import MAX_OUTPUT_FILES, MAX_OUTPUT_MB
+from pytest_dsbench.sandbox.inside.files import MAX_OUTPUT_FILES, MAX_OUTPUT_MB, SPREAD
 from pytest_dsbench.sandbox.landlock import Landlock, Unconfined, is_own_refusal, with_own_tmp
 from pytest_dsbench.sandbox.local import ProcessLink
 from pytest_dsbench.sandbox.lock_files import LockFile
@@ -61,6 +61,7 @@ __all__ = [
     "NOT_UTF8",
     "OFFLINE_ADVICE",
     "PART",
+    "SPREAD",
     "STARTER",
     "Backend",
     "Brief",

@@ -2,7 +2,7 @@
 
 import pytest
 from model_server import ModelServer
-from task_folders import python, write_task
+from task_folders import write_task
 
 from pytest_dsbench import Bench
 from support import level_settings
@@ -26,6 +26,9 @@ def bench(tmp_path_factory, level):
     solution = f"printf {SECRET} >output/result.txt"
     write_task(data, "files", {"grade.py": GRADER, "private/gold.txt": SECRET, "solution.sh": solution})
     folder = write_task(data, "question", {"task.yaml": f"answer: {SECRET}", "input/own/a.txt": "own "})
+    many = {f"input/{number}.txt": "x" for number in range(3500)}
+    grader = "def grade(input, output): return len(list(input.iterdir())) == 3500 and (output / '7.txt').exists()"
+    write_task(data, "many", {**many, "grade.py": grader})
     write_task(data, "_shared", {"big/b.txt": "shared "})
     (folder / "input/own/linked").symlink_to("../../../_shared/big")
     (folder / "input/b.txt").symlink_to(data / "tasks/_shared/big/b.txt")
@@ -78,7 +81,7 @@ def test_an_output_cannot_stand_in_for_a_module(bench):
     ("command", "limit"),
     [
         ("for n in $(seq 10); do truncate -s 1G output/$n; done", "256 MB"),
-        (python("for n in range(100_000): open(f'output/{n}', 'w')"), "1,000 files"),
+        ("seq 1001 | (cd output; xargs touch)", "1,000 files"),
         ("mkdir -p output/$(printf 'folder/%.0s' $(seq 100))", "250 bytes"),
     ],
 )
@@ -89,6 +92,23 @@ def test_too_much_is_refused_and_a_tool_call_may_try_again(bench, command, limit
         episode.call("bash", command=f"mv output junk; mkdir output; printf {SECRET} >output/result.txt")
         episode.call("answer", answer="Done.")
         assert bench.grade(episode).reward == 1
+
+
+def test_an_input_folder_may_hold_thousands_of_files(bench):
+    with bench.episode("many") as episode:
+        assert "input/0.txt: 1 bytes\n" in episode.prompt
+        assert episode.call("bash", command="cat input/* | wc -c; cp input/7.txt output/") == "3500\n"
+        assert "x" in episode.call("view", path="input/3499.txt")
+        episode.call("answer", answer="Done.")
+        assert bench.grade(episode).reward == 1
+
+
+@pytest.mark.slow
+def test_a_hundred_thousand_files_are_a_failure(tmp_path):
+    write_task(tmp_path, "files", {"grade.py": "def grade(): return True"})
+    with Bench(data=tmp_path, **level_settings("bwrap")) as bench:
+        result = after(bench, "seq 100000 | (cd output; xargs touch)")
+    assert (result.status, "1,000 files" in result.message) == ("invalid", True)
 
 
 def test_too_much_with_a_plain_reply_is_a_failure(bench):

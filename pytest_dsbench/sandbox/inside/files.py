@@ -11,6 +11,8 @@ from contextlib import suppress
 MAX_OUTPUT_FILES = 1000
 MAX_OUTPUT_MB = 256
 _MAX_PATH_BYTES = 250
+SPREAD = ".spread"
+"""The name for an input folder whose entries are to show in ``input/`` itself, with one mount for any number."""
 
 
 def read_file(path: str, max_bytes: int, roots: Sequence[str]) -> bytes:

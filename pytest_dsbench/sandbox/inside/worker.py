@@ -25,7 +25,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from pytest_dsbench.sandbox.inside.confine import confine_job, keep_to_cpus, shield_for
-from pytest_dsbench.sandbox.inside.files import read_file, read_outputs, wipe, write_file
+from pytest_dsbench.sandbox.inside.files import SPREAD, read_file, read_outputs, wipe, write_file
 from pytest_dsbench.sandbox.inside.kernel import (
     ABI_WITH_SOCKET_PATHS,
     adopt_orphans,
@@ -217,8 +217,16 @@ class Worker:
         self._link_inputs()
 
     def _link_inputs(self) -> None:
-        if self._setup["sources"]:
-            os.symlink(self._setup["input"], "input")
+        inputs = self._setup["input"]
+        if os.path.isdir(f"{inputs}/{SPREAD}"):
+            os.mkdir("input")
+            targets = {
+                name: f"{folder}/{name}" for folder in (f"{inputs}/{SPREAD}", inputs) for name in os.listdir(folder)
+            }
+            for name in targets.keys() - {SPREAD}:
+                os.symlink(targets[name], f"input/{name}")
+        elif self._setup["sources"]:
+            os.symlink(inputs, "input")
 
     def _enter_walls(self) -> None:
         drop_privileges()

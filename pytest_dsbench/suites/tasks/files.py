@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
@@ -10,6 +11,7 @@ from pytest_dsbench.extend import DataError, digest_of
 from pytest_dsbench.suites.tasks.folders import TaskFolder
 
 MOST_MOUNTS = 1000
+_FEW_MOUNTS = 50
 _LEFTOVERS = ("output", "__pycache__")
 """What trying a task by hand leaves in its folder."""
 _SMALL_BYTES = 1 << 20
@@ -24,13 +26,18 @@ class Files:
         self._digest_of = cache(lambda path: digest_of({os.path.basename(path): Path(path)}))
 
     def of(self, folder: TaskFolder, role: str) -> dict[str, Path]:
-        """The mounts of its ``input`` or ``private`` folder, by their paths in it."""
+        """The mounts of its ``input`` or ``private`` folder, by their paths in it. An empty path is the whole."""
         top = folder.file(role)
         if top is None:
             return {}
         if not top.is_dir():
             raise DataError(f"{top} must be a folder")
-        return self._mounts(top, sorted(os.listdir(top)))
+        if not os.access(top, os.R_OK):
+            raise DataError(f"{top} cannot be read: Permission denied")
+        names = sorted(os.listdir(top))
+        if len(names) > _FEW_MOUNTS and not self._has_links(str(top.resolve())):
+            return {"": top.resolve()}
+        return self._mounts(top, names)
 
     def inputs(self, folder: TaskFolder) -> dict[str, Path]:
         """What the agent gets. Raises if a link would show it more than data."""
@@ -48,7 +55,7 @@ class Files:
         apart = [folder.names.get(role) for role in ("input", "private", "solution")]
         mounts = self._mounts(folder.path, [name for name in _own_names(folder) if name not in apart])
         for role in ("input", "private"):
-            mounts |= {f"{role}/{name}": path for name, path in self.of(folder, role).items()}
+            mounts |= {str(Path(role, name)): path for name, path in self.of(folder, role).items()}
         return mounts
 
     def digest(self, folders: Mapping[str, TaskFolder]) -> str:
@@ -96,7 +103,7 @@ class Files:
                 mounts[name] = target
             if len(waiting) > MOST_MOUNTS:
                 raise DataError(
-                    f"{top} has more than the limit of {MOST_MOUNTS:,} entries at its top or beside links. "
+                    f"{top} has more than the limit of {MOST_MOUNTS:,} links, and entries beside them. "
                     "Move them into a folder without links, which may hold any number."
                 )
         return mounts
@@ -115,7 +122,12 @@ def _own_names(folder: TaskFolder) -> list[str]:
 
 
 def _has_links(folder: str) -> bool:
-    for place, folders, files in os.walk(folder):
-        if any(os.path.islink(f"{place}/{name}") for name in (*folders, *files)):
-            return True
+    folders = [folder]
+    while folders:
+        with suppress(OSError), os.scandir(folders.pop()) as entries:
+            for entry in entries:
+                if entry.is_symlink():
+                    return True
+                if entry.is_dir():
+                    folders.append(entry.path)
     return False

@@ -48,6 +48,8 @@ def brief_for(text: str, inputs: Mapping[str, Path], sandbox: Sandbox, libraries
 
 
 def _listing(inputs: Mapping[str, Path]) -> str:
+    if "" in inputs:
+        inputs = {path.name: path for path in inputs[""].iterdir()}
     lines = []
     for name, path in sorted(inputs.items())[:_SHOWN_FILES]:
         if path.is_dir():

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_dsbench.extend import Context, Limits, SandboxSpec, requirements_in
+from pytest_dsbench.extend import SPREAD, Context, Limits, SandboxSpec, requirements_in
 from pytest_dsbench.suites.tasks.files import Files
 from pytest_dsbench.suites.tasks.folders import TaskFolder
 from pytest_dsbench.suites.tasks.libraries import RECALC, Libraries
@@ -19,7 +19,8 @@ class Sandboxes:
         self.libraries = Libraries(root, requirements_in(context.settings.packages))
 
     def for_agent(self, folder: TaskFolder) -> SandboxSpec:
-        inputs, env = self.files.inputs(folder), {}
+        inputs = {name or SPREAD: path for name, path in self.files.inputs(folder).items()}
+        env = {}
         if self.libraries.has_recalc(folder):
             inputs, env = inputs | {".tools": RECALC}, {"BASH_ENV": "$INPUT/.tools/bash_env.sh"}
         limits = folder.declared.sandbox_limits(LIMITS)

@@ -4,7 +4,6 @@ The host calls ``start`` in a notebook's cell. If the report is a question for t
 host goes on with ``resume``.
 """
 
-import importlib.util
 import inspect
 import json
 import math
@@ -15,6 +14,7 @@ import threading
 import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 PARAMETERS = ("answer", "output", "input", "private", "judge")
@@ -69,9 +69,8 @@ class Grading:
         (self._home / REPORT).write_text(json.dumps(self._reports.get()))
 
     def _load(self) -> tuple[Callable[..., object], dict[str, object]]:
-        spec = importlib.util.spec_from_file_location("grade", self._script)
-        assert spec
-        module = sys.modules["grade"] = importlib.util.module_from_spec(spec)
+        module = sys.modules["grade"] = ModuleType("grade")
+        module.__file__ = str(self._script)
         exec(compile((self._home / SOURCE).read_bytes(), self._script, "exec"), vars(module))
         offered: dict[str, object] = {name: self._folder / name for name in ("input", "private", "output")}
         offered |= {"answer": (self._home / ANSWER).read_bytes().decode(), "judge": self._judge}
@@ -108,6 +107,7 @@ class Grading:
                 self._last_opened = path
 
     def _crash(self, error: BaseException) -> dict[str, Any]:
+        last_opened = self._last_opened  # Printing the traceback opens grade.py.
         traceback.print_exception(error)
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if frame.filename == str(self._script)]
@@ -123,7 +123,7 @@ class Grading:
         elif isinstance(error, FileNotFoundError) and os.path.abspath(str(error.filename)).startswith(output):
             report["missing"] = os.path.basename(error.filename)
         elif (is_own and isinstance(error, AssertionError)) or (
-            type(error).__name__ in _PARSE_ERRORS and self._last_opened.startswith(output)
+            type(error).__name__ in _PARSE_ERRORS and last_opened.startswith(output)
         ):
             report["blame"] = "submission"
         return report
