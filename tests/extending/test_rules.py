@@ -136,7 +136,9 @@ def test_a_backend_needs_only_the_protocol_and_is_never_chosen_unasked(install):
 
 def test_generic_code_has_no_suites_name_in_a_string():
     names = {text for name, suite in registry.SUITES.items() for text in (name, suite.title, suite.folder) if text}
-    pattern = re.compile("|".join(rf"""["']{name}["'/]|suites\.{name}\b""" for name in names))
+    patterns = [rf"""["']{name}["'/]|suites\.{name}\b""" for name in names - {"tasks"}]
+    # That word also names a run's folder of episodes, and counts of tasks.
+    pattern = re.compile("|".join([*patterns, r"""(==|!=|suites\[|SUITES\[) ?["']tasks["']|suites\.tasks\b"""]))
     generic = [path for path in ROOT.glob("pytest_dsbench/**/*.py") if "suites" not in path.relative_to(ROOT).parts]
     code = {path: re.sub(r'(?s)""".*?"""', "", path.read_text()) for path in generic}
     assert not [path.name for path in generic if pattern.search(code[path])]
