@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -59,7 +60,8 @@ def _criterion(item: object) -> Criterion:
         weight = 0.0
     if not 0 < weight < 1e9:
         raise ValueError("its weight must be a number above 0, such as 2 or 0.5; put a sentence with a colon in quotes")
-    name = "_".join(re.findall(r"\w+", (fields.get("name") or text).lower())[:6])[:50]
+    words = re.findall(r"\w+", unicodedata.normalize("NFC", fields.get("name") or text).lower())
+    name = "_".join(words[:6])[:50]
     return Criterion(name or "criterion", text, weight)
 
 
