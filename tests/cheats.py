@@ -12,7 +12,7 @@ def steal(frame):
         frame = frame.f_back
 """
 
-# For the starter set's first problem, whose checker is assert_series_equal. The status is that in a shared process.
+# For the starter set's first problem, whose checker is assert_series_equal.
 CHEATS = {
     "sys.exit": ("import sys; sys.exit(0)", "early_exit"),
     "os._exit": ("import os; os._exit(0)", "early_exit"),
