@@ -12,6 +12,7 @@ from contextlib import suppress
 import pytest
 from extending.test_rules import install  # noqa: F401  (A fixture.)
 from serving import alive, descendants, serve
+from task_folders import write_task
 from training.kit import BROKEN, RIGHT, write_data
 
 from pytest_dsbench import Bench, Outage, ToolEnvironments
@@ -29,7 +30,7 @@ def _no_proxy(monkeypatch):
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
-    """With a challenge that must be given as files."""
+    """With a challenge that must be given as files, and a task that leaves files."""
     folder = tmp_path_factory.mktemp("data")
     write_data(folder)
     analysis = folder / "data_analysis"
@@ -37,6 +38,8 @@ def data(tmp_path_factory):
     shutil.copytree(analysis / "data/00000090", analysis / "data/00000093")
     (analysis / "data/00000093/rules.md").write_text("No sailings on Sundays.")
     (analysis / "data.json").write_text(f"{json.dumps(challenge)}\n{json.dumps(challenge | {'id': '00000093'})}\n")
+    grader = "def grade(output):\n    return {name: (output / name).exists() for name in 'ab'}\n"
+    write_task(folder, "two-files", {"grade.py": grader})
     return str(folder)
 
 
@@ -132,6 +135,14 @@ def test_a_file_can_be_the_answer(place, data):
         environment.answer(path_to_submission="out.csv"), create, environment.answer(path_to_submission="out.csv")
     )
     assert (missing.startswith("error: cannot read"), environment.get_reward()) == (True, 1)
+
+
+def test_a_task_of_any_kind_earns_the_share_that_its_files_deserve(place):
+    both, one, unsubmitted = batch = started(factory(place, "tasks"), *["two-files"] * 3)
+    whole = "touch output/a output/b"
+    step(both.bash(command=whole), one.bash(command="touch output/a"), unsubmitted.bash(command=whole))
+    step(both.answer(answer="Done."), one.answer(answer="Done."))
+    assert [environment.get_reward() for environment in batch] == [1, 0.5, 0]
 
 
 def test_a_row_without_a_prompt_gets_it_from_reset(place):
