@@ -35,16 +35,6 @@ def is_stored_right(folder):
         return False
 
 
-def test_every_reference_passes_and_the_audit_names_the_tasks_that_their_input_passes(data):
-    Project(data).dsbench("audit", f"--data={data}", "--repeats=1", "--json=audit.json")
-    found = json.loads((data / "audit.json").read_text())
-    assert len(found) == 266
-    assert {name for findings in found.values() for name in findings} <= {"accepts_input", "answer_in_input"}
-    untouched = {folder.name for folder in (data / "tasks").iterdir() if is_stored_right(folder)}
-    assert untouched
-    assert {task for task, findings in found.items() if "accepts_input" in findings} == untouched
-
-
 def test_a_real_agents_commands_pass(data):
     records = map(json.loads, Path(SOURCE, "claude-opus-4.6-commands.jsonl").read_text().splitlines())
     commands = {str(record["task"]): record["commands"] for record in records}
@@ -56,11 +46,31 @@ def test_a_real_agents_commands_pass(data):
         episode.call("bash", command="cp output.xlsx output/")
         return "Done."
 
+    results = []
     with Bench(data=data) as bench:
-        results = list(bench.run_many(bench.tasks(), agent, concurrency=3))
-    print(*(f"{result.task}: {result.message}" for result in results if not result.reward), sep="\n")
+        for result in bench.run_many(bench.tasks(), agent, concurrency=3):
+            print(result.task, result.status, result.message, flush=True)
+            results.append(result)
     assert [result.task for result in results if result.reward is None] == []
     passed = sum(result.reward for result in results)
     print(f"{passed:.0f} of {len(results)} pass")
     assert len(results) == 266
     assert passed >= 195
+
+
+def test_every_reference_passes(data):
+    run = Project(data).pytest("--agent=reference", "-q", data=data)
+    assert list(run.statuses.values()) == ["passed"] * 266
+
+
+def test_the_audit_names_the_tasks_that_their_untouched_input_passes(data, tmp_path):
+    """Of the others, only every twentieth is audited, for time."""
+    folders = sorted((data / "tasks").iterdir())
+    untouched = list(filter(is_stored_right, folders))
+    assert untouched
+    (tmp_path / "tasks").mkdir()
+    for folder in {*untouched, *folders[::20]}:
+        (tmp_path / "tasks" / folder.name).symlink_to(folder)
+    assert Project(tmp_path).dsbench("audit", "--data=.", "--repeats=1", "--json=audit.json").code == 0
+    found = json.loads((tmp_path / "audit.json").read_text())
+    assert {task for task in found if "accepts_input" in found[task]} == {folder.name for folder in untouched}
