@@ -147,10 +147,10 @@ def test_the_examples_of_own_tasks_work(project):
     new, check = blocks("docs/tasks.md", "sh")[0].splitlines()
     shell(project, new, project.path)
     shutil.copytree(project.path / "my-tasks/ds1000/tasks/revenue-by-region", project.path / "my-tasks/ds1000/tasks/b")
-    project.write("my-tasks/ds1000/tasks/b/test.py", blocks("docs/tasks.md", "python")[0])
+    project.write("my-tasks/ds1000/tasks/b/test.py", blocks("docs/tasks.md", "python")[1])
     output = shell(project, check, project.path)
-    assert "5 passed" in output
-    assert output.count("custom data: not the benchmark's score") == 3
+    assert "7 passed" in output
+    assert output.count("custom data: not the benchmark's score") == 4
 
 
 @pytest.mark.slow
