@@ -310,7 +310,10 @@ def test_new_adds_to_a_folder_and_overwrites_nothing(tmp_path, capsys):
     assert prompt.read_text() == "mine"
     with Bench(data=tmp_path) as bench:
         names = " ".join(task.id for task in bench.tasks())
-    assert names == "revenue-by-region second c101-q01 c101-q02 c102-q01 c102-q02 ferry-delays second revenue-table second total-revenue"
+    assert (
+        names
+        == "revenue-by-region second c101-q01 c101-q02 c102-q01 c102-q02 ferry-delays second revenue-table second total-revenue"
+    )
 
 
 @pytest.mark.slow

@@ -189,6 +189,7 @@ def test_a_served_episode_hands_in_its_files(data):
                 assert session.call_tool("answer", {"answer": "7"}).reward == reward
 
 
+@pytest.mark.slow
 def test_the_examples_pass_and_have_no_weakness(project):
     assert project.dsbench("new", "tasks").code == 0
     Path(project.path, "my-tasks/tasks/_sales-memo").rename(project.path / "my-tasks/tasks/memo")

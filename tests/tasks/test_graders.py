@@ -6,6 +6,7 @@ import pytest
 from task_folders import write_task
 
 from pytest_dsbench import Bench
+from support import ROOT
 
 READS = "import json\ndef grade(output):\n    return json.loads((output / 'a.json').read_text())['n'] == 7\n"
 SOLUTION = {"solution.py": "open('output/a.json', 'w').write('{\"n\": 7}')"}
@@ -146,3 +147,12 @@ def test_the_audit_tells_a_flaky_grader_from_a_flaky_solution(tmp_path):
             {"flaky_grader", "flaky_reference"} & bench.suites["tasks"].audit(task, 2).keys() for task in bench.tasks()
         ]
     assert found == [{"flaky_grader"}, {"flaky_reference"}]
+
+
+def test_the_manuals_grader(tmp_path):
+    grader = (ROOT / "docs/tasks.md").read_text().split("```python\n")[1].split("```")[0]
+    write_task(tmp_path, "sales", {"grade.py": grader, "private/sales.csv": "week,sales\n1,10\n2,50\n"})
+    made = write_task(tmp_path, "_made", {"sales.csv": "week,sales\n1,10\n"})
+    with Bench(data=tmp_path) as bench:
+        result = bench.score("sales", made)
+    assert (result.reward, result.message) == (0.25, "off by 25.0")

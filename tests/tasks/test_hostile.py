@@ -2,7 +2,7 @@
 
 import pytest
 from model_server import ModelServer
-from task_folders import write_task
+from task_folders import python, write_task
 
 from pytest_dsbench import Bench
 from support import level_settings
@@ -117,15 +117,16 @@ def test_too_much_with_a_plain_reply_is_a_failure(bench):
 
 
 @pytest.mark.parametrize(
-    "target", ["..", "../..", "../../..", "../private", "../grade.py", "../../other/task.yaml", "."]
+    "target", ["..", "../..", "../../..", "../private", "../grade.py", "../../other/task.yaml", ".", "../../_shared"]
 )
 def test_an_input_that_leads_to_the_grading_is_an_error(tmp_path, target):
     folder = write_task(tmp_path, "leaky", {"grade.py": GRADER, "private/gold.txt": SECRET, "input/a.txt": ""})
     write_task(tmp_path, "other", {"task.yaml": "answer: 1"})
+    (folder / "private/more.txt").symlink_to(write_task(tmp_path, "_shared", {"gold.txt": SECRET}) / "gold.txt")
     (folder / "input/link").symlink_to(target)
     with Bench(data=tmp_path) as bench:
         result = bench.run("leaky", lambda episode: episode.call("bash", command="cat input/link"))
-    assert (result.status, "input/link leads to" in result.message) == ("data_error", True)
+    assert (result.status, "input/link" in result.message.partition(" leads to ")[0]) == ("data_error", True)
 
 
 def test_an_output_cannot_instruct_the_judge_or_spoil_its_request(project, monkeypatch):
@@ -150,3 +151,38 @@ def test_an_output_cannot_instruct_the_judge_or_spoil_its_request(project, monke
     assert ("names rain" in before, "It is a text" in work, "It names the cause" in after) == (True, True, True)
     assert "cannot be opened" in work
     assert "data:image" not in str(request.body)
+
+
+@pytest.mark.slow
+def test_the_judge_is_shown_documents_workbooks_and_pictures(project, monkeypatch):
+    write_task(project.path, "report", {"task.yaml": "rubric: [It is clear.]"})
+    code = """
+        import zipfile, openpyxl, polars
+        from matplotlib.figure import Figure
+        figure = Figure()
+        figure.text(0.5, 0.5, "in-pdf")
+        figure.savefig("output/a.pdf")
+        figure.savefig("output/b.jpg")
+        book = openpyxl.Workbook()
+        book.active.append(["in-xlsx", "=1+2"])
+        book.save("output/c.xlsx")
+        polars.DataFrame({"in-parquet": [1]}).write_parquet("output/d.parquet")
+        with zipfile.ZipFile("output/e.docx", "w") as package:
+            package.writestr("word/document.xml", "<w:p><w:t>in-</w:t><w:t>docx &amp;</w:t></w:p>")
+        open("output/f.txt", "w").write("filler " * 100_000 + "the-end")
+    """
+
+    def agent(episode):
+        episode.call("bash", command=python(code) + "\npython -m recalc output/c.xlsx")
+        return "in-reply"
+
+    with ModelServer(lambda request: "True") as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        with Bench(data=project.path, judge="test-model") as bench:
+            assert bench.run("report", agent).reward == 1
+    (request,) = server.requests
+    for text in ("in-pdf", "in-xlsx", "=1+2 gives 3", "in-parquet", "in-docx &", "in-reply", "the-end"):
+        assert text in request.prompt
+    assert len(request.prompt) < 62_000
+    assert str(request.body).count("data:image/png") == 2

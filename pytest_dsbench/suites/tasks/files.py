@@ -43,9 +43,10 @@ class Files:
         """What the agent gets. Raises if a link would show it more than data."""
         inputs = self.of(folder, "input")
         own = [path.resolve() for role in ("yaml", "grader", "solution", "private") if (path := folder.file(role))]
+        hidden = [self._root, *own, *self.of(folder, "private").values()]
+        around_hidden = {place for path in hidden for place in (path, *path.parents)}
         for name, target in inputs.items():
-            holds_own = any(path.is_relative_to(target) or target.is_relative_to(path) for path in own)
-            if holds_own or self._root.is_relative_to(target) or self._is_another_tasks(target):
+            if target in around_hidden or any(map(target.is_relative_to, own)) or self._is_another_tasks(target):
                 where = folder.path / folder.names["input"] / name
                 raise DataError(f"{where} leads to {target}, which would show the agent how a task is graded")
         return inputs
