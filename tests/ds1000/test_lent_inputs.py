@@ -24,10 +24,9 @@ def test_tasks_share_a_sandbox_and_each_sees_only_its_own_inputs(bench, monkeypa
     assert bench.score("one", READ).status == "passed"
     monkeypatch.setattr(bench.backend(), "launch", lambda *_: pytest.fail("another sandbox was started"))
     for name in ("two", "one", "two"):
-        look = "import glob, os, shutil\nfound = glob.glob('**/only-*', recursive=True)"
-        look += (
-            f" + glob.glob(os.environ['HOME'] + '/**/only-*', recursive=True)\nassert found == ['input/only-{name}']"
-        )
+        look = "import os, shutil\nroots = '.', os.environ['HOME'], os.path.join('..', 'input'), 'input'\n"
+        look += "found = {name for root in roots for _, _, names in os.walk(root) for name in names}\n"
+        look += f"assert found == {{'a.txt', 'only-{name}'}}, found"
         copy = "open(shutil.copy('input/deep/a.txt', 'mine'), 'a').write('!')"
         assert bench.score(name, f"{look}\n{copy}\ntext = {name!r}").status == "passed"
 
@@ -38,7 +37,7 @@ def test_tasks_share_a_sandbox_and_each_sees_only_its_own_inputs(bench, monkeypa
         "open('input/deep/a.txt', 'w').write('not')",
         "import mmap\nwith open('input/deep/a.txt', 'r+b') as file: mmap.mmap(file.fileno(), 3)[:] = b'not'",
         "import os\nos.link('input/deep/a.txt', 'mine')\nopen('mine', 'w').write('not')",
-        "import os\nos.rename('input', 'old')\nos.makedirs('input/deep')\nopen('input/deep/a.txt', 'w').write('not')",
+        "import os\nreal = os.readlink('input')\nos.rename(real, real + '-old')\nos.makedirs(real + '/deep')\nopen('input/deep/a.txt', 'w').write('not')",
     ],
     ids=["writing", "mapping", "linking", "replacing"],
 )

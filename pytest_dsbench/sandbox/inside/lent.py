@@ -1,4 +1,4 @@
-"""Inputs that come with one job. They are copies in its working folder, so the kernel is asked to report any change."""
+"""Inputs that come with one job. It could write to these copies, so the kernel is asked to report any change."""
 
 import io
 import os
@@ -9,25 +9,26 @@ from functools import cache
 
 from pytest_dsbench.sandbox.inside.kernel import call
 
-_FOLDER = "input"
 _CHANGES = 0xFCE
 """inotify's events for writing, changing attributes, closing after opening to write, moving, making and deleting."""
 
 
-def lend(archive: bytes, mounted: str) -> bool:
-    """Make ``input/`` of a tar file and the ``mounted`` folder. False if it cannot be written or watched."""
+def lend(archive: bytes, mounted: str, temporary: str) -> bool:
+    """Link ``input`` to a tar file's entries and the ``mounted`` folder's. False if it cannot be written or watched."""
+    folder = os.path.join(temporary, ".input")
     try:
-        if os.path.islink(_FOLDER):
-            os.unlink(_FOLDER)
-        os.mkdir(_FOLDER)
+        os.mkdir(folder)
         with tarfile.open(fileobj=io.BytesIO(archive), mode="r:") as files:
-            files.extractall(_FOLDER)
+            files.extractall(folder)
             names = ["", *files.getnames()]
         for name in os.listdir(mounted) if os.path.isdir(mounted) else ():
             if name not in names:
-                os.symlink(os.path.join(mounted, name), os.path.join(_FOLDER, name))
+                os.symlink(os.path.join(mounted, name), os.path.join(folder, name))
+        if os.path.islink("input"):
+            os.unlink("input")
+        os.symlink(folder, "input")
         for name in names:
-            call("inotify_add_watch", _events(), os.fsencode(os.path.join(_FOLDER, name)), _CHANGES)
+            call("inotify_add_watch", _events(), os.fsencode(os.path.join(folder, name)), _CHANGES)
     except OSError:
         return False
     with suppress(BlockingIOError):

@@ -132,7 +132,7 @@ class Worker:
         """Run one job below a warm parent, in empty folders. A tar file of inputs may follow the payload."""
         parent = self._parents[key] = self._parents.pop(key)  # The most recently used is last.
         payload, archive = blob[:payload_size], blob[payload_size:]
-        if archive and not lend(archive, self._setup["input"]):
+        if archive and not lend(archive, self._setup["input"], self._setup["writable"][1]):
             self._wipe()
             return {"needs_mount": True}, b""
         if parent.only_topic not in (None, topic):

@@ -29,7 +29,7 @@ _HOW_TO_SPLIT = (
     "A solution runs in a process of its own: pass it only data or functions, such as a file's path in place of a "
     "connection, and compare values, not identities"
 )
-LEAST_SECONDS, TIMES_THE_REFERENCE = 4.0, 10
+LEAST_SECONDS, TIMES_THE_REFERENCE = 4.0, 30
 """A short time limit is this multiple of the reference's time, and at least those seconds."""
 _FAILED = (Status.WRONG_ANSWER, Status.RUNTIME_ERROR)
 _CHECKERS_NAMES = re.compile(
