@@ -11,6 +11,7 @@ from pytest_dsbench.core.sandbox import SandboxSpec
 from pytest_dsbench.core.settings import Settings
 from pytest_dsbench.sandbox.backends import choose_backend
 from pytest_dsbench.suites.ds1000.grader import Grader
+from pytest_dsbench.suites.ds1000.jobs import Job, run
 from pytest_dsbench.suites.ds1000.problems import Problem
 from pytest_dsbench.util.slots import Slots
 from pytest_dsbench.util.threads import once
@@ -108,6 +109,14 @@ def test_what_one_problem_imports_reaches_its_solutions_and_no_others(grader):
     verdicts = [grader.grade(one, code) for one in (svm, svm, plain, plain, svm)]
     assert [verdict.reward for verdict in verdicts] == [1, 1, 0, 0, 1]
     assert checker_of(verdicts[0]) == checker_of(verdicts[1])
+
+
+@pytest.mark.parametrize("top", ["", "import sched"], ids=["kept", "replaced"])
+def test_a_job_is_not_charged_for_its_checkers_earlier_work(grader, top):
+    busy = problem(f"{top}\nimport time\nend = time.process_time() + 1\nwhile time.process_time() < end: pass")
+    assert run(grader, Job(busy, RIGHT, shares_checker=True)).seconds > 0.8
+    pause = f"import time\ntime.sleep(0.1)\n{RIGHT}"
+    assert run(grader, Job(problem(), pause, shares_checker=True, seconds=0.9)).status == "passed"
 
 
 def test_a_solution_cannot_signal_the_checker_of_other_libraries(grader):

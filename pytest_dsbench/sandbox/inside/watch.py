@@ -119,13 +119,16 @@ class Watch:
         cpu = {pid: cpu_seconds(pid) for pid in tree}
         used = max(0.0, sum(cpu.values()) - sum(self.cpu.values()))
         elapsed = now - self.sampled
-        # One look can miss two processes that hand work to each other.
-        if any(map(is_busy, [*tree, *tree])):
+        if self._is_busy(tree):
             self.charged += max(min(used, elapsed), used / self.limits["cpus"])
         else:
             self.charged += elapsed
             self.slept += elapsed
         self.cpu, self.sampled = cpu, now
+
+    def _is_busy(self, pids: Collection[int]) -> bool:
+        # One look can miss two processes that hand work to each other.
+        return any(map(is_busy, [*pids, *pids]))
 
     def _crowd(self, tree: Collection[int]) -> str | None:
         return "process_limit" if len(tree) > self.limits["processes"] else None
@@ -153,15 +156,18 @@ class JobWatch(Watch):
         on_slow: Callable[[], None],
         lasting: Sequence[int],
     ) -> None:
-        """``lasting`` are the warm parent and its checker, if it has one. Their earlier work is not charged."""
+        """``lasting`` are the warm parent and its last checker, if it has one, whose earlier work is not charged."""
         super().__init__(setup, seconds, spared, pulse)
         self._on_slow, self._is_slow = on_slow, False
         self._parent, self._patience = lasting[0], max(_SLOW_SECONDS, _SLOW_SHARE * seconds)
-        self.cpu = {pid: cpu_seconds(pid) for pid in lasting}
+        self.cpu = {pid: cpu_seconds(pid) for pid in lasting[1:]}
+
+    def _is_busy(self, pids: Collection[int]) -> bool:
+        """A job that waits for its parent to get a CPU is not asleep."""
+        return super()._is_busy([*pids, self._parent])
 
     def _charge(self, tree: Collection[int]) -> None:
-        # A job that waits for its parent to get a CPU is not asleep.
-        super()._charge([self._parent, *tree])
+        super()._charge(tree)
         if not self._is_slow and (self.charged > self._patience or self.slept > _SLOW_SLEEP_SECONDS):
             self._is_slow = True
             self._on_slow()

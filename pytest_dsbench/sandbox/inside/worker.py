@@ -135,12 +135,12 @@ class Worker:
         if archive and not lend(archive, self._setup["input"], self._setup["writable"][1]):
             self._wipe()
             return {"needs_mount": True}, b""
+        watch = JobWatch(self._setup, seconds, self._spared, self._pulse, _say_slow, parent.pids)
         if parent.only_topic not in (None, topic):
             parent.checker = 0
             end_descendants(self._spared())
         (output, job_output), (report, job_report) = os.pipe(), os.pipe()
         streams = Stream(output), Stream(report)
-        watch = JobWatch(self._setup, seconds, self._spared, self._pulse, _say_slow, parent.pids)
         others = [pid for pid in self._spared() if pid not in parent.pids]
         parent.fork([memory_file(payload), job_output, job_report], topic, others)
         limit, code = watch.until(parent.control.fileno(), streams, parent.exit_code)
