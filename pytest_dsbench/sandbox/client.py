@@ -59,6 +59,10 @@ class WorkerSandbox:
     def limits(self) -> Limits:
         return self._spec.limits
 
+    @property
+    def has_output(self) -> bool:
+        return self._spec.has_output
+
     def grant(self, *, env: Mapping[str, str], inputs: Mapping[str, Path], network: bool) -> None:
         if self._link:
             raise SandboxError("the sandbox has started, so nothing more can be let in")
@@ -99,6 +103,15 @@ class WorkerSandbox:
         if "refused" in reply:
             raise ToolError(f"cannot read {path}: {reply['refused']}")
         return data
+
+    def outputs(self) -> tuple[dict[str, bytes], list[str]]:
+        if not self.has_output or not (self._link or self._closed):  # One that never started has none.
+            return {}, []
+        reply, data = self._ask("outputs")
+        if "refused" in reply:
+            raise ToolError(f"output/ cannot be handed in: {reply['refused']}")
+        stream = io.BytesIO(data)
+        return {name: stream.read(size) for name, size in reply["sizes"].items()}, reply["skipped"]
 
     def write(self, path: str, data: bytes) -> None:
         reply, _ = self._ask("write", data, path=path)
@@ -253,7 +266,7 @@ def _setup(spec: SandboxSpec, places: Mapping[str, Any]) -> dict[str, Any]:
         "LD_LIBRARY_PATH": ":".join(libraries),
         **{name: value.replace("$INPUT", places["input"]) for name, value in spec.env.items()},
     }
-    return {**places, "env": env, "limits": asdict(spec.limits), "network": spec.network}
+    return {**places, "env": env, "limits": asdict(spec.limits), "network": spec.network, "has_output": spec.has_output}
 
 
 @cache
