@@ -49,7 +49,7 @@ def check(jobs: Iterator[Job]) -> None:
     os.dup2(printed, 2)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     keep_pictures_apart()
-    baseline, finders = Baseline(), list(sys.meta_path)
+    baseline = Baseline()
     topics: dict[str, Topic] = {}
     for job in jobs:
         with open(job.payload, "rb", closefd=False) as file:
@@ -62,7 +62,6 @@ def check(jobs: Iterator[Job]) -> None:
             return
         # What another problem's tests import could no longer be told from what is loaded already.
         job.keeps_to_topic = baseline.has_more_modules()
-        sys.meta_path[:] = finders
         os.ftruncate(printed, 0)
         os.lseek(printed, 0, os.SEEK_SET)
 
@@ -82,13 +81,14 @@ class Checker:
 
     def check(self) -> str:
         """Report on the job, and give its status."""
+        finder = on_missing(self._payload["absent"], lambda module: self._finish("needs", module))
         status, message = self._outcome()
         self._report(status, message)
+        sys.meta_path[:] = [other for other in sys.meta_path if other is not finder]
         return status
 
     def _outcome(self) -> tuple[str, str]:
         payload, start = self._payload, self._payload["start"]
-        on_missing(payload["absent"], lambda module: self._finish("needs", module))
         choose_shortcuts(on=start["shortcuts"], redraw=start["redraw"])
         stage = RESULT
         try:

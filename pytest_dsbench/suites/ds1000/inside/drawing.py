@@ -1,7 +1,4 @@
-"""Makes matplotlib draw the same pixels with less work.
-
-A solution can reach the hooks that this module installs, so it must refer to nothing of the guard's.
-"""
+"""Makes matplotlib draw the same pixels with less work."""
 
 import struct
 import zlib

@@ -1,7 +1,4 @@
-"""Makes scikit-learn fit the same models with less work. Ensembles of small models take half as long.
-
-A solution can reach the hooks that this module installs, so it must refer to nothing of the guard's.
-"""
+"""Makes scikit-learn fit the same models with less work. Ensembles of small models take half as long."""
 
 import sys
 from functools import cache, wraps

@@ -1,7 +1,4 @@
-"""Imports libraries ahead of time, without letting a solution notice.
-
-A solution can reach the hooks that this module installs, so it must refer to nothing of the guard's.
-"""
+"""Imports libraries ahead of time, without letting a solution notice."""
 
 import builtins
 import os
@@ -129,15 +126,20 @@ def conceal(package: str, brings: dict[str, set[str]], on_import: Callable[[], N
     sys.meta_path.insert(0, SimpleNamespace(find_spec=find))
 
 
-def on_missing(modules: Collection[str], request: Callable[[str], object]) -> None:
-    """End the job with a request for the layer when one of ``modules`` is imported and is not there."""
+def on_missing(modules: Collection[str], request: Callable[[str], object]) -> Any:
+    """End the job with a request for the layer when one of ``modules`` is imported and is not there.
+
+    Gives the finder that it adds to ``sys.meta_path``.
+    """
 
     def find(name: str, *_: object) -> None:
         if name in modules and not _torch_is_surveying():
             request(name)
             os._exit(1)
 
-    sys.meta_path.append(SimpleNamespace(find_spec=find))
+    finder = SimpleNamespace(find_spec=find)
+    sys.meta_path.append(finder)
+    return finder
 
 
 def _torch_is_surveying() -> bool:
