@@ -17,6 +17,7 @@ from official import grade_all
 from samples import Stopwatch, add_options, groups_of_eight, tasks_by_number
 
 from pytest_dsbench import Bench, RewardFunction
+from pytest_dsbench.suites.ds1000.extract import official
 from pytest_dsbench.suites.ds1000.problems import read_problems
 
 BATCH = 256
@@ -44,8 +45,9 @@ def groups(options):
         answers = recorded(options, count, libraries)
         with Stopwatch() as ours, Bench(data=options.data, extract="official", tests="strict") as bench:
             rewards = rewards_of(RewardFunction(bench), answers)
+        jobs = [(problems[task].tests, official(code)) for task, code in answers]
         with Stopwatch() as theirs:
-            verdicts = grade_all([(problems[task].tests, code) for task, code in answers], options.data, tuned=True)
+            verdicts = grade_all(jobs, options.data, tuned=True)
         ratios.append(theirs.seconds / ours.seconds)
         print(f"{len(answers)} answers of {' and '.join(libraries or ['all libraries'])}")
         print(f"  strict, sandboxed: {ours}, {len(answers) / ours.seconds:.1f} a second, {sum(rewards):.0f} pass")
@@ -59,12 +61,13 @@ def slow(options):
     warming, answers = answers[BATCH:], answers[:BATCH]
     places = random.Random(options.seed).sample(range(BATCH), round(0.05 * BATCH))
     kinds = {"none": [], "both": [LOOP, SLEEP], "sleeping": [SLEEP], "endless": [LOOP]}
+    problems = read_problems(options.data / "ds1000/ds1000.jsonl.gz")
     seconds, rewards = {}, {}
     for name, codes in kinds.items():
         batch = list(answers)
         for turn, place in enumerate(places if codes else ()):
             task, code = batch[place]
-            indent = "    " if _is_a_body(options, task) else ""
+            indent = "    " if _is_a_body(problems[task]) else ""
             batch[place] = task, f"{indent}{codes[turn % len(codes)]}\n{code}"
         with Bench(data=options.data, extract="official") as bench:
             reward = RewardFunction(bench)
@@ -76,10 +79,9 @@ def slow(options):
     return max(seconds.values()) <= 4 * seconds["none"] and all(found == rewards["none"] for found in rewards.values())
 
 
-def _is_a_body(options, task):
+def _is_a_body(problem):
     """Whether an answer continues a function."""
-    template = read_problems(options.data / "ds1000/ds1000.jsonl.gz")[task].template
-    return template.partition("[insert]")[0].rstrip().endswith(":")
+    return problem.template.partition("[insert]")[0].rstrip().endswith(":")
 
 
 def inputs(options):
