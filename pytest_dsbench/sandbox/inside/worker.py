@@ -146,15 +146,15 @@ class Worker:
         """Run one job below a warm parent, in empty folders. A tar file of inputs may follow the payload."""
         parent = self._parents[key] = self._parents.pop(key)  # The most recently used is last.
         payload, archive = blob[:payload_size], blob[payload_size:]
-        if archive and not lend(archive, self._setup["input"]):
+        if archive and not lend(archive, self._setup["input"], self._setup["writable"][1]):
             self._wipe()
             return {"needs_mount": True}, b""
+        watch = JobWatch(self._setup, seconds, self._spared, self._pulse, _say_slow, parent.pids)
         if parent.only_topic not in (None, topic):
             parent.checker = 0
             end_descendants(self._spared())
         (output, job_output), (report, job_report) = os.pipe(), os.pipe()
         streams = Stream(output), Stream(report)
-        watch = JobWatch(self._setup, seconds, self._spared, self._pulse, _say_slow, parent.pids)
         others = [pid for pid in self._spared() if pid not in parent.pids]
         parent.fork([memory_file(payload), job_output, job_report], topic, others)
         limit, code = watch.until(parent.control.fileno(), streams, parent.exit_code)
