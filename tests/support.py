@@ -11,9 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
+from pytest_dsbench.core.sandbox import SandboxSpec
+from pytest_dsbench.sandbox.client import WorkerSandbox
+
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 DATA = SHARED / "data"
+NO_SANDBOX = WorkerSandbox(None, SandboxSpec())
+"""For an episode that runs no code. It cannot start."""
 
 
 @dataclass

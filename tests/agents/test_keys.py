@@ -23,6 +23,7 @@ from pytest_dsbench.providers.judge import ModelJudge
 from pytest_dsbench.providers.model import Model
 from pytest_dsbench.providers.registry import PROVIDERS
 from pytest_dsbench.util import secrets
+from support import NO_SANDBOX
 
 AMBIENT = [
     *("OPENAI_API_KEY", "OPENAI_ADMIN_KEY", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "AZURE_OPENAI_API_KEY"),
@@ -280,7 +281,7 @@ def test_an_agent_reads_and_submits_innocent_values_whole():
     secrets.keep_named_secrets({"SORT_KEY": "delay_in_minutes", "ROW_KEY": "2024-01-15", "MY_API_KEY": KEY})
     table = "delay_in_minutes\n2024-01-15\n"
     tools = [tool("show", "Show.", lambda: table + KEY)]
-    episode = Episode(Task("modeling", "t"), Brief("Q?", tools), None, EpisodeLimits(5, 100, 60, 1000))
+    episode = Episode(Task("modeling", "t"), Brief("Q?", tools), NO_SANDBOX, EpisodeLimits(5, 100, 60, 1000))
     assert episode.call("show") == table + secrets.MASK
     episode.submit(Submission(table.encode()))
     attempt = attempt_of(episode)

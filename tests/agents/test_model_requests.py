@@ -18,7 +18,7 @@ from pytest_dsbench.providers.dialects import Call, Conversation
 from pytest_dsbench.providers.errors import Kind, classify
 from pytest_dsbench.providers.judge import ModelJudge
 from pytest_dsbench.providers.model import Model
-from support import ROOT
+from support import NO_SANDBOX, ROOT
 
 ANSWER = tool("answer", "Hand in.", lambda answer: Submission(answer), final=True, answer=("string", "It."))
 DUMP = tool("dump", "Print a lot.", lambda: "x" * 4000)
@@ -39,7 +39,7 @@ def config(server, **more):
 
 
 def episode_of(brief):
-    return Episode(Task("analysis", "q"), brief, None, LIMITS)
+    return Episode(Task("analysis", "q"), brief, NO_SANDBOX, LIMITS)
 
 
 def play(model_config, brief):

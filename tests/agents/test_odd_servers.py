@@ -18,7 +18,7 @@ from pytest_dsbench.providers.config import ModelConfig
 from pytest_dsbench.providers.dialects import Conversation
 from pytest_dsbench.providers.errors import Kind, classify, finish_reason, known
 from pytest_dsbench.providers.model import Model
-from support import properties
+from support import NO_SANDBOX, properties
 
 ANSWER = tool("answer", "Hand in.", lambda answer: Submission(answer), final=True, answer=("string", "It."))
 ECHO = tool("echo", "Repeat.", lambda text: text, text=("string", "It."))
@@ -47,7 +47,7 @@ def model_at(server, **more):
 
 
 def run(model, brief=BRIEF):
-    episode = Episode(Task("analysis", "q"), brief, None, EpisodeLimits(20, 10**6, 60, 8000))
+    episode = Episode(Task("analysis", "q"), brief, NO_SANDBOX, EpisodeLimits(20, 10**6, 60, 8000))
     with suppress(EpisodeOver):
         if reply := ChatAgent(model)(episode):
             episode.submit(Submission(reply))

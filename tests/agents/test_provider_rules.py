@@ -24,6 +24,7 @@ from pytest_dsbench.providers.episode_model import EpisodeModel
 from pytest_dsbench.providers.errors import Kind
 from pytest_dsbench.providers.model import Model
 from pytest_dsbench.providers.retries import Observer
+from support import NO_SANDBOX
 
 ANSWER = tool("answer", "Hand in.", lambda answer: Submission(answer), final=True, answer=("string", "It."))
 ROWS = tool("rows", "Print a table.", lambda n: "1234,56.7\n" * int(n), n=("string", "Its rows."))
@@ -53,7 +54,7 @@ def model_of(**more):
 
 
 def play(agent, brief=BRIEF, limits=LIMITS, epoch=1, model=None):
-    episode = Episode(Task("analysis", "q"), brief, None, limits, epoch=epoch)
+    episode = Episode(Task("analysis", "q"), brief, NO_SANDBOX, limits, epoch=epoch)
     episode.metered_model = model and EpisodeModel(model, episode)
     with suppress(EpisodeOver):
         reply = agent(episode)

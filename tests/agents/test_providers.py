@@ -20,6 +20,7 @@ from pytest_dsbench.providers.dialects import Conversation
 from pytest_dsbench.providers.errors import Kind, RequestError
 from pytest_dsbench.providers.model import Model
 from pytest_dsbench.providers.streams import decode
+from support import NO_SANDBOX
 
 KINDS = {
     "chat": {},
@@ -38,7 +39,7 @@ def model_of(kind, **more):
 
 
 def play(model):
-    episode = Episode(Task("analysis", "q"), BRIEF, None, EpisodeLimits(20, 10**6, 60, 8000))
+    episode = Episode(Task("analysis", "q"), BRIEF, NO_SANDBOX, EpisodeLimits(20, 10**6, 60, 8000))
     with suppress(EpisodeOver):
         ChatAgent(model)(episode)
     return attempt_of(episode)

@@ -17,6 +17,7 @@ from pytest_dsbench.core.tools import tool
 from pytest_dsbench.providers.config import ModelConfig
 from pytest_dsbench.providers.judge import ModelJudge
 from pytest_dsbench.providers.model import Model
+from support import NO_SANDBOX
 
 KINDS = {
     "chat": {},
@@ -57,7 +58,7 @@ def play(model, steps=None, draw=picture, turns=40):
     """``steps`` is the journal, from which the episode goes on and to which it adds."""
     view = tool("view", "Show.", lambda path: ToolOutput(f"[{path}]", (draw(path),)), path=("string", "It."))
     brief = Brief("Q?", [view, ANSWER], instructions={"tools": "Use tools."})
-    episode = Episode(Task("modeling", "q"), brief, None, EpisodeLimits(turns, 10**7, 60, 8000))
+    episode = Episode(Task("modeling", "q"), brief, NO_SANDBOX, EpisodeLimits(turns, 10**7, 60, 8000))
     if steps is not None:
         episode.earlier_steps.extend(json.loads(json.dumps(steps)))
         episode.journal = lambda kind, **content: steps.append({"kind": kind, **content, "seconds": 0, "waited": 0})
