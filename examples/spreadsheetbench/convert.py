@@ -7,6 +7,7 @@ import re
 import shutil
 import sys
 import warnings
+import zipfile
 from pathlib import Path
 
 import openpyxl
@@ -17,6 +18,7 @@ PROMPT = """\
 The workbook is input/input.xlsx. Save your changed copy as output/output.xlsx.
 It is recalculated, and then these cells are checked: {answer_position}
 """
+FORMULA = re.compile(rb"<f(?: [^>]*)?(?:/>|>[^<]*</f>)")
 AREA = re.compile(r"(?:([^!]+)!)?'?([A-Z]+\d*(?::[A-Z]*\d*)?)'?\s*(?:,|$)")
 
 
@@ -28,19 +30,28 @@ def areas(position, sheets):
         yield title, re.sub(r"^([A-Z]+)(\d+):(\d+)$", r"\1\2:\1\3", cells)  # One is written BD2:308.
 
 
+def without_formulas(path):
+    """A workbook with only the results that Excel stored. Saving it with openpyxl would change their last digits."""
+    copy = io.BytesIO()
+    with zipfile.ZipFile(path) as source, zipfile.ZipFile(copy, "w", zipfile.ZIP_DEFLATED) as target:
+        for part in source.namelist():
+            content = source.read(part)
+            target.writestr(part, FORMULA.sub(b"", content) if part.startswith("xl/worksheets/") else content)
+    return copy.getvalue()
+
+
 def convert(task, source, folder):
     (folder / "input").mkdir(parents=True)
     (folder / "private").mkdir()
     shutil.copyfile(next(source.glob("*init*")), folder / "input/input.xlsx")
     shutil.copyfile(next(source.glob("*golden*")), folder / "private/golden.xlsx")
     shutil.copyfile(Path(__file__).with_name("grade.py"), folder / "grade.py")
-    gold = openpyxl.load_workbook(folder / "private/golden.xlsx", data_only=True)
+    gold = openpyxl.load_workbook(folder / "private/golden.xlsx", read_only=True)
     (folder / "private/areas.json").write_text(json.dumps(list(areas(task["answer_position"], gold.sheetnames))))
     (folder / "prompt.md").write_text(PROMPT.format_map(task), encoding="utf-8")
     (folder / "task.yaml").write_text(json.dumps({"tags": {"kind": task["instruction_type"]}}))
     # The benchmark has no programs, so the solution writes the gold workbook's values.
-    gold.save(values := io.BytesIO())
-    encoded = base64.encodebytes(values.getvalue()).decode()
+    encoded = base64.encodebytes(without_formulas(folder / "private/golden.xlsx")).decode()
     (folder / "solution.sh").write_text(f"base64 -d >output/output.xlsx <<'END.'\n{encoded}END.\n")
 
 

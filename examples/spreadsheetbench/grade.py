@@ -9,7 +9,8 @@ from datetime import datetime, time
 def grade(output, private):
     book = output / "output.xlsx"
     with zipfile.ZipFile(book) as package:
-        has_formulas = any(re.search(rb"<(\w+:)?f[ >/]", package.read(part)) for part in package.namelist())
+        sheets = [part for part in package.namelist() if "worksheets/" in part]
+        has_formulas = any(re.search(rb"<(?!xm:)(\w+:)?f[ >/]", package.read(part)) for part in sheets)
     if has_formulas:
         from recalc import recalc
 
