@@ -12,6 +12,7 @@ import pytest
 from api_server import ApiServer, billed_tokens
 from model_server import KEY, call, calls, refuse, say
 from named_problems import RIGHT, Cases, case_of, everything_written, write_problems
+from task_folders import write_task
 
 from pytest_dsbench.providers.bridge import KEEP_ALIVE_SECONDS
 from support import level_options
@@ -114,6 +115,15 @@ def test_a_cli_solves_a_task_of_each_suite(project, agent):
     identity = json.loads((run.folder / "run.json").read_text())["fingerprint"]["agent.identity"]
     assert re.search(r"(@|==)\d+\.\d+\.\d+", identity)
     assert KEY.encode() not in everything_written(run)
+
+
+@pytest.mark.slow
+def test_a_cli_leaves_files_for_a_task_of_any_kind(project):
+    grader = "def grade(output):\n    return (output / 'b.txt').read_text() == '7'\n"
+    write_task(project.path / "data", "copy", {"input/a.txt": "7", "grade.py": grader})
+    with ApiServer(lambda r: "Done." if r.results else shell(r, "cp input/a.txt output/b.txt")) as server:
+        run = project.pytest("--agent=codex:gpt-6.1-sol", data="data", env=server.env)
+    assert run.statuses == {"copy": "passed"}
 
 
 @pytest.mark.parametrize(("agent", "place"), PLACES)

@@ -139,6 +139,12 @@ def test_every_kind_of_agent_hands_in_its_files(project, data, monkeypatch):
     assert results[-1].status == "no_answer"
 
 
+def test_a_gate_counts_partial_rewards(project, data):
+    project.write("agents/silent.yaml", json.dumps({"command": WORK}))
+    runs = [project.pytest("--agent=silent", f"--dsbench-fail-under=tasks:{bar}", data=data) for bar in (0.5, 0.6)]
+    assert [run.code for run in runs] == [0, 1]
+
+
 def test_files_are_kept_harmlessly_and_graded_again_as_they_were(project, data):
     odd = ["conftest.py", "test_a.txt", ".git/config", "Deep", "a\nb", "é" * 120, ".b.txt.partial"]
     grader = f"""

@@ -32,9 +32,8 @@ def run(arguments: Namespace) -> int:
     say(f"\nRuns will use {working[0]}.\n" if working else "\nNo sandbox works, so no code can be graded.\n")
     has_data = _line("data", partial(_data, settings))
     if working and working[0] != "docker":
-        for suite in SUITES.values():
-            for layer in suite.layers:
-                say(f"     environment {layer.name}: {layer_state(layer)}")
+        for layer in dict.fromkeys(layer for suite in SUITES.values() for layer in suite.layers):
+            say(f"     environment {layer.name}: {layer_state(layer)}")
     return 0 if working and has_data else 1
 
 
