@@ -43,18 +43,12 @@ def write(root, metric, kind, rows):
 
 def grade(root):
     started = time.perf_counter()
-    from pytest_dsbench import Bench
-    from pytest_dsbench.core.records import Submission
-
-    def agent(episode):
-        episode.submit(Submission((root / "submission.csv").read_bytes()))
-
-    agent.reads_inputs = False
     import pytest_dsbench.suites.modeling.scoring  # noqa: F401
+    from pytest_dsbench import Bench
 
     loaded = time.process_time()
     with Bench(data=root) as bench:
-        result = bench.run(bench.tasks("modeling")[0], agent)
+        result = bench.score(bench.tasks("modeling")[0], root / "submission.csv")
     assert result.status == "passed", result.message
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(json.dumps([time.perf_counter() - started, time.process_time() - loaded, peak]))

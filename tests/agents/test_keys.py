@@ -198,7 +198,7 @@ def echoing(request):
 ECHOES = ["reply", "raises", "error0", "error1", "error2", "error3"]
 
 
-@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.full)])
 def test_no_planted_key_of_a_model_is_kept(project, seed):
     plant = Planter(seed)
     with ModelServer(echoing) as server:

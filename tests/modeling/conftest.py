@@ -1,7 +1,6 @@
 import pytest
 
 from pytest_dsbench import Bench
-from pytest_dsbench.core.records import Submission
 
 
 @pytest.fixture
@@ -40,11 +39,7 @@ def grade(tmp_path):
     """The result of handing in this file."""
 
     def run(content, name="mine"):
-        def agent(episode):
-            episode.submit(Submission(content if isinstance(content, bytes) else content.encode()))
-
-        agent.reads_inputs = False
         with Bench(data=tmp_path / "data") as bench:
-            return bench.run(next(task for task in bench.tasks("modeling") if task.id == name), agent)
+            return bench.score(name, content if isinstance(content, bytes) else content.encode())
 
     return run
