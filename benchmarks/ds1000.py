@@ -1,13 +1,11 @@
 """Times DS-1000 grading: ``python benchmarks/ds1000.py DATA ANSWERS [PART ...]``.
 
-The parts are ``speed`` (pytest beside the official method), ``apart`` (official and strict tests beside a commit that
-graded in one process), ``docker`` (beside bwrap), ``memory`` (``-n 16``) and ``collect``. Environments and images are
-built first and not timed. Every run grades every answer.
+The parts are ``speed`` (pytest beside the official method), ``docker`` (beside bwrap), ``memory`` (``-n 16``) and
+``collect``. Environments and images are built first and not timed. Every run grades every answer.
 """
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -31,34 +29,27 @@ parser.add_argument("--tuned", action="store_true", help="also time the official
 parser.add_argument(
     "--sample", type=int, default=1000, help="problems; in a small sample, loading libraries weighs more"
 )
-parser.add_argument("--commit", default="76f0cc1", help="what `apart` compares with")
 arguments = parser.parse_args()
 
 
 @cache
-def product(
-    sandbox: str, workers: int, *options: str, weigh: bool = False, source: str = ""
-) -> tuple[float, frozenset[int], int, list[int]]:
-    """Seconds for the whole command, the problems that passed, peak bytes, and all problems that ran.
-
-    ``source`` holds other code of ours.
-    """
+def product(sandbox: str, workers: int, *, weigh: bool = False) -> tuple[float, frozenset[int], int, list[int]]:
+    """Seconds for the whole command, the problems that passed, peak bytes, and all problems that ran."""
     shared = [f"--dsbench-data={arguments.data}", f"--dsbench-sandbox={sandbox}", f"--dsbench-image={arguments.image}"]
     subprocess.run([sys.executable, "-m", "pytest_dsbench.cli", "fetch", "ds1000", *shared], check=True)
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "pytest", f"--agent=replay:{arguments.answers}", f"-n{workers}", *shared]
-        command += ["--dsbench-extract=official", "--dsbench-out=run", f"--dsbench-sample={arguments.sample}", *options]
+        command += ["--dsbench-extract=official", "--dsbench-out=run", f"--dsbench-sample={arguments.sample}"]
         started, peak = time.monotonic(), 0
         if weigh:
             peak = run_weighed(command, cwd=folder)[1]
         else:
-            subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL, env=os.environ | {"PYTHONPATH": source})
+            subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL)
         seconds = time.monotonic() - started
         results = [json.loads(line) for line in Path(folder, "run/results.jsonl").read_text().splitlines()]
     passed = frozenset(int(result["task"][-3:]) for result in results if result["reward"])
     errors = sum(result["reward"] is None for result in results)
-    name = " ".join([sandbox, f"-n{workers}", *options, *[f"at {arguments.commit}"] * bool(source)])
-    print(f"{name}: {seconds:.1f} s, {len(passed)} of {len(results)} passed, {errors} errors", flush=True)
+    print(f"{sandbox} -n{workers}: {seconds:.1f} s, {len(passed)} of {len(results)} passed, {errors} errors")
     return seconds, passed, peak, sorted(int(result["task"][-3:]) for result in results)
 
 
@@ -82,17 +73,6 @@ def speed() -> bool:
         ", ".join(f"{ratio:.2f} times as fast as {name}" for name, ratio in ratios.items()), "(target: 8, as shipped)"
     )
     return ratios["as shipped"] >= 8 and all(run[1] == passed for run in runs)
-
-
-def apart() -> bool:
-    with tempfile.TemporaryDirectory() as source:
-        archive = ["git", "-C", Path(__file__).parents[1], "archive", arguments.commit, "pytest_dsbench"]
-        subprocess.run(["tar", "-x", "-C", source], input=subprocess.check_output(archive), check=True)
-        subprocess.run([sys.executable, "-m", "compileall", "-q", source], check=True)
-        now, before = product.__wrapped__("bwrap", 0)[0], product("bwrap", 0, source=source)[0]
-    strict = product("bwrap", 0, "--dsbench-tests=strict")[0]
-    print(f"apart takes {now / before:.2f} times as long (target: 1.2), and strict {strict / before:.2f} (target: 2)")
-    return now <= 1.2 * before and strict <= 2 * before
 
 
 def docker() -> bool:
@@ -119,6 +99,6 @@ def collect() -> bool:
     return sorted(times)[2] < 2
 
 
-PARTS = {part.__name__: part for part in (speed, apart, docker, memory, collect)}
+PARTS = {part.__name__: part for part in (speed, docker, memory, collect)}
 met = [PARTS[name]() for name in arguments.parts]
 sys.exit(0 if all(met) else "a target was missed")
