@@ -40,7 +40,9 @@ def main():
     parser.add_argument("--timeout", type=float, default=120, help="the limit with fresh checkers")
     options = parser.parse_args()
     rng, recorded = random.Random(options.seed), read_answers(options.answers)
-    answers = [(number, code) for number in rng.sample(sorted(recorded), options.sample) for code in recorded[number]]
+    numbers = rng.sample(sorted(recorded), options.sample)
+    answers = [(number, code) for number in numbers for code in dict.fromkeys(recorded[number])]
+    print(f"{sum(len(recorded[number]) for number in numbers)} answers, {len(answers)} of them distinct", flush=True)
     runs = {}
     for name in ("shuffled", "shuffled again", "fresh"):
         order = rng.sample(range(len(answers)), len(answers))
