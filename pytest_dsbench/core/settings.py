@@ -120,6 +120,9 @@ class Settings:
     model: str = _setting("", str, "NAME", "the model behind episode.model, for a Python agent")
     data: str = _setting("", str, "DIR", "a data folder, or starter (default: DSBENCH_DATA, else the cache)")
     out: str = _setting("", str, "DIR", "the run folder (default: reports/<agent>/<time>)")
+    edition: str = _setting(
+        "official", _one_of("official", "verified"), "WHICH", "the benchmarks' edition: official (default) or verified"
+    )
     extract: str = _setting(
         "robust", _one_of("robust", "official"), "HOW", "how code is taken from a reply: robust or official"
     )
