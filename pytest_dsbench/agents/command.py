@@ -73,7 +73,8 @@ class CommandAgent(DeclaredAgent):
         episode.check_stop()
         with episode.clock.paused():
             script = self._set_up(episode, prompt, answer)
-        self._run_script(episode, script, final, answer)
+        with episode.in_call():  # A fixture that wraps this agent makes it a Python agent, whose waits are free.
+            self._run_script(episode, script, final, answer)
 
     def _set_limits(self, episode: Episode) -> None:
         """A suite's default for tokens is meant for the task, so the program's own prompt comes on top of it."""

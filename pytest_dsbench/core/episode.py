@@ -100,6 +100,10 @@ class Episode(Metered):
         self.transcript = Transcript(self.clock.started)
         self.calls = 0
         self.is_in_call = False
+        self.cpu_seconds = 0.0
+        """What a Python agent's own code has computed."""
+        self.idle_seconds = 0.0
+        """What a Python agent has waited outside its tools and ``model``, such as for a client of its own."""
         self.files: dict[str, bytes] = {}
         """To be kept with the task, by name."""
         self.details: dict[str, Scalar] = dict(brief.details(None)) if isinstance(brief, Brief) else {}
@@ -182,7 +186,7 @@ class Episode(Metered):
         Example:
             >>> [chart] = episode.call_with_images("view", path="chart.png").images
         """
-        with self._lock, self._in_call():
+        with self._lock, self.in_call():
             if self.finished:
                 return ToolOutput(ALREADY_OVER)
             self.record("tool_call", name=tool, arguments=arguments)
@@ -246,15 +250,16 @@ class Episode(Metered):
             self.ending = replace(submission, files=files) if files else submission
 
     @contextmanager
-    def _in_call(self) -> Iterator[None]:
+    def in_call(self) -> Iterator[None]:
+        # Around a tool or a command, all of whose time counts. Without a docstring, it stays out of the manual.
         if self._driven:
             self.clock.resume()
-        self.is_in_call = True
+        was_in_call, self.is_in_call = self.is_in_call, True
         try:
             with self.clock.current():
                 yield
         finally:
-            self.is_in_call = False
+            self.is_in_call = was_in_call
             if self._driven:
                 self.clock.pause()
 

@@ -7,12 +7,12 @@ import threading
 from collections.abc import Awaitable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from pytest_dsbench.core.agent import DeclaredAgent
 from pytest_dsbench.core.episode import Episode
-from pytest_dsbench.core.errors import AgentError
-from pytest_dsbench.engine.contention import SharingLoop, sharing_interpreter
+from pytest_dsbench.core.errors import AgentError, EpisodeOver
+from pytest_dsbench.engine.contention import TimedCoroutine, charging_cpu_only, cpu_clock
 from pytest_dsbench.util.threads import background, once, spawn
 
 if TYPE_CHECKING:
@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 
 # An agent that calls its tools ends itself on time. This is for agents that hang, so it comes later.
 _GRACE_SECONDS = 2.0
+_LIMITS_OF_WAITING = 3
+"""An agent that has waited this many times its time limit may hang."""
+_WAITS_A_CPU_SECOND = 20
+"""Further seconds of waiting are allowed, so that a busy loop on a crowded machine still reaches its limit."""
 _LOOP_THREAD = "dsbench-agents"
 
 
@@ -35,7 +39,7 @@ def call_agent(agent: DeclaredAgent, episode: Episode, *, own_thread: bool) -> o
     if own_thread:
         reply = _call_on_thread(agent, episode)
     else:
-        with episode.clock.current(), sharing_interpreter(episode), _alarm(episode):
+        with episode.clock.current(), charging_cpu_only(episode, cpu_clock()), _alarm(episode):
             reply = agent(episode)
     return _call_on_loop(reply, episode) if inspect.isawaitable(reply) else reply
 
@@ -45,7 +49,7 @@ def _call_on_thread(agent: DeclaredAgent, episode: Episode) -> object:
 
     def call() -> object:
         thread.value = threading.get_ident()
-        with episode.clock.current(), sharing_interpreter(episode):
+        with episode.clock.current(), charging_cpu_only(episode, cpu_clock()):
             return agent(episode)
 
     def interrupt() -> None:
@@ -66,22 +70,21 @@ def _call_on_loop(reply: Awaitable[object], episode: Episode) -> object:
     """All agents share one event loop, as the clients and locks that they share need."""
     import asyncio
 
+    timed = TimedCoroutine(reply)
+
     async def call() -> object:
-        episode.clock.resume()
         try:
             with episode.clock.current():
-                return await SharingLoop(reply, episode)
+                return await timed
         except (SystemExit, KeyboardInterrupt, asyncio.CancelledError) as error:  # The first two would end the loop.
             raise AgentError(f"the agent raised {error!r}") from None
-        finally:
-            episode.clock.pause()  # The reply, too, has to wait for the loop.
 
-    episode.clock.pause()  # Until the loop gets to it.
-    future = asyncio.run_coroutine_threadsafe(call(), _event_loop())
-    try:
-        return _await_reply(future, episode)
-    finally:
-        future.cancel()
+    with charging_cpu_only(episode, lambda: timed.cpu_seconds()):
+        future = asyncio.run_coroutine_threadsafe(call(), _event_loop())
+        try:
+            return _await_reply(future, episode)
+        finally:
+            future.cancel()
 
 
 def _await_reply(future: Future[object], episode: Episode) -> object:
@@ -95,7 +98,22 @@ def _check_deadline(episode: Episode) -> float:
     left = episode.seconds_left + _GRACE_SECONDS
     if left <= 0:
         episode.time_out()
-    return min(max(left, 0.5), 86400)
+    allowed = _LIMITS_OF_WAITING * episode.limits.seconds + _WAITS_A_CPU_SECOND * episode.cpu_seconds
+    patience = allowed + _GRACE_SECONDS - episode.idle_seconds
+    if patience <= 0:
+        _give_up_waiting(episode)
+    return min(max(min(left, patience), 0.5), 86400)
+
+
+def _give_up_waiting(episode: Episode) -> NoReturn:
+    """An error and no failure, because the agent may be waiting for a slow server."""
+    episode.check_time()
+    problem = AgentError(
+        f"the agent has waited {episode.idle_seconds:,.0f} seconds outside its tools, so it hangs or its model is slow."
+        " Call the model through episode.model, whose waits have no limit, or raise --dsbench-max-seconds"
+    )
+    episode.abort(problem)
+    raise EpisodeOver(problem.status, str(problem))  # The agent's own retry loop could swallow an outage.
 
 
 @contextmanager

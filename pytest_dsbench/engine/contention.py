@@ -1,4 +1,8 @@
-"""Keeps Python agents that share one interpreter, or one event loop, from being charged for each other's work."""
+"""Charges a Python agent for its tools and its CPU time, and not for its waits.
+
+It may wait for a model that it calls with a client of its own, or for other agents that share its interpreter or
+event loop. Neither is its skill, and from outside they cannot be told from any other wait.
+"""
 
 import threading
 import time
@@ -10,61 +14,77 @@ from typing import Any
 from pytest_dsbench.core.episode import Episode
 from pytest_dsbench.util.threads import once
 
-_BEAT_SECONDS = 0.02
-_LATE_SECONDS = 0.002
-"""A thread that must ask another for the interpreter waits 5 ms at least."""
-_threads: dict[Episode, Callable[[], float]] = {}
-"""For each, what reads the CPU time of its agent's thread."""
-_coroutines: set[Episode] = set()
+_BEAT_SECONDS = 0.05
+_watches: set["_Watch"] = set()
 
 
 @contextmanager
-def sharing_interpreter(episode: Episode) -> Iterator[None]:
-    """While the interpreter is contended, charge the agent on this thread for its own CPU time alone."""
-    if hasattr(time, "pthread_getcpuclockid"):
-        _start_heartbeat()
-        _threads[episode] = partial(time.clock_gettime, time.pthread_getcpuclockid(threading.get_ident()))
+def charging_cpu_only(episode: Episode, cpu_seconds: Callable[[], float]) -> Iterator[None]:
+    """Outside its tools, keep the episode's clock to what ``cpu_seconds`` reads."""
+    _start_heartbeat()
+    watch = _Watch(episode, cpu_seconds)
+    _watches.add(watch)
     try:
         yield
     finally:
-        _threads.pop(episode, None)
+        _watches.discard(watch)
 
 
-class SharingLoop:
-    """Awaits an agent's coroutine, and takes the time of each of its steps off the other coroutines' clocks."""
+def cpu_clock() -> Callable[[], float]:
+    """Reads this thread's CPU time from any thread. Where the system cannot, as on macOS, it reads the process's."""
+    if not hasattr(time, "pthread_getcpuclockid"):
+        return time.process_time
+    return partial(time.clock_gettime, time.pthread_getcpuclockid(threading.get_ident()))
 
-    def __init__(self, reply: Awaitable[object], episode: Episode) -> None:
-        self._steps, self._episode = reply.__await__(), episode
+
+class TimedCoroutine:
+    """Awaits an agent's coroutine, and adds up the CPU time of its steps."""
+
+    def __init__(self, reply: Awaitable[object]) -> None:
+        self._steps = reply.__await__()
+        self._ended_steps = 0.0
+        self.cpu_seconds: Callable[[], float] = lambda: self._ended_steps
 
     def __await__(self) -> Generator[Any, Any, object]:
-        _coroutines.add(self._episode)
         step: Callable[[], object] = partial(self._steps.send, None)
+        loop_seconds = cpu_clock()
         try:
             while True:
-                awaited = self._timed(step)
+                awaited = self._timed(step, loop_seconds)
                 try:
                     step = partial(self._steps.send, (yield awaited))
                 except BaseException as error:
                     step = partial(self._steps.throw, error)
         except StopIteration as end:
             return end.value
-        finally:
-            _coroutines.discard(self._episode)
 
-    def _timed(self, step: Callable[[], object]) -> object:
-        started = time.monotonic()
+    def _timed(self, step: Callable[[], object], loop_seconds: Callable[[], float]) -> object:
+        """A step may never end, so its time can be read while it runs."""
+        between_steps, offset = self.cpu_seconds, self._ended_steps - loop_seconds()
+        self.cpu_seconds = lambda: offset + loop_seconds()
         try:
             return step()
         finally:
-            seconds = time.monotonic() - started
-            if seconds > _LATE_SECONDS:
-                for other in _coroutines - {self._episode}:
-                    _forgive(other, seconds)
+            self._ended_steps, self.cpu_seconds = self.cpu_seconds(), between_steps
 
 
-def _forgive(episode: Episode, seconds: float) -> None:
-    if not (episode.clock.is_paused or episode.is_in_call):
-        episode.clock.exclude(seconds)
+class _Watch:
+    def __init__(self, episode: Episode, cpu_seconds: Callable[[], float]) -> None:
+        self._episode, self._cpu_seconds = episode, cpu_seconds
+        self._last = time.monotonic(), cpu_seconds()
+
+    def forgive_wait(self) -> None:
+        """Take the time off the CPU since the last call off the episode's clock."""
+        episode, (then, cpu_then) = self._episode, self._last
+        now, cpu_now = self._last = time.monotonic(), self._cpu_seconds()
+        waited = min(now - then, episode.clock.seconds) - (cpu_now - cpu_then)
+        if episode.clock.is_paused or episode.is_in_call:
+            return
+        episode.cpu_seconds += cpu_now - cpu_then
+        episode.clock.exclude(max(0.0, waited))
+        # Whatever makes a beat late has held up the agent too, which is no sign that it hangs.
+        if waited > _BEAT_SECONDS / 2:
+            episode.idle_seconds += min(waited, _BEAT_SECONDS)
 
 
 @once
@@ -73,17 +93,8 @@ def _start_heartbeat() -> None:
 
 
 def _beat() -> None:
-    """Whatever makes this thread wake late has held up the agents' threads too."""
-    last = time.monotonic()
-    cpu_seconds: dict[Episode, float] = {}
     while True:
         time.sleep(_BEAT_SECONDS)
-        now, before, cpu_seconds = time.monotonic(), cpu_seconds, {}
-        for episode, read in _threads.copy().items():
+        for watch in _watches.copy():
             with suppress(OSError):  # Its thread has just ended.
-                cpu_seconds[episode] = read()
-        if now - last > _BEAT_SECONDS + _LATE_SECONDS:
-            for episode, own in cpu_seconds.items():
-                present = min(now - last, episode.clock.seconds)
-                _forgive(episode, max(0.0, present - (own - before.get(episode, own))))
-        last = now
+                watch.forgive_wait()

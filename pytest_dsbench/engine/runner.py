@@ -231,7 +231,7 @@ def attempt_of(episode: Episode) -> Attempt:
         usage=episode.usage,
         turns=episode.turns or episode.calls,
         seconds=episode.clock.seconds,
-        model_seconds=episode.model_clock.seconds,
+        model_seconds=episode.model_clock.seconds + episode.idle_seconds,
         details=dict(episode.details),
         files={name: redact_bytes(data) for name, data in episode.files.items()},
     )

@@ -232,12 +232,12 @@ def test_agents_that_hang_print_or_warn_disturb_no_other(quiz, kind):
             warnings.warn("old")
             if number == 101: {sleep}(600)
             if number == 102: sys.exit(3)
-            while number == 103: {sleep}(0)
+            while number == 103: sum(range(100_000)), {sleep}(0)
             {answer}("answer", answer=str(2 * number + (number % 3 == 0)))
         """,
     )
-    run = finish(quiz, "--agent=odd", "--dsbench-concurrency=240", "--dsbench-max-seconds=10")
-    assert run.statuses == RIGHT | {"c01-q01": "timeout", "c01-q02": "agent_error", "c01-q03": "timeout"}
+    run = finish(quiz, "--agent=odd", "--dsbench-concurrency=240", "--dsbench-max-seconds=3")
+    assert run.statuses == RIGHT | {"c01-q01": "agent_error", "c01-q02": "agent_error", "c01-q03": "timeout"}
     assert "I have" not in run.output
     assert re.findall(r"I have \d+", (run.folder / "tasks/analysis/c60-q04/episode.json").read_text()) == ["I have 340"]
 

@@ -70,7 +70,6 @@ def test_each_kind_of_ending_reaches_the_reports(project):
     project.write(
         "agents/mixed.py",
         f"""
-        import time
         def agent(episode):
             number = int(episode.task.id[-3:])
             if number == 0:
@@ -83,7 +82,7 @@ def test_each_kind_of_ending_reaches_the_reports(project):
             if number == 3: return None
             if number == 4: return 1 / 0
             if number == 5: return "x = '\\ud83d'"
-            if number == 6: time.sleep(600)
+            while number == 6: episode.call("bash", command="sleep 3")
         """,
     )
     run = project.pytest("--agent=mixed", "-k", "pandas", "-n", "2", "--junitxml=own.xml", "--dsbench-max-seconds=8")
