@@ -52,7 +52,7 @@ class Bench(Engine):
         self._lock = threading.Lock()
         if self._run.gates:  # They must be able to work on some choice of the data's tasks.
             everything = [Entry(task) for task in super().tasks()]
-            parts = fingerprint(self, "", {entry.task.suite for entry in everything})
+            parts = fingerprint(self, _CALLER, {entry.task.suite for entry in everything})
             self._run.gates.check_selection(describe_run(self, _CALLER, everything, (), parts))
 
     def tasks(self, suite: str | None = None) -> list[Task]:

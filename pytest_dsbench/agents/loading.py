@@ -19,6 +19,7 @@ from pytest_dsbench.core.records import Progress
 from pytest_dsbench.core.settings import AUTO, Settings
 from pytest_dsbench.core.suite import Judge, Suite
 from pytest_dsbench.store.data import answer_paths
+from pytest_dsbench.store.folder import StoredRun
 from pytest_dsbench.util.secrets import keep_secrets_in, redact_json
 from pytest_dsbench.util.text import suggestion
 
@@ -52,6 +53,13 @@ class LoadedAgent:
     """Installs what it needs, unless that is in the cache."""
     model: "Model | None" = None
     """The one that it spends on, if that is known."""
+    original: StoredRun | None = None
+    """The run that it grades again. Its label and settings are then that run's."""
+
+    @property
+    def folder_name(self) -> str:
+        """In ``reports``. Grading again keeps apart, or a resume would take it for the agent's latest run."""
+        return f"replay-{self.original.folder.resolve().stem}" if self.original else self.label
 
     @property
     def declared(self) -> DeclaredAgent:
@@ -97,9 +105,10 @@ def _load(name: str, suites: Mapping[str, Suite], folders: Sequence[Path], setti
         replay = Replay(recorded, suites, settings.epochs or 1)
         label = f"replay-{recorded.resolve().stem}"
         identity = f"replay@{replay.digest}"
-        return LoadedAgent(
-            replay, label, identity, suites=replay.suites, notes=replay.notes, concurrent=True, settings=replay.settings
-        )
+        agent = LoadedAgent(replay, label, identity, suites=replay.suites, notes=replay.notes, concurrent=True)
+        if first := replay.original:
+            return replace(agent, label=first.info.agent, settings=first.info.agent_settings, original=first)
+        return agent
     path = _find(name, folders)
     if path and path.suffix.lower() == ".py":
         return LoadedAgent(_python_agent(path), path.stem, f"{path.name}@{_python_digest(path)}")
@@ -145,6 +154,8 @@ def load_model(name: str, settings: Settings, folders: Sequence[Path]) -> "Model
 
 def with_model(agent: LoadedAgent, model: "Model", settings: Settings) -> LoadedAgent:
     """A user's agent, together with the model that its episodes offer."""
+    if agent.original:
+        return agent
     if agent.model:
         raise SettingsError(f"--dsbench-model is for Python agents, and {agent.label} has a model of its own.")
     notes = [*agent.notes]
@@ -154,7 +165,7 @@ def with_model(agent: LoadedAgent, model: "Model", settings: Settings) -> Loaded
         model.check(needs_cost=settings.max_cost is not None)
         notes.extend(model.adaptations)
 
-    label, public = f"{agent.label}+{model.config.model}", {**agent.settings, "model": model.config.model}
+    label, public = f"{agent.label}+{model.config.model}", {**agent.settings, **redact_json(_public(model.config))}
     return replace(agent, label=label, check=check, notes=notes, settings=public, model=model)
 
 
@@ -252,12 +263,15 @@ def _chat_agent(config: "ModelConfig", label: str, suites: Mapping[str, Suite], 
         agent.check(needs_cost=settings.max_cost is not None)
         notes.extend(model.adaptations)
 
-    # An address, a header or a further field may hold a key.
-    public = config.model_dump(mode="json", exclude_defaults=True, exclude={"base_url", "headers", "extra_body"})
     answered = [suite for suite in suites if suite not in left_out] if left_out else None
     return LoadedAgent(
-        agent, label, config.identity, check, answered, notes, concurrent=True, settings=public, model=model
+        agent, label, config.identity, check, answered, notes, concurrent=True, settings=_public(config), model=model
     )
+
+
+def _public(config: "ModelConfig") -> dict[str, Any]:
+    """An address, a header or a further field may hold a key."""
+    return config.model_dump(mode="json", exclude_defaults=True, exclude={"base_url", "headers", "extra_body"})
 
 
 def _command_agent(config: "CommandConfig", path: Path, settings: Settings) -> LoadedAgent:

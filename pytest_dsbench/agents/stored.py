@@ -11,11 +11,11 @@ from pytest_dsbench.agents.recorded import entries
 from pytest_dsbench.core.agent import DeclaredAgent
 from pytest_dsbench.core.episode import Episode
 from pytest_dsbench.core.errors import DataError, Status, outage_of
-from pytest_dsbench.core.records import Submission, item_name
+from pytest_dsbench.core.records import Attempt, Result, Submission, item_name
 from pytest_dsbench.core.suite import Suite
 from pytest_dsbench.sandbox.inside.files import read_outputs
 from pytest_dsbench.store.digests import digest_of
-from pytest_dsbench.store.folder import Key, read_attempt, read_run, split_item, task_folder
+from pytest_dsbench.store.folder import Key, StoredRun, read_attempt, read_run, split_item, task_folder
 from pytest_dsbench.util.text import suggestion
 
 _MOST_COMPARED = 20
@@ -45,13 +45,13 @@ class Replay(DeclaredAgent):
         """For a run folder, the items that it selected."""
         self._run: _RecordedRun | None = None
         self._answers: dict[tuple[str, str], Sequence[Submission | Path]] = {}
-        self.settings: Mapping[str, str] = {}
-        """What the answers were given under, where today's options may say otherwise."""
+        self.original: StoredRun | None = None
+        """The run that it grades again, if the answers are a run's."""
         if (path / "run.json").exists():
             self._run = _RecordedRun(path, suites)
             self.items = self._run.items
             self.suites = {suite for suite, _ in self.items}
-            self.notes, self.settings = self._run.notes, self._run.settings
+            self.notes, self.original = self._run.notes, self._run.stored
         else:
             self._read_answers(path, suites)
             self._epochs = max(map(len, self._answers.values()))
@@ -113,7 +113,7 @@ class _RecordedRun:
     """An earlier run's episodes, which end now as they did then."""
 
     def __init__(self, folder: Path, suites: Mapping[str, Suite]) -> None:
-        run = read_run(folder)
+        run = self.stored = read_run(folder)
         known = {(task.suite, task.id) for suite in suites.values() for task in suite.tasks()}
         self.items = [(suite, item) for suite, item in run.info.items if (suite, split_item(item)[0]) in known]
         if not self.items:
@@ -121,27 +121,50 @@ class _RecordedRun:
         self.identity = ascii((run.info.started, run.info.fingerprint, run.info.items)).encode()
         self.notes = []
         for name in dict.fromkeys(suite for suite, _ in self.items):
-            if (then := run.info.fingerprint.get(f"{name}.data")) != suites[name].identity()["data"]:
+            now = suites[name].identity()
+            if (then := run.info.fingerprint.get(f"{name}.data")) != now["data"]:
                 self.notes.append(f"the replayed {name} answers were given on other data: {then}")
-        self.settings = {f"{name}.workbooks": mode for name in run.info.suites if (mode := run.info.workbooks(name))}
+            if run.info.fingerprint.get(f"{name}.edition") != now.get("edition"):
+                self.notes.append(f"the replayed {name} answers were given to the prompts of another edition")
         self._folder = folder
-        self._errors = {(result.suite, result.name): result for result in run.results if result.reward is None}
+        self._results = {(result.suite, result.name): result for result in run.results}
 
     def replay(self, episode: Episode) -> None:
         key = episode.task.suite, item_name(episode.task.id, episode.epoch)
-        attempt = read_attempt(self._folder, key, unmasked=True)
+        attempt, result = read_attempt(self._folder, key, unmasked=True), self._results.get(key)
+        try:
+            self._end_as_before(episode, key, attempt, result)
+        finally:  # Only now, or today's limits would be held against them.
+            _repeat_figures(episode, attempt, result)
+
+    @staticmethod
+    def _end_as_before(episode: Episode, key: Key, attempt: Attempt | None, result: Result | None) -> None:
         for event in attempt.transcript if attempt else ():
             episode.record(**event)
         episode.details.update(attempt.details if attempt else {})
         if attempt and attempt.submission:
             episode.submit(attempt.submission)
             return
-        ending = (attempt.verdict if attempt else None) or self._errors.get(key)
+        error = result if result and result.reward is None else None
+        ending = (attempt.verdict if attempt else None) or error
         if ending is None:
             raise DataError(f"the replayed run has no episode for this task in {task_folder(Path(), key)}")
         if ending.reward is not None:
             episode.fail(ending.status, ending.message)
         raise outage_of(ending.status, f"in the replayed run: {ending.message}")
+
+
+def _repeat_figures(episode: Episode, attempt: Attempt | None, result: Result | None) -> None:
+    """Give the episode its recorded tokens, cost, turns and times, and spend nothing."""
+    if result:  # Its usage includes earlier tries.
+        usage, turns, seconds, waited = result.usage, result.turns, result.agent_seconds, result.model_seconds
+    elif attempt:
+        usage, turns, seconds, waited = attempt.usage, attempt.turns, attempt.seconds, attempt.model_seconds
+    else:
+        return
+    episode.usage, episode.turns = usage, turns
+    episode.clock.stop_at(seconds)
+    episode.model_clock.stop_at(waited)
 
 
 def submit_folder(episode: Episode, folder: Path, reply: str = "") -> None:

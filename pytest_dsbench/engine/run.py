@@ -58,6 +58,7 @@ class Run:
         """The tickets of the episodes under way."""
         self.stop, self.stop_reason = self.account.stop, self.account.stop_reason
         self._journal: Journal | None = None
+        self._agent: LoadedAgent | None = None
         self._cleanup = ExitStack()
         self._admitting = threading.Lock()
         self._writing = threading.RLock()
@@ -69,11 +70,12 @@ class Run:
 
     def resume(self, agent: LoadedAgent, root: Path) -> None:
         """Take over the run that the settings name, if they name one. ``root`` holds the folder ``reports``."""
-        self.resumed = run_to_resume(self.engine.settings, agent_folder(root, agent.label), self._cleanup)
+        self._agent = agent
+        self.resumed = run_to_resume(self.engine.settings, agent_folder(root, agent.folder_name), self._cleanup)
         for result in self.resumed.results if self.resumed else ():
             if result.reward is not None:
                 self.finished[result.suite, result.name] = result
-                self.account.learn(result.suite, _cost(result.usage, result.judge_usage))
+                self.account.learn(result.suite, self._cost(result.usage, result.judge_usage))
 
     def include(
         self, agent: LoadedAgent, entries: Sequence[Entry], planned: Sequence[Entry] = (), backend: str = ""
@@ -85,11 +87,11 @@ class Run:
         engine = self.engine
 
         def parts(suites: Sequence[str]) -> dict[str, str]:
-            return fingerprint(engine, agent.identity, suites) | {"sandbox": backend or engine.backend_name(suites)}
+            return fingerprint(engine, agent, suites) | {"sandbox": backend or engine.backend_name(suites)}
 
         with self._writing:
             known = self.info
-            if known and known.fingerprint["agent.identity"] != agent.identity:
+            if known and self._agent and self._agent.identity != agent.identity:
                 raise SettingsError(f"A run holds one agent, and this one's is {known.agent}. Use another Bench.")
             if self.resumed and not known:
                 known = self.resumed.info
@@ -97,6 +99,7 @@ class Run:
             suites = [*(known.suites if known else ()), *(entry.task.suite for entry in planned or entries)]
             info = describe_run(engine, agent, entries, planned, parts(list(dict.fromkeys(suites))))
             self.gates.check_baseline(info)
+            self._agent = agent
             self._set_info(with_items(known, info) if known else info)
             assert self.info
             return self.info
@@ -104,11 +107,12 @@ class Run:
     def open(self, root: Path | None) -> None:
         """Start the journal. Without ``out`` or a run to resume, it is under ``root``, or else temporary."""
         assert self.info
+        assert self._agent
         if self.resumed:
             stored = replace(self.resumed, info=self.info)
         else:
             root = root or Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()))
-            folder, lock = new_run_folder(self.engine.settings.out, agent_folder(root, self.info.agent))
+            folder, lock = new_run_folder(self.engine.settings.out, agent_folder(root, self._agent.folder_name))
             self._cleanup.callback(os.close, lock)
             stored = StoredRun(folder, self.info, ())
         self._journal = Journal(stored, self.stop)
@@ -154,7 +158,7 @@ class Run:
         if attempt and attempt.verdict and attempt.verdict.reward is None:
             attempt = None
         steps = read_steps(journal.folder, key) if journal and resumes and not attempt else []
-        paid = _cost(attempt.usage) if attempt else paid_for(steps)
+        paid = self._cost(attempt.usage) if attempt else paid_for(steps)
         with self._admitting:  # One at a time, or several could count on the same room.
             with self._changed:
                 while most_in_flight and len(self.in_flight) >= most_in_flight and not self.stop_reason():
@@ -194,7 +198,7 @@ class Run:
     def add_result(self, result: Result, log: str = "", picture: str = "") -> Result:
         """Gives the result that stands, which is an error if this one cannot be stored."""
         if result.reward is not None:
-            self.account.learn(result.suite, _cost(result.usage, result.judge_usage))
+            self.account.learn(result.suite, self._cost(result.usage, result.judge_usage))
         with self._writing:
             if self._journal:
                 try:
@@ -209,6 +213,12 @@ class Run:
         self.end_episode(ticket)
         self.account.leave(ticket)
 
+    def _cost(self, usage: Usage | None, judge_usage: Usage | None = None) -> float:
+        """What this run has paid of an item's usage."""
+        if self._agent and self._agent.original:
+            usage = None
+        return sum(part.cost or 0.0 for part in (usage, judge_usage) if part)
+
     def _observe(self, name: str, value: str) -> None:
         """Add to the run's set-up what only its server could tell."""
         if self.info and self.info.agent_settings.get(name) != value:
@@ -218,7 +228,3 @@ class Run:
         self.info = info
         if self._journal:
             self._journal.set_info(info)
-
-
-def _cost(*usages: Usage | None) -> float:
-    return sum(usage.cost or 0.0 for usage in usages if usage)

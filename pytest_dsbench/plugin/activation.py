@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -73,8 +73,9 @@ def _controller_plugins(config: pytest.Config, interrupts: Interrupts) -> dict[s
     if resumed := run.resumed:
         # A fixture's identity can be compared only once the items are collected.
         then = resumed.info.fingerprint.get("agent.identity", "")
-        identity = then if then.startswith(FIXTURE_AGENT) else agent.identity
-        check_same(resumed, fingerprint(engine, identity, resumed.info.suites))
+        is_fixture = then.startswith(FIXTURE_AGENT) and not resumed.info.first_run
+        known = replace(agent, identity=then, original=None) if is_fixture else agent
+        check_same(resumed, fingerprint(engine, known, resumed.info.suites))
     elif engine.settings.out and not config.option.collectonly:
         refuse_used(Path(engine.settings.out).expanduser())
     collection = Collection(engine, agent, take_benchmark_args(config), resumed.info.items if resumed else None)

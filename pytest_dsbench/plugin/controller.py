@@ -199,7 +199,9 @@ class Controller:
     @property
     def _acting_agent(self) -> LoadedAgent:
         identity = self._plan.agent_identity
-        return replace(self.agent, label=FIXTURE_LABEL, identity=identity, settings={}) if identity else self.agent
+        if not identity:
+            return self.agent
+        return replace(self.agent, label=FIXTURE_LABEL, identity=identity, settings={}, original=None)
 
     def _other_hosts_backend(self, entries: Sequence[Entry]) -> str:
         """The sandbox backend of the workers on other hosts, if there are any. All hosts must use the same."""

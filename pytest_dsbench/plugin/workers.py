@@ -107,7 +107,7 @@ class Workers:
             raise pytest.UsageError(f"On {_name(node.gateway)}: {info.problem}")
         if theirs := info.fingerprint:
             controller, suites = self._controller, {key.partition(".")[0] for key in theirs}
-            ours = fingerprint(controller.engine, controller.agent.identity, suites)
+            ours = fingerprint(controller.engine, controller.agent, suites)
             if found := differences(theirs, ours, "there", "here"):
                 raise pytest.UsageError(f"{_name(node.gateway)} would score differently:\n  " + "\n  ".join(found))
 
@@ -153,7 +153,7 @@ class WorkerStart:
             protocol.agent.check()
             engine.check_judge(tasks)
             engine.prepare(tasks, lambda line: protocol.state.say(f"{self._host}: {line}"), inputs=plan.needs_inputs)
-        return WorkerInfo(plan, fingerprint(engine, protocol.agent.identity, suites), sandbox)
+        return WorkerInfo(plan, fingerprint(engine, protocol.agent, suites), sandbox)
 
 
 def controller_is_interrupted(signals: Any) -> bool:

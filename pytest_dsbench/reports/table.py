@@ -26,6 +26,8 @@ def usage_lines(run: StoredRun) -> Iterator[str]:
         if waited := sum(result.model_seconds for result in run.results):
             line += f", and {waited:,.0f} s of waiting for the model"
         yield line
+    if first := run.info.first_run:
+        yield f"graded again: the episodes are those of the run of {first.started}, and were not paid for again"
     if usage := run.judge_usage:
         yield f"judge: {_describe_usage(usage)}"
     if run.estimated:

@@ -68,6 +68,16 @@ class GateOutcome:
 
 
 @dataclass(frozen=True)
+class FirstRun:
+    """The run whose episodes another has graded again. It paid for them, and the other only repeats their usage."""
+
+    started: str
+    fingerprint: Mapping[str, str]
+    items: int
+    lost_cost: float
+
+
+@dataclass(frozen=True)
 class RunInfo:
     """``run.json``."""
 
@@ -82,6 +92,7 @@ class RunInfo:
     format: int = FORMAT
     agent_settings: Mapping[str, Any] = field(default_factory=dict)
     """How the agent was configured, without secrets. It explains a difference, and decides no resume."""
+    first_run: FirstRun | None = None
 
     @property
     def items(self) -> list[Key]:
@@ -118,8 +129,12 @@ class StoredRun:
     @property
     def lost_cost(self) -> float:
         """What was paid for replies that belong to no result."""
-        counted = sum(usage.cost or 0.0 for r in self.results for usage in (r.usage, r.judge_usage) if usage)
-        return max(0.0, round(self.spent - counted, 8))
+        first = self.info.first_run
+        paid_here = [result.judge_usage for result in self.results]
+        if not first:
+            paid_here += [result.usage for result in self.results]
+        lost = max(0.0, round(self.spent - sum(usage.cost or 0.0 for usage in paid_here if usage), 8))
+        return lost + first.lost_cost if first and len(self.info.items) >= first.items else lost
 
     @property
     def usage(self) -> Usage | None:

@@ -140,8 +140,9 @@ class Journal:
 
     def add_attempt(self, key: Key, attempt: Attempt) -> None:
         """Keep an answer and its transcript, before it is graded."""
-        # An episode that went on from its journal has counted the same replies again.
-        earlier = self._episodes_usage(key, "earlier_usage", *(() if key in self._continued else ("usage",)))
+        # An episode that went on from its journal, or is another run's, has counted the same replies again.
+        is_repeated = key in self._continued or self.info.first_run
+        earlier = self._episodes_usage(key, "earlier_usage", *(() if is_repeated else ("usage",)))
         record = asdict(replace(attempt, submission=None, transcript=()))
         for earlier_files in ("files", *FOLDERS):
             shutil.rmtree(task_folder(self.folder, key) / earlier_files, ignore_errors=True)

@@ -33,6 +33,11 @@ class Clock:
         with self._lock:
             self._excluded += seconds
 
+    def stop_at(self, seconds: float) -> None:
+        with self._lock:
+            self.pause()
+            self._excluded = self._paused_at - self.started - seconds
+
     def pause(self) -> None:
         with self._lock:
             if self._pauses == 0:
