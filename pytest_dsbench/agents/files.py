@@ -10,6 +10,7 @@ import yaml
 from pydantic import ValidationError
 
 from pytest_dsbench.agents.config import CommandConfig, as_variables
+from pytest_dsbench.agents.variants import Variant, plain_key, variants_of
 from pytest_dsbench.core.errors import DataError, SettingsError
 from pytest_dsbench.providers.config import NATIVE, ModelConfig
 from pytest_dsbench.store.data import read_text
@@ -48,7 +49,7 @@ def _keep_as_typed(node: yaml.Node, seen: set[int], *, is_json: bool) -> None:
         for key, value in node.value:
             key.tag = key.tag if key.tag == f"{_TAG}merge" or not isinstance(key, yaml.ScalarNode) else f"{_TAG}str"
             if value.tag != f"{_TAG}null":
-                _keep_as_typed(value, seen, is_json=is_json or _key(key.value) == "extra_body")
+                _keep_as_typed(value, seen, is_json=is_json or plain_key(key.value).partition(".")[0] == "extra_body")
     elif isinstance(node, yaml.SequenceNode):
         for entry in node.value:
             _keep_as_typed(entry, seen, is_json=is_json)
@@ -76,9 +77,27 @@ def is_command_file(path: Path) -> bool:
     return _is_command(_by_key(_parse(path)))
 
 
-def read_config(path: Path, model: str = "") -> ModelConfig | CommandConfig:
-    """``model`` replaces the name of a command agent's model."""
-    given = _parse(path)
+def read_variants(path: Path) -> list[Variant]:
+    """The agents of the file's ``sweep``, if it has one."""
+    keys = _by_key(_parse(path))
+    try:
+        return variants_of(keys["sweep"]) if "sweep" in keys else []
+    except ValueError as problem:
+        raise SettingsError(f"{path}: sweep: {problem}.") from None
+
+
+def read_config(path: Path, model: str = "", variant: Variant | None = None) -> ModelConfig | CommandConfig:
+    """``model`` replaces the name of a command agent's model. A file with ``sweep`` needs a ``variant``."""
+    given, source = _parse(path), str(path)
+    if "sweep" in (keys := _by_key(given)):
+        if not variant:
+            raise SettingsError(f"{path}: sweep: only pytest's --agent takes several agents. Name a file without it.")
+        if len(keys) < len(given):
+            raise SettingsError(f"{path}: a key is given twice, in two spellings.")
+        if model and {"model", "model.model"} & variant.changes.keys():
+            raise SettingsError(f"{path}: sweep: it names the models, so leave out :{model}.")
+        del keys["sweep"]
+        given, source = variant.applied_to(keys), f"{path}, agent {variant.number} of its sweep"
     if not (keys := _by_key(given)):
         raise SettingsError(f"{path}: an agent file needs a line `model: NAME` or `command: PROGRAM`.")
     is_command = _is_command(keys)
@@ -93,17 +112,13 @@ def read_config(path: Path, model: str = "") -> ModelConfig | CommandConfig:
         place = first["loc"][:depth]
         cause = "this key is required" if first["type"] == "missing" else first["msg"].removeprefix("Value error, ")
         cause = "it is empty" if first["type"] == "string_pattern_mismatch" else cause
-        parts = [str(path), ".".join(map(str, place)), cause if cause[-1] in ".?" else f"{cause}."]
+        parts = [source, ".".join(map(str, place)), cause if cause[-1] in ".?" else f"{cause}."]
         raise SettingsError(": ".join(filter(None, parts))) from None
 
 
 def _by_key(given: object) -> dict[str, Any]:
     pairs = given.items() if isinstance(given, dict) else ()
-    return {_key(key): value for key, value in pairs}
-
-
-def _key(name: object) -> str:
-    return str(name).strip().lower().replace("-", "_")
+    return {plain_key(key): value for key, value in pairs}
 
 
 def _is_command(keys: Collection[str]) -> bool:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pytest_dsbench.agents.stored import Reference, Replay
+from pytest_dsbench.agents.variants import Variant
 from pytest_dsbench.core.agent import Agent, DeclaredAgent, declared
 from pytest_dsbench.core.errors import Outage, SettingsError, restated
 from pytest_dsbench.core.metering import Budget
@@ -20,7 +21,8 @@ from pytest_dsbench.core.settings import AUTO, Settings
 from pytest_dsbench.core.suite import Judge, Suite
 from pytest_dsbench.store.data import answer_paths
 from pytest_dsbench.store.folder import StoredRun
-from pytest_dsbench.util.secrets import keep_secrets_in, redact_json
+from pytest_dsbench.store.sweeps import runs_in
+from pytest_dsbench.util.secrets import keep_secrets_in, redact, redact_json
 from pytest_dsbench.util.text import suggestion
 
 if TYPE_CHECKING:
@@ -71,9 +73,34 @@ class LoadedAgent:
         return self.model.served_as if self.model else ""
 
 
-def load_agent(name: str, suites: Mapping[str, Suite], folders: Sequence[Path], settings: Settings) -> LoadedAgent:
-    """``folders`` are those whose ``agents/`` is searched, in order."""
-    agent = _load(name, suites, folders, settings)
+def agents_named(names: Sequence[str], folders: Sequence[Path]) -> list[tuple[str, Variant | None]]:
+    """A file with ``sweep``, or the replay of a sweep's folder, names several. One that is named twice counts once."""
+    from pytest_dsbench.agents.files import read_variants
+
+    found: dict[object, list[tuple[str, Variant | None]]] = {}
+    for name in names:
+        if name.startswith("replay:"):
+            recorded = Path(name.removeprefix("replay:")).expanduser()
+            for path in runs_in(recorded) or [recorded]:
+                found.setdefault(path.resolve(), [(f"replay:{path}", None)])
+        elif name == "reference":
+            found[name] = [(name, None)]
+        else:
+            own = _find(name, folders)
+            file = own or _find_program(name, folders)
+            variants = read_variants(file) if file and file.suffix.lower() != ".py" else []
+            choices: list[tuple[str, Variant | None]] = [(name, variant) for variant in variants]
+            found.setdefault(own.resolve() if own else name, choices or [(name, None)])
+    return [choice for choices in found.values() for choice in choices]
+
+
+def load_agent(
+    suites: Mapping[str, Suite], folders: Sequence[Path], settings: Settings, variant: Variant | None = None
+) -> LoadedAgent:
+    """The one that ``settings`` name. ``folders`` are those whose ``agents/`` is searched, in order."""
+    agent = _load(settings.agent, suites, folders, settings, variant)
+    if variant:
+        agent = replace(agent, label=f"{agent.label}-{redact(variant.suffix)}")
     agent.notes.extend(_unused_settings(agent, folders, settings))
     return replace(agent, settings=redact_json(agent.settings))
 
@@ -97,7 +124,9 @@ def _unused_settings(agent: LoadedAgent, folders: Sequence[Path], settings: Sett
             yield f"as --dsbench-{role}, {name} is used without its {' and '.join(unused)}"
 
 
-def _load(name: str, suites: Mapping[str, Suite], folders: Sequence[Path], settings: Settings) -> LoadedAgent:
+def _load(
+    name: str, suites: Mapping[str, Suite], folders: Sequence[Path], settings: Settings, variant: Variant | None
+) -> LoadedAgent:
     if name == "reference":
         return LoadedAgent(Reference(suites), name, name, concurrent=True)
     if name.startswith("replay:"):
@@ -117,13 +146,13 @@ def _load(name: str, suites: Mapping[str, Suite], folders: Sequence[Path], setti
     from pytest_dsbench.agents.files import presets, read_config
 
     if not path and (program := _find_program(name, folders)):
-        config = read_config(program, name.partition(":")[2])
+        config = read_config(program, name.partition(":")[2], variant)
         assert isinstance(config, CommandConfig)
         return replace(_command_agent(config, program, settings), label=f"{program.stem}:{name.partition(':')[2]}")
     hint = "" if path else suggestion(name, ["reference", *_names(folders)])
     if not path and ":" in name:
         hint = suggestion(name.partition(":")[0], list(presets()))
-    config = _config(name, path, "agent", hint)
+    config = read_config(path, variant=variant) if path else _config(name, None, "agent", hint)
     if isinstance(config, CommandConfig):
         assert path
         return _command_agent(config, path, settings)

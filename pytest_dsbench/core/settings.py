@@ -116,7 +116,9 @@ def _setting(
 
 @dataclass(frozen=True)
 class Settings:
-    agent: str = _setting("", str, "NAME", "reference, replay:PATH, an agent file, or a model's name")
+    agent: str = _setting(
+        "", str, "NAME", "reference, replay:PATH, an agent file, or a model's name; repeatable", repeatable=True
+    )
     model: str = _setting("", str, "NAME", "the model behind episode.model, for a Python agent")
     data: str = _setting("", str, "DIR", "a data folder, or starter (default: DSBENCH_DATA, else the cache)")
     out: str = _setting("", str, "DIR", "the run folder (default: reports/<agent>/<time>)")
@@ -204,6 +206,8 @@ class Settings:
                 raise SettingsError(f"There is no setting {name}.{suggestion(name, list(known))}")
             if value in (None, "", known[name].default):
                 continue
+            if name == "agent" and isinstance(value, list | tuple):
+                raise SettingsError("agent names one agent. For several, use a Bench for each, or pytest.")
             if isinstance(value, list):
                 value = ",".join(map(str, value))
             try:

@@ -1,13 +1,14 @@
-"""What a run has spent, which episodes and requests its cost cap has room for, and whether it must stop."""
+"""What a run has spent, which episodes and requests the cost cap has room for, and whether the run must stop."""
 
 import itertools
 import math
 import threading
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from pytest_dsbench.core.errors import Stopped
+from pytest_dsbench.store.folder import Key
 
 INTERRUPTED = "the run was interrupted"
 JUDGE = -1
@@ -27,6 +28,10 @@ class _Costs:
     dearest_reply: float = 0.0
     most_replies: int = 0
 
+    @property
+    def usual(self) -> float:
+        return self.total / self.finished if self.finished else 0.0
+
 
 @dataclass
 class _Episode:
@@ -40,11 +45,40 @@ class _Episode:
     replies: int = 0
 
 
-class Account:
+class Cap:
+    """The limit on what its accounts spend together. A sweep has an account for each agent."""
+
     def __init__(self, max_cost: float | None) -> None:
-        self.spent = 0.0
+        self.limit = math.inf if max_cost is None else max_cost + _ROUNDING
+        self.accounts: list[Account] = []
+        self.reason: str | None = None
+        """Why nothing more may be spent, not even on grading."""
+        self.changed = threading.Condition()
+
+    @property
+    def spent(self) -> float:
+        return sum(account.spent for account in self.accounts)
+
+    def stop(self, reason: str) -> None:
+        for account in self.accounts:
+            account.stop(reason)
+
+    def reach(self, reason: str) -> None:
+        self.reason = self.reason or reason
+        self.stop(reason)
+
+    def too_little_for(self, what: str) -> str:
+        spent = f"the run has spent ${self.spent:.4f}, and --dsbench-max-cost is ${self.limit - _ROUNDING:g}"
+        return f"{spent}, which leaves too little for another {what}"
+
+
+class Account:
+    """One run's spending, and what its episodes are likely to cost."""
+
+    def __init__(self, cap: Cap) -> None:
+        self.cap, self.spent = cap, 0.0
         self.on_spend: Callable[[float, bool], None] = lambda cost, estimated: None
-        self._max_cost = math.inf if max_cost is None else max_cost + _ROUNDING
+        self._expected: set[Key] = set()
         self._suites: dict[str, _Costs] = defaultdict(_Costs)
         self._episodes: dict[int, _Episode] = {}
         self._last_reply: dict[int, float] = {}
@@ -53,8 +87,8 @@ class Account:
         self._reserved: dict[int, float] = {}
         self._numbers = itertools.count()
         self._stop_reason: str | None = None
-        self._cap_reason: str | None = None
-        self._changed = threading.Condition()
+        self._changed = cap.changed
+        cap.accounts.append(self)
 
     @property
     def admitted(self) -> int:
@@ -78,17 +112,24 @@ class Account:
             costs.total += cost
             costs.dearest_episode = max(costs.dearest_episode, cost)
 
-    def admit(self, suite: str, turn_limit: int, paid: float = 0.0) -> int | None:
+    def expect(self, keys: Iterable[Key]) -> None:
+        """Have the other accounts start one of these items only if there is room for this one's episode of it too."""
+        with self._changed:
+            self._expected.update(keys)
+
+    def admit(self, key: Key, turn_limit: int, paid: float = 0.0) -> int | None:
         """Wait until the cap has room for a whole episode, and for the rest of those under way. Gives its ticket.
 
         ``paid`` is what it has cost before a resume. If the run stops instead, there is no ticket.
         """
         with self._changed:
-            costs = self._suites[suite]
-            self._changed.wait_for(lambda: self._stop_reason or self._has_room(costs, turn_limit))
-            usual = costs.total / costs.finished if costs.finished else 0.0
-            if self.spent + max(0.0, usual - paid) > self._max_cost:
-                self.stop(self._at_cap("episode"))
+            cap, costs = self.cap, self._suites[key[0]]
+            self._changed.wait_for(lambda: self._stop_reason or self._has_room(key, turn_limit))
+            self._expected.discard(key)
+            others = self._others_costs(key)
+            needed = max(0.0, costs.usual - paid) + sum(other.usual for other in others)
+            if cap.spent + needed > cap.limit and not self._stop_reason:
+                cap.stop(cap.too_little_for("episode of each agent" if others else "episode"))
             if self._stop_reason:
                 return None
             ticket = next(self._numbers)
@@ -106,11 +147,11 @@ class Account:
     def reserve(self, ticket: int, cost: float) -> int:
         """Wait until a request that may cost this much fits beside those under way. Raises ``Stopped`` at the cap."""
         with self._changed:
-            self._changed.wait_for(lambda: self._cap_reason or self._fits(cost))
-            if self.spent + max(self._last_reply.get(ticket, 0.0), 2 * _ROUNDING) > self._max_cost:
-                self._reach_cap(self._at_cap("reply"))
-            if self._cap_reason:
-                raise Stopped(self._cap_reason)
+            self._changed.wait_for(lambda: self.cap.reason or self._fits(cost))
+            if self.cap.spent + max(self._last_reply.get(ticket, 0.0), 2 * _ROUNDING) > self.cap.limit:
+                self.cap.reach(self.cap.too_little_for("reply"))
+            if self.cap.reason:
+                raise Stopped(self.cap.reason)
             number = next(self._numbers)
             self._reserved[number] = cost
             return number
@@ -123,8 +164,8 @@ class Account:
     def spend(self, ticket: int, cost: float | None, estimated: bool) -> None:
         with self._changed:
             if cost is None:
-                if self._max_cost < math.inf:
-                    self._reach_cap("--dsbench-max-cost cannot be kept, because a reply's cost is unknown")
+                if self.cap.limit < math.inf:
+                    self.cap.reach("--dsbench-max-cost cannot be kept, because a reply's cost is unknown")
                 return
             self.spent += cost
             self._dearest_reply = max(cost, self._dearest_reply or 0.0)
@@ -140,13 +181,16 @@ class Account:
         if cost:
             self.on_spend(cost, estimated)
 
-    def _has_room(self, costs: _Costs, turn_limit: int) -> bool:
+    def _has_room(self, key: Key, turn_limit: int) -> bool:
         """Caution here costs no result, only time: what is held back starts when others have ended."""
-        if self._max_cost == math.inf or not self._episodes:
+        costs = self._suites[key[0]]
+        # Each agent's first episode has to show its cost, and need not wait for the others' to do so.
+        accounts = self.cap.accounts if costs.started else [self]
+        if self.cap.limit == math.inf or not any(account._episodes for account in accounts):
             return True
         whole: dict[int, float] = {}
-        needed = 0.0
-        for episode in self._episodes.values():  # The oldest first.
+        needed = sum(other.dearest_episode for other in self._others_costs(key))
+        for episode in (episode for account in accounts for episode in account._episodes.values()):  # The oldest first.
             if id(episode.costs) not in whole:
                 whole[id(episode.costs)] = _whole_cost(episode.costs, episode.turn_limit, episode.rank)
             needed += whole[id(episode.costs)] - episode.spent
@@ -154,25 +198,23 @@ class Account:
             needed += whole[id(costs)]
         elif costs.most_replies or costs.finished:  # Else it is the first of its suite, which has to show its cost.
             needed += _whole_cost(costs, turn_limit, costs.started)
-        return self.spent + needed <= self._max_cost
+        return self.cap.spent + needed <= self.cap.limit
+
+    def _others_costs(self, key: Key) -> list[_Costs]:
+        """Of the other agents that have yet to start this item."""
+        others = (account for account in self.cap.accounts if account is not self and not account._stop_reason)
+        return [other._suites[key[0]] for other in others if key in other._expected]
 
     def _fits(self, cost: float) -> bool:
-        if self._max_cost == math.inf or not self._reserved:
+        accounts = self.cap.accounts
+        if self.cap.limit == math.inf or not any(account._reserved for account in accounts):
             return True
-        dearest = self._dearest_reply
-        if dearest is None:  # No estimate is trusted before the server has billed once.
+        if self._reserved and self._dearest_reply is None:  # No estimate is trusted before the server has billed once.
             return False
-        expected = sum(max(estimate, dearest) for estimate in (cost, *self._reserved.values()))
-        return self.spent + expected <= self._max_cost
-
-    def _reach_cap(self, reason: str) -> None:
-        """Nothing more may be spent, not even on grading."""
-        self._cap_reason = self._cap_reason or reason
-        self.stop(reason)
-
-    def _at_cap(self, what: str) -> str:
-        spent = f"the run has spent ${self.spent:.4f}, and --dsbench-max-cost is ${self._max_cost - _ROUNDING:g}"
-        return f"{spent}, which leaves too little for another {what}"
+        expected = max(cost, self._dearest_reply or 0.0)
+        for account in accounts:
+            expected += sum(max(estimate, account._dearest_reply or 0.0) for estimate in account._reserved.values())
+        return self.cap.spent + expected <= self.cap.limit
 
 
 @dataclass(frozen=True, eq=False)

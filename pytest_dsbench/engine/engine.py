@@ -3,21 +3,23 @@
 import copy
 import threading
 import traceback
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Protocol, Self
 
-from pytest_dsbench.agents.loading import LoadedAgent, load_agent, load_judge, load_model, with_model
+from pytest_dsbench.agents.loading import LoadedAgent, agents_named, load_agent, load_judge, load_model, with_model
+from pytest_dsbench.agents.variants import Variant
 from pytest_dsbench.core.errors import Outage, SettingsError, Status
 from pytest_dsbench.core.records import Brief, EpisodeLimits, Progress, Submission, Task, Verdict
 from pytest_dsbench.core.replies import split_reply
 from pytest_dsbench.core.sandbox import Sandbox
 from pytest_dsbench.core.settings import Settings
-from pytest_dsbench.engine.budget import JUDGE, Account, Ticket
+from pytest_dsbench.engine.budget import JUDGE, Account, Cap, Ticket
 from pytest_dsbench.engine.pools import PooledSandbox, Pools
 from pytest_dsbench.engine.suites import build_suites, checked_tasks, checked_verdict
 from pytest_dsbench.sandbox.backends import backend_names, choose_backend
@@ -27,6 +29,9 @@ from pytest_dsbench.util.machine import allow_many_files
 from pytest_dsbench.util.secrets import keep_environment_secret
 from pytest_dsbench.util.text import suggestion
 from pytest_dsbench.util.threads import once
+
+_judges_payer: ContextVar[Ticket] = ContextVar("judges_payer")
+"""A sweep's runs share the judge, and each pays for the verdicts on its own answers."""
 
 
 def silent(line: str) -> None:
@@ -54,7 +59,7 @@ class Engine:
         backend_names(self.settings)  # A wrong name is refused even if no task turns out to need a sandbox.
         self.backend = once(partial(choose_backend, self.settings))
         self.pools = Pools(self.settings)
-        self.account = Account(self.settings.max_cost)
+        self.account = Account(Cap(self.settings.max_cost))
         self.judge_budget = Ticket(self.account, JUDGE)
         self.graders: Graders = self
         """A pytest worker replaces these two with the controller's."""
@@ -63,12 +68,12 @@ class Engine:
         }
         self.given_limits = {name: value for name, value in options.items() if value}
         self._folders = folders or (Path.cwd(),)
-        self._agent_runs_code = False
+        self._agent_runs_code = self._is_in_sweep = False
         self._installers: list[Callable[[Progress], object]] = []
         self.model = load_model(self.settings.model, self.settings, self._folders) if self.settings.model else None
         self._judge = None
         if self.settings.judge:
-            self._judge = load_judge(self.settings, self._folders, lambda: self.judge_budget)
+            self._judge = load_judge(self.settings, self._folders, lambda: _judges_payer.get(self.judge_budget))
         self.suites = build_suites(self.settings, self.backend, self.pools.graders, self._judge)
         self._prepared: set[tuple[Task, bool]] = set()
         self._preparing = threading.Lock()
@@ -97,33 +102,49 @@ class Engine:
                 self._twins[tests] = twin
             return self._twins[tests]
 
+    def for_agent(self, name: str) -> "Engine":
+        """A twin for one agent of a sweep. It has an account of its own under the same cap, and shares all else."""
+        twin = copy.copy(self)
+        twin.settings, twin.account = replace(self.settings, agent=name), Account(self.account.cap)
+        twin.judge_budget, twin.graders = Ticket(twin.account, JUDGE), twin
+        twin._installers, twin._is_in_sweep = [], True
+        return twin
+
     def tasks(self, suite: str | None = None) -> list[Task]:
         """The tasks of one suite, or of all."""
         if suite is not None and suite not in self.suites:
             raise SettingsError(f"There is no suite {suite}.{suggestion(suite, list(self.suites))}")
         return [task for name in ([suite] if suite else self.suites) for task in checked_tasks(self.suites[name])]
 
-    def load_agent(self, **overrides: Any) -> LoadedAgent:
+    def agents_named(self, names: Sequence[str]) -> list[tuple[str, Variant | None]]:
+        """What ``load_agent`` takes, for each agent that these values of ``--agent`` stand for."""
+        return agents_named(names, self._folders)
+
+    def load_agent(self, variant: Variant | None = None, **overrides: Any) -> LoadedAgent:
         """The agent that the settings name."""
         settings = replace(self.settings, **overrides)
-        agent = load_agent(settings.agent, self.suites, self._folders, settings)
-        self._agent_runs_code |= agent.declared.needs_sandbox
+        agent = load_agent(self.suites, self._folders, settings, variant)
+        if agent.declared.needs_sandbox:
+            self._agent_runs_code = True
+            self._installers.append(lambda progress: self.backend().prepare((), progress))
         self._installers.append(agent.prepare)
+        if self._is_in_sweep and not agent.declared.runs_on_host:  # The model is meant for the sweep's Python agents.
+            self.model, self.settings = None, replace(self.settings, model="")
         return with_model(agent, self.model, settings) if self.model else agent
 
     def prepare(self, tasks: Iterable[Task], progress: Progress = silent, *, inputs: bool = True) -> None:
         """Download and build what these tasks need. Without ``inputs``, only what grading them needs."""
+        tasks = list(tasks)
         new = [task for task in tasks if (task, inputs) not in self._prepared]
-        if not new:
+        if not (new or (tasks and self._installers)):
             return
         with self._preparing:
             for name, suite in self.suites.items():
                 if chosen := [task for task in new if task.suite == name]:
                     suite.prepare(chosen, progress, inputs=inputs)
-            if self._agent_runs_code:
-                self.backend().prepare((), progress)
-            for install in self._installers:
-                install(progress)
+            while self._installers:
+                self._installers[0](progress)
+                del self._installers[0]
             self._prepared.update((task, inputs) for task in new)
 
     def check_judge(self, tasks: Iterable[Task]) -> None:
@@ -155,20 +176,29 @@ class Engine:
         return replace(brief, tools=with_python(brief.tools, sandbox), fallback=fallback)
 
     def check_grader(self, task: Task) -> None:
-        self.suites[task.suite].check(task)
+        with self._paying_judge():
+            self.suites[task.suite].check(task)
 
     def grade_submission(self, task: Task, submission: Submission) -> tuple[Verdict, float]:
         if submission.is_reply and isinstance(submission.content, str) and split_reply(submission.content).is_cut_off:
             return Verdict(Status.TRUNCATED, "the reply ends inside its reasoning, before any answer"), 0.0
         clock = Clock()
         try:
-            with clock.current():
+            with clock.current(), self._paying_judge():
                 verdict = checked_verdict(self.suites[task.suite].grade(task, submission))
         except Outage:
             raise
         except Exception as bug:
             verdict = Verdict(Status.INTERNAL_ERROR, f"the grader raised {bug!r}", None, log=traceback.format_exc())
         return verdict, clock.seconds
+
+    @contextmanager
+    def _paying_judge(self) -> Iterator[None]:
+        token = _judges_payer.set(self.judge_budget)
+        try:
+            yield
+        finally:
+            _judges_payer.reset(token)
 
     def close(self) -> None:
         self.cleanup.close()

@@ -12,10 +12,11 @@ from pytest_dsbench.util.text import one_line
 
 @dataclass(frozen=True)
 class Entry:
-    """One item: a task, and which repeat of it."""
+    """One item: a task, which repeat of it, and in a sweep, the name of its agent."""
 
     task: Task
     epoch: int = 1
+    agent: str = ""
 
     @property
     def name(self) -> str:
@@ -34,8 +35,13 @@ class Entry:
         return SUITES[self.task.suite].batch(self.task)
 
     @property
+    def parameter_id(self) -> str:
+        """No task's id has a slash."""
+        return f"{self.agent}/{self.name}" if self.agent else self.name
+
+    @property
     def nodeid(self) -> str:
-        return f"dsbench/{self.task.suite}::test_task[{self.name}]"
+        return f"dsbench/{self.task.suite}::test_task[{self.parameter_id}]"
 
 
 def in_starting_order(entries: Iterable[Entry]) -> Sequence[Entry]:
@@ -44,8 +50,8 @@ def in_starting_order(entries: Iterable[Entry]) -> Sequence[Entry]:
     One task of each batch goes ahead, so that the graders know all that is coming and do not load the same libraries.
     """
     ordered = sorted(entries, key=lambda entry: (not entry.is_long, entry.batch))
-    leading = {entry.batch: entry for entry in reversed(ordered) if not entry.is_long}.values()
-    return sorted(ordered, key=lambda entry: (not entry.is_long, entry not in leading))
+    leading = {entry.batch: entry.key for entry in reversed(ordered) if not entry.is_long}.values()
+    return sorted(ordered, key=lambda entry: (not entry.is_long, entry.key not in leading))
 
 
 def result_of(task: Task, attempt: Attempt, verdict: Verdict, grade_seconds: float, epoch: int = 1) -> Result:

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from statistics import mean
 
-from pytest_dsbench.agents.loading import LoadedAgent
 from pytest_dsbench.core.errors import Outage
 from pytest_dsbench.core.records import Task, Usage
-from pytest_dsbench.engine.engine import Engine
+from pytest_dsbench.engine.sweep import Member
 
 _SAMPLES = 3
 _CHARACTERS_A_TOKEN = 3
@@ -18,10 +17,24 @@ _PROGRAM_TOKENS = 10_000
 _SHARE_OF_TURNS = 0.2
 
 
-def estimate(engine: Engine, agent: LoadedAgent, tasks: Sequence[Task]) -> str | None:
-    """A line for the run's header, if the model has prices. ``tasks`` has one entry for each episode."""
-    if not (model := agent.model) or not model.tariff.is_known:
+def estimate(work: Sequence[tuple[Member, Sequence[Task]]]) -> str | None:
+    """A line for the header, if a model has prices. Each agent's tasks have one entry for each episode."""
+    models = [member.agent.model for member, _ in work if member.agent.model]
+    sources = [model.tariff.source for model in models if model.tariff.is_known]
+    total = sum(_cost(member, tasks) for member, tasks in work)
+    if not total:
         return None
+    amount = f"{total:,.2f}" if total >= 0.01 else f"{total:.1g}"
+    line = f"estimate: roughly ${amount} at {' and '.join(dict.fromkeys(sources))}"
+    if len(models) > 1:
+        line += f", for the {len(sources)} of {len(models)} agents whose models have prices"
+    return line if work[0][0].engine.settings.max_cost else f"{line}; --dsbench-max-cost sets a cap"
+
+
+def _cost(member: Member, tasks: Sequence[Task]) -> float:
+    engine, agent = member.engine, member.agent
+    if not (model := agent.model) or not model.tariff.is_known:
+        return 0.0
     is_program, total = agent.declared.needs_sandbox, 0.0
     reply = min(model.config.cap or _REPLY_TOKENS, _REPLY_TOKENS)
     for name, suite in engine.suites.items():
@@ -37,8 +50,4 @@ def estimate(engine: Engine, agent: LoadedAgent, tasks: Sequence[Task]) -> str |
                 usages = [Usage(prompt + turn * (reply + _RESULT_TOKENS), 0, reply) for turn in range(turns)]
                 costs.append(sum(model.tariff.priced(usage).cost or 0.0 for usage in usages))
         total += len(own) * mean(costs or [0.0])
-    if not total:
-        return None
-    amount = f"{total:,.2f}" if total >= 0.01 else f"{total:.1g}"
-    cap = "" if engine.settings.max_cost else "; --dsbench-max-cost sets a cap"
-    return f"estimate: roughly ${amount} at {model.tariff.source}{cap}"
+    return total

@@ -34,6 +34,8 @@ class Pipeline:
     ) -> None:
         self.backlog: Callable[[], int] = lambda: BACKLOG
         """How many answers may wait for their grade."""
+        self.limit: Callable[[], int] = self._usual_limit
+        """How many episodes to keep in flight."""
         self._runner, self._agent, self._take, self._done = runner, agent, take, done
         self._fixed_limit = concurrency if isinstance(concurrency, int) else None
         self._default_limit = 4 * cpu_count()
@@ -81,9 +83,12 @@ class Pipeline:
         self._end(entry, start, None)
         return False
 
-    def _has_room(self) -> bool:
+    def _usual_limit(self) -> int:
         pace = self._agent.pace
-        limit = self._fixed_limit or (pace.episodes if pace else self._default_limit)
+        return self._fixed_limit or (pace.episodes if pace else self._default_limit)
+
+    def _has_room(self) -> bool:
+        limit = self.limit()
         return len(self._episodes) < limit and len(self._items) < limit + self.backlog()
 
     def _work(self, entry: Entry, start: Start) -> None:

@@ -3,7 +3,7 @@
 import os
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -47,9 +47,11 @@ class Run:
     A run that is never opened keeps nothing, as for a trainer's rewards.
     """
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, name: str = "") -> None:
+        """``name`` is its agent's in a sweep."""
         self.engine, self.account = engine, engine.account
-        self.gates = Gates(engine.settings)
+        self.gates = Gates(engine.settings, name)
+        self.on_admit: Callable[[Key], None] = lambda key: None
         self.info: RunInfo | None = None
         self.resumed: StoredRun | None = None
         self.finished: dict[Key, Result] = {}
@@ -68,10 +70,11 @@ class Run:
     def is_open(self) -> bool:
         return self._journal is not None
 
-    def resume(self, agent: LoadedAgent, root: Path) -> None:
-        """Take over the run that the settings name, if they name one. ``root`` holds the folder ``reports``."""
+    def resume(self, agent: LoadedAgent, root: Path, folder: Path | None = None) -> None:
+        """Take over the run in ``folder``, or else any that the settings name. ``root`` holds ``reports``."""
         self._agent = agent
-        self.resumed = run_to_resume(self.engine.settings, agent_folder(root, agent.folder_name), self._cleanup)
+        settings = replace(self.engine.settings, resume=str(folder), out="") if folder else self.engine.settings
+        self.resumed = run_to_resume(settings, agent_folder(root, agent.folder_name), self._cleanup)
         for result in self.resumed.results if self.resumed else ():
             if result.reward is not None:
                 self.finished[result.suite, result.name] = result
@@ -104,15 +107,16 @@ class Run:
             assert self.info
             return self.info
 
-    def open(self, root: Path | None) -> None:
-        """Start the journal. Without ``out`` or a run to resume, it is under ``root``, or else temporary."""
+    def open(self, root: Path | None, out: Path | None = None) -> None:
+        """Start the journal. Unless ``out`` or the settings name its folder, it is under ``root``, or temporary."""
         assert self.info
         assert self._agent
         if self.resumed:
             stored = replace(self.resumed, info=self.info)
         else:
             root = root or Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()))
-            folder, lock = new_run_folder(self.engine.settings.out, agent_folder(root, self._agent.folder_name))
+            parent = agent_folder(root, self._agent.folder_name)
+            folder, lock = new_run_folder(str(out or self.engine.settings.out), parent)
             self._cleanup.callback(os.close, lock)
             stored = StoredRun(folder, self.info, ())
         self._journal = Journal(stored, self.stop)
@@ -163,10 +167,11 @@ class Run:
             with self._changed:
                 while most_in_flight and len(self.in_flight) >= most_in_flight and not self.stop_reason():
                     self._changed.wait(1)
-            ticket = self.account.admit(key[0], turn_limit, paid)
+            ticket = self.account.admit(key, turn_limit, paid)
             if ticket is None:
                 return None
             self.in_flight.add(ticket)
+        self.on_admit(key)
         if journal and not attempt:
             journal.begin_episode(key, steps)
         return Start(ticket, attempt and replace(attempt, transcript=()), steps)

@@ -28,13 +28,13 @@ def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> Gen
     known, unknown = parser.parse_known_and_unknown_args(args)
     if _has_agent([*unknown, *known.file_or_dir]):  # An unknown option with a space in it is taken for a path.
         parser.getgroup("dsbench").addoption(
-            "--agent", dest="dsbench_agent", metavar="NAME", help="see --dsbench-agent"
+            "--agent", dest="dsbench_agent", action="append", metavar="NAME", help="see --dsbench-agent"
         )
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
-    if config.getoption("dsbench_agent") == "":
+    if not all(name.strip() for name in config.getoption("dsbench_agent") or ()):
         raise pytest.UsageError("--agent is empty. Name an agent, such as reference.")
     if config.getoption("dsbench_agent") or config.getini("dsbench_agent"):
         from pytest_dsbench.plugin.activation import activate

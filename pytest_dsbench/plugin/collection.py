@@ -1,19 +1,21 @@
 """Injects the benchmark's items, with ids that are the same from every folder."""
 
 import re
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from pytest_dsbench.agents.loading import LoadedAgent
 from pytest_dsbench.agents.stored import Replay
 from pytest_dsbench.core.errors import SettingsError
 from pytest_dsbench.core.registry import SUITES
 from pytest_dsbench.engine.engine import Engine
 from pytest_dsbench.engine.entries import Entry
 from pytest_dsbench.engine.selection import choose
+from pytest_dsbench.engine.sweep import Member
 from pytest_dsbench.plugin.internals import SuiteModule
 from pytest_dsbench.plugin.plan import Plan, make_plan, users_code
 from pytest_dsbench.store.folder import Key, split_item
@@ -42,20 +44,26 @@ def _is_benchmark_arg(arg: str) -> bool:
 
 
 class Collection:
-    def __init__(self, engine: Engine, agent: LoadedAgent, args: Sequence[str], resumed: Sequence[Key] | None) -> None:
-        """``resumed`` has the items of a run that is being finished, which fix the selection."""
-        self._settings, self._is_resumed = engine.settings, resumed is not None
-        self._agent = agent
-        within = resumed or (agent.play.items if isinstance(agent.play, Replay) else None)
-        epochs = engine.settings.epochs or max((split_item(item)[1] for _, item in within or ()), default=1)
-        pasted = [int(found[1]) for arg in args if (found := re.search(r"@(\d{1,2})]$", arg))]
-        numbers = sorted({*range(1, epochs + 1), *pasted})
-        repeats = (Entry(task, epoch) for task in engine.tasks() for epoch in numbers if epoch)
-        everything = {entry.nodeid: entry for entry in repeats}
-        self._within = set(within) if within else None
+    def __init__(
+        self, engine: Engine, members: Mapping[str, Member], args: Sequence[str], resumed: Mapping[str, Sequence[Key]]
+    ) -> None:
+        """``resumed`` has each agent's items if runs are being finished. They fix the selection."""
+        self._settings, self._members, self._is_resumed = engine.settings, members, bool(resumed)
+        self._within: dict[str, set[Key]] = {}
+        pasted = {int(found[1]) for arg in args if (found := re.search(r"@(\d{1,2})]$", arg))}
+        epochs: dict[str, set[int]] = {}
+        for name, member in members.items():
+            play = member.agent.play
+            within = resumed.get(name) or (play.items if isinstance(play, Replay) else None) or ()
+            last = engine.settings.epochs or max((split_item(item)[1] for _, item in within), default=1)
+            self._within[name], epochs[name] = set(within), {*range(1, last + 1), *pasted} - {0}
+        # A task's agents follow each other, so that they also advance together if items run one at a time.
+        repeats = product(engine.tasks(), sorted(set().union(*epochs.values())), members)
+        entries = (Entry(task, epoch, name) for task, epoch, name in repeats if epoch in epochs[name])
+        everything = {entry.nodeid: entry for entry in entries}
         self.entries = _named(everything, args) if args else everything
-        self.plan = Plan()
-        """Known after collection."""
+        self.plans = dict.fromkeys(members, Plan())
+        """By agent. Known after collection."""
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
@@ -73,7 +81,9 @@ class Collection:
             metafunc.parametrize(
                 _PARAMETER,
                 [
-                    pytest.param(entry, id=entry.name, marks=[getattr(pytest.mark, m) for m in entry.task.marks])
+                    pytest.param(
+                        entry, id=entry.parameter_id, marks=[getattr(pytest.mark, m) for m in entry.task.marks]
+                    )
                     for entry in self.entries.values()
                     if entry.task.suite == module.name
                 ],
@@ -91,24 +101,25 @@ class Collection:
         places = {entry.nodeid: place for place, entry in enumerate(sorted(chosen, key=lambda e: not e.is_long))}
         kept = sorted((item for item in ours if ours[item].nodeid in places), key=lambda i: places[ours[i].nodeid])
         kept.sort(key=lambda item: not users_code(item))  # Nothing runs in the background while a user's code does.
-        self.plan = make_plan(kept, self._agent, self._settings, shards)
+        for name, member in self._members.items():
+            own = [item for item in kept if ours[item].agent == name]
+            self.plans[name] = make_plan(own, member, [entry.nodeid for entry in shards if entry.agent == name])
         config.hook.pytest_deselected(items=list(ours.keys() - kept))
         items[:] = [item for item in items if item not in ours] + kept
 
-    def _choose(self, selected: set[str]) -> tuple[list[str], list[Entry]]:
-        """The node ids of all shards, if the run is one, and the items to run."""
-        entries = [
-            entry
-            for nodeid, entry in self.entries.items()
-            if nodeid in selected
-            and (self._agent.suites is None or entry.task.suite in self._agent.suites)
-            and (self._within is None or entry.key in self._within)
-        ]
+    def _choose(self, selected: set[str]) -> tuple[list[Entry], list[Entry]]:
+        """The items of all shards, if the run is one, and the items to run. All agents get the same sample."""
+        entries = [entry for nodeid, entry in self.entries.items() if nodeid in selected and self._is_open_to(entry)]
         if self._is_resumed:
             return [], entries
         planned, dealt = map(set, choose(list(dict.fromkeys(entry.task for entry in entries)), self._settings))
-        shards = [entry.nodeid for entry in entries if entry.task in planned] if self._settings.shard else []
+        shards = [entry for entry in entries if entry.task in planned] if self._settings.shard else []
         return shards, [entry for entry in entries if entry.task in dealt]
+
+    def _is_open_to(self, entry: Entry) -> bool:
+        """Whether its agent can answer it, and a resumed or replayed run has it."""
+        suites, within = self._members[entry.agent].agent.suites, self._within[entry.agent]
+        return (suites is None or entry.task.suite in suites) and (not within or entry.key in within)
 
 
 class _Folder(pytest.Directory):
@@ -133,10 +144,12 @@ class _Folder(pytest.Directory):
 
 def _named(entries: dict[str, Entry], args: Sequence[str]) -> dict[str, Entry]:
     wanted: set[str] = set()
+    ids = [(nodeid, nodeid) for nodeid in entries]
+    ids += [(replace(entry, agent="").nodeid, nodeid) for nodeid, entry in entries.items() if entry.agent]
     for arg in args:
-        # An id without an epoch names all of its task's.
+        # An id without an epoch names all of its task's, and one without an agent, all agents'.
         starts = (f"{arg}/", f"{arg}::", f"{arg}[", f"{arg.removesuffix(']')}@")
-        found = [nodeid for nodeid in entries if nodeid == arg or nodeid.startswith(starts)]
+        found = [nodeid for name, nodeid in ids if name == arg or name.startswith(starts)]
         if not found:
             known = [*entries, *(f"dsbench/{name}" for name in SUITES)]
             raise SettingsError(f"{arg} is not a task of this data.{suggestion(arg, known)}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -23,9 +24,9 @@ def task(request: pytest.FixtureRequest) -> Task:
 
 
 @pytest.fixture
-def agent(pytestconfig: pytest.Config) -> Agent:
-    """The callable that ``--agent`` names. It takes an episode."""
-    return pytestconfig.stash[PROTOCOL].agent.play
+def agent(request: pytest.FixtureRequest) -> Agent:
+    """The callable that ``--agent`` names; in a sweep, this item's. It takes an episode."""
+    return request.config.stash[PROTOCOL].member_of(request.node).agent.play
 
 
 @pytest.fixture
@@ -33,7 +34,7 @@ def sandbox(request: pytest.FixtureRequest, task: Task) -> Iterator[Sandbox]:
     """The agent's sandbox for this task. It starts on first use."""
     protocol = request.config.stash[PROTOCOL]
     protocol.prepare(request.node)
-    with closing(protocol.engine.sandbox(task)) as lazy:
+    with closing(protocol.member_of(request.node).engine.sandbox(task)) as lazy:
         yield lazy
 
 
@@ -42,7 +43,7 @@ def _dsbench_result(
     request: pytest.FixtureRequest, _dsbench_entry: Entry, task: Task, agent: Agent, sandbox: Sandbox
 ) -> Result:
     # JUnit calls whatever a test's body raises a failure, so an outage must be raised from here.
-    result = request.config.stash[PROTOCOL].run(request.node, Entry(task, _dsbench_entry.epoch), agent, sandbox)
+    result = request.config.stash[PROTOCOL].run(request.node, replace(_dsbench_entry, task=task), agent, sandbox)
     if result.status.outcome == "error":
         pytest.fail(headline(result), pytrace=False)
     return result

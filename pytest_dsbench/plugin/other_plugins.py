@@ -30,7 +30,7 @@ def check_ids(nodeids: Iterable[str], known: Collection[str]) -> None:
         if nodeid.startswith(ours) and nodeid not in known:
             raise SettingsError(
                 f"A plugin or a parametrized fixture repeats the benchmark's tasks, as in {nodeid}. "
-                "Use --dsbench-epochs for repeats, and one run for each agent."
+                "Use --dsbench-epochs for repeats, and a further --agent for each agent."
             )
 
 

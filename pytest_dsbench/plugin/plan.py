@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from pytest_dsbench.agents.loading import LoadedAgent
-from pytest_dsbench.core.settings import Settings
+from pytest_dsbench.engine.sweep import Member
 from pytest_dsbench.plugin.internals import fixtures_of, is_skipped
 
 FIXTURE_AGENT = "fixture "
@@ -34,20 +34,22 @@ class Plan:
     agent_identity: str = ""
     """Set if the agent is a fixture's, and not the one that was named."""
     wraps_agent: bool = False
+    replaces_agent: bool = False
+    """Whether a fixture gives its own agent, and does not use the named one at all."""
     shards: Sequence[str] = ()
     """The node ids of all shards, if the run is one."""
 
 
-def is_concurrent(agent: LoadedAgent, settings: Settings) -> bool:
-    return agent.concurrent or settings.concurrency is not None
-
-
-def make_plan(items: Sequence[pytest.Item], agent: LoadedAgent, settings: Settings, shards: Sequence[str]) -> Plan:
+def make_plan(items: Sequence[pytest.Item], member: Member, shards: Sequence[str]) -> Plan:
+    """For one agent's items."""
+    agent = member.agent
     obstacles = {item: users_code(item) for item in items}
     sample = next((item for item in items if obstacles[item]), None)
     fixtures = list(_users_fixtures(sample)) if sample else []
     overrides = [fixture for fixture in fixtures if fixture.argname == "agent"]
-    concurrent = is_concurrent(agent, settings) and not (items and items[0].config.getoption("setuponly", False))
+    # In a sweep, even an agent that takes one task at a time runs ahead, or it could not keep in step with the others.
+    runs_ahead = agent.concurrent or member.engine.settings.concurrency is not None or bool(member.name)
+    concurrent = runs_ahead and not (items and items[0].config.getoption("setuponly", False))
     return Plan(
         ahead=[item.nodeid for item in items if concurrent and not obstacles[item] and not is_skipped(item)],
         obstacle=obstacles[sample] if sample and concurrent else "",
@@ -55,6 +57,7 @@ def make_plan(items: Sequence[pytest.Item], agent: LoadedAgent, settings: Settin
         or any(f.argname == "agent" or "sandbox" in f.argnames for f in fixtures),
         agent_identity=_identity(overrides, agent),
         wraps_agent=bool(overrides),
+        replaces_agent=any("agent" not in fixture.argnames for fixture in overrides),
         shards=shards,
     )
 

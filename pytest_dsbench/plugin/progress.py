@@ -2,13 +2,12 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 
 from pytest_dsbench.core.agent import Pace
 from pytest_dsbench.plugin.state import SharedState
 from pytest_dsbench.reports.scores import percent
-from pytest_dsbench.store.folder import Key
 
 _ENOUGH_FOR_A_RATE = 5
 
@@ -16,30 +15,31 @@ _ENOUGH_FOR_A_RATE = 5
 class ProgressLine:
     """From the shared state, because pytest's own reports come in order and so lag behind."""
 
-    def __init__(self, state: SharedState, pace: Pace | None, keys: Collection[Key]) -> None:
-        self._state, self._keys = state, keys
-        self._pace = pace
-        self._earlier = len(keys) - len(state.unfinished(list(keys)))
+    def __init__(self, state: SharedState, paces: Iterable[Pace], nodeids: Sequence[str]) -> None:
+        self._state, self._paces, self._nodeids = state, list(paces), nodeids
+        self._earlier = len(nodeids) - len(state.unfinished(nodeids))
         self._started = time.monotonic()
 
     def text(self) -> str:
-        run = self._state.run
-        results = [run.finished[key] for key in self._keys if key in run.finished]
+        runs = list(self._state.runs.values())
+        results = list(filter(None, map(self._state.result, self._nodeids)))
         rewards = defaultdict(list)
         for result in results:
             if result.reward is not None:
                 rewards[result.suite].append(result.reward)
-        parts = [f"{len(run.in_flight)} in flight"]
-        if grading := run.account.admitted - len(run.in_flight):
+        in_flight, spent = sum(len(run.in_flight) for run in runs), runs[0].account.cap.spent
+        parts = [f"{in_flight} in flight"]
+        if grading := sum(run.account.admitted for run in runs) - in_flight:
             parts.append(f"{grading} grading")
-        parts += [f"{suite} {percent(fmean(own))}" for suite, own in rewards.items()]
+        if len(runs) == 1:  # A mean over several agents is nobody's score.
+            parts += [f"{suite} {percent(fmean(own))}" for suite, own in rewards.items()]
         parts += _counted(sum(result.reward is None for result in results), "error")
-        parts += [f"${run.account.spent:,.2f}"] if run.account.spent else []
-        parts += _counted(self._pace.rate_limited if self._pace else 0, "rate-limit wait")
-        new, left = len(results) - self._earlier, len(self._keys) - len(results)
+        parts += [f"${spent:,.2f}"] if spent else []
+        parts += _counted(sum(pace.rate_limited for pace in self._paces), "rate-limit wait")
+        new, left = len(results) - self._earlier, len(self._nodeids) - len(results)
         if left and new >= _ENOUGH_FOR_A_RATE:
             parts.append(f"{_duration((time.monotonic() - self._started) * left / new)} left")
-        return f"[{len(results)}/{len(self._keys)}] " + ", ".join(parts)
+        return f"[{len(results)}/{len(self._nodeids)}] " + ", ".join(parts)
 
 
 def _counted(count: int, noun: str) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from pytest_dsbench.core.errors import Outage, Status, outage_of
 from pytest_dsbench.core.records import Attempt, Result, Submission, Task, Usage, Verdict
-from pytest_dsbench.engine.run import Start
+from pytest_dsbench.engine.run import Run, Start
 from pytest_dsbench.plugin.plan import Plan
 from pytest_dsbench.plugin.state import SharedState, WorkerInfo
 from pytest_dsbench.util.threads import spawn
@@ -20,27 +20,26 @@ from pytest_dsbench.util.threads import spawn
 _RECORDS = {
     kind.__name__: kind for kind in (WorkerInfo, Attempt, Plan, Result, Status, Submission, Task, Usage, Verdict)
 }
+_Method = tuple[str | None, str]
+"""The agent whose run has the method, or None for the shared state; and its name."""
+_QUICK = frozenset(
+    {"say", "add_worker", "unfinished", "claim", "settle", "ids_ahead", "add_step", "add_attempt", "end_episode"}
+    | {"add_result", "leave", "stop", "stop_reason", "check_served", "spend", "release"}
+)
+"""The other calls may wait, so each gets a thread."""
 
 
-class WorkerChannel:
-    """The controller's end: answers the ``ControllerProxy`` on the other end of an execnet channel."""
+class _BorrowedRun:
+    """A run's methods for one worker. It knows what the worker holds, which must be given back if that dies."""
 
-    def __init__(self, state: SharedState, channel: Any) -> None:
-        run = self._run = state.run
-        quick: list[Callable[..., object]] = [state.say, state.add_worker, state.unfinished, state.claim, state.settle]
-        quick += [state.keys_ahead, run.add_step, run.add_attempt, run.end_episode, run.add_result, self.leave]
-        quick += [run.stop, run.stop_reason, run.account.spend, self.release]
-        slow: list[Callable[..., object]] = [state.take, state.await_result, self.admit, self.reserve]
-        slow += [run.engine.check_grader, run.engine.grade_submission]
-        self._methods = {method.__name__: method for method in quick + slow}
-        self._slow = {method.__name__ for method in slow}
-        # What the worker holds, and would keep from the others for ever if it died.
+    def __init__(self, run: Run) -> None:
+        self._run = run
         self._tickets: set[int] = set()
         self._reservations: set[int] = set()
-        self._closed = False
-        self._channel = channel
-        self._sending = threading.Lock()
-        channel.setcallback(self._receive)
+        self.methods: list[Callable[..., object]] = [self.admit, self.leave, self.reserve, self.release]
+        self.methods += [run.add_step, run.add_attempt, run.end_episode, run.add_result, run.check_served]
+        self.methods += [run.stop, run.stop_reason, run.account.spend]
+        self.methods += [run.engine.check_grader, run.engine.grade_submission]
 
     def admit(self, *arguments: Any) -> Start | None:
         if start := self._run.admit(*arguments):
@@ -60,27 +59,49 @@ class WorkerChannel:
         self._reservations.discard(reservation)
         self._run.account.release(reservation)
 
-    def close(self) -> None:
-        self._closed = True
+    def give_back(self) -> None:
         for ticket in self._tickets.copy():
             self.leave(ticket)
         for reservation in self._reservations.copy():
             self.release(reservation)
+
+
+class WorkerChannel:
+    """The controller's end: answers the ``ControllerProxy`` on the other end of an execnet channel."""
+
+    def __init__(self, state: SharedState, channel: Any) -> None:
+        self._state = state
+        self._runs = {name: _BorrowedRun(run) for name, run in state.runs.items()}
+        shared: list[Callable[..., object]] = [state.say, state.add_worker, state.unfinished, state.claim]
+        shared += [state.settle, state.ids_ahead, state.take, state.await_result]
+        self._methods: dict[_Method, Callable[..., object]] = {(None, method.__name__): method for method in shared}
+        for name, run in self._runs.items():
+            self._methods |= {(name, method.__name__): method for method in run.methods}
+        self._closed = False
+        self._channel = channel
+        self._sending = threading.Lock()
+        channel.setcallback(self._receive)
+
+    def close(self) -> None:
+        self._closed = True
+        for run in self._runs.values():
+            run.give_back()
         with suppress(OSError):
             self._channel.close()
 
     def _receive(self, request: bytes) -> None:
         try:
             number, method, arguments = _Unpickler(io.BytesIO(request)).load()
-            if method in self._slow:  # This thread also receives all else that the worker says.
-                spawn(partial(self._answer, number, method, arguments))
-            else:
+            if method[1] in _QUICK:
                 self._answer(number, method, arguments)
+            else:  # This thread also receives all else that the worker says.
+                spawn(partial(self._answer, number, method, arguments))
         except Exception as problem:
-            self._run.stop(f"the controller could not answer a worker: {problem!r}")
+            for run in self._state.runs.values():
+                run.stop(f"the controller could not answer a worker: {problem!r}")
             self.close()
 
-    def _answer(self, number: int, method: str, arguments: tuple[object, ...]) -> None:
+    def _answer(self, number: int, method: _Method, arguments: tuple[object, ...]) -> None:
         try:
             reply = pickle.dumps((number, self._methods[method](*arguments), None))
         except Outage as outage:
@@ -94,10 +115,9 @@ class WorkerChannel:
 
 
 class ControllerProxy:
-    """The worker's end. It stands for the shared state, its run and their account, for any number of threads."""
+    """The worker's end. It stands for the shared state, for any number of threads."""
 
     def __init__(self, channel: Any, on_loss: Callable[[], None]) -> None:
-        self.run = self.account = self
         self._channel, self._on_loss = channel, on_loss
         self._numbers = itertools.count()
         self._replies: dict[int, Future[Any]] = {}
@@ -106,9 +126,12 @@ class ControllerProxy:
         channel.setcallback(self._receive, endmarker=b"")
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
-        return partial(self._call, method)
+        return partial(self._call, (None, method))
 
-    def _call(self, method: str, *arguments: object) -> Any:
+    def run_of(self, agent: str) -> "_RunProxy":
+        return _RunProxy(agent, self._call)
+
+    def _call(self, method: _Method, *arguments: object) -> Any:
         number = next(self._numbers)
         reply = self._replies[number] = Future()
         # Pickled, because execnet's own encoding dies on a lone surrogate.
@@ -132,6 +155,16 @@ class ControllerProxy:
             self._replies.pop(number).set_exception(outage_of(*problem))
         else:
             self._replies.pop(number).set_result(value)
+
+
+class _RunProxy:
+    """Stands for one agent's run, its account and its graders."""
+
+    def __init__(self, agent: str, call: Callable[..., Any]) -> None:
+        self.account, self._agent, self._call = self, agent, call
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return partial(self._call, (self._agent, method))
 
 
 class _Unpickler(pickle.Unpickler):

@@ -85,7 +85,7 @@ class Scheduler(LoadScheduling):  # type: ignore[misc]
             return
         held = self.node2pending[node]
         while len(held) < wanted and not node.shutting_down:
-            if self._state.run.stop_reason():  # What was run ahead until then is still to be reported.
+            if self._state.is_stopped:  # What was run ahead until then is still to be reported.
                 self.pending.intersection_update(self._ahead)
                 self._long, self._batches, self._runs = [], [], {}
             if (index := self._next(node)) is None:
@@ -114,8 +114,7 @@ class Scheduler(LoadScheduling):  # type: ignore[misc]
         return source.popleft() if source else None
 
     def _is_ahead(self, index: int) -> bool:
-        entry = self._entries.get(self._ids[index])
-        return entry is not None and entry.key in self._state.ahead
+        return self._ids[index] in self._state.ahead
 
     def _put_back(self, indices: Sequence[int]) -> None:
         if short := [index for index in indices if index not in self._long]:

@@ -3,8 +3,9 @@
 import math
 import threading
 from collections import Counter, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from pytest_dsbench.core.errors import Status
 from pytest_dsbench.core.records import Progress, Result
@@ -26,32 +27,43 @@ _POLL_SECONDS = 0.2
 
 @dataclass(frozen=True)
 class WorkerInfo:
-    """What a worker reports once it has collected. Only one on another host has a fingerprint of its own."""
+    """What a worker reports once it has collected, by agent. Only one on another host has more than plans."""
 
-    plan: Plan = field(default_factory=Plan)
-    fingerprint: Mapping[str, str] = field(default_factory=dict)
-    sandbox: str = ""
+    plans: Mapping[str, Plan] = field(default_factory=dict)
+    fingerprints: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    sandboxes: Mapping[str, str] = field(default_factory=dict)
     problem: str = ""
 
 
 class SharedState:
-    """Called from any thread. Running an item ahead and reporting it are apart: any two processes may do them."""
+    """Called from any thread. Running an item ahead and reporting it are apart: any two processes may do them.
 
-    def __init__(self, run: Run, max_failures: int = 0) -> None:
-        self.run = run
+    Items are known by their node ids, and runs by their agents' names.
+    """
+
+    def __init__(self, runs: Mapping[str, Run], entries: Mapping[str, Entry], max_failures: int = 0) -> None:
+        self.runs, self._entries = runs, entries
         self.progress: Progress = silent
         self.workers: dict[str, WorkerInfo] = {}
         self.claims: dict[str, str] = {}
-        """The worker that has each item that is not run ahead, by node id."""
-        self.ahead: set[Key] = set()
-        self.taken: dict[Key, tuple[Entry, str]] = {}
-        """The items that are being run ahead, each with its worker."""
-        self._queue: deque[Entry] = deque()
-        self._awaited: set[Key] = set()
-        self._deaths: Counter[Key] = Counter()
+        """The worker that has each item that is not run ahead."""
+        self.ahead: set[str] = set()
+        self._taken: dict[str, str] = {}
+        """The worker that has each item that is being run ahead."""
+        self._queues: dict[str, deque[Entry]] = {name: deque() for name in runs}
+        self._places: dict[Key, int] = {}
+        """The order of the tasks, if the agents are to keep in step."""
+        self._starting: set[tuple[str, Key]] = set()
+        """Of the taken items, those that wait for their admission."""
+        self._awaited: set[str] = set()
+        self._deaths: Counter[str] = Counter()
         self._gone: set[str] = set()
         self._failures_left = max_failures or math.inf
         self._changed = threading.Condition()
+
+    @property
+    def is_stopped(self) -> bool:
+        return all(run.stop_reason() for run in self.runs.values())
 
     def say(self, line: str) -> None:
         self.progress(line)
@@ -59,74 +71,116 @@ class SharedState:
     def add_worker(self, worker: str, info: WorkerInfo) -> None:
         self.workers[worker] = info
 
-    def unfinished(self, keys: Sequence[Key]) -> list[Key]:
-        return [key for key in keys if key not in self.run.finished]
+    def run_of(self, agent: str) -> Run:
+        return self.runs[agent]
 
-    def claim(self, nodeid: str, key: Key, worker: str) -> Result | bool:
+    def result(self, nodeid: str) -> Result | None:
+        entry = self._entries[nodeid]
+        return self.runs[entry.agent].finished.get(entry.key)
+
+    def unfinished(self, nodeids: Sequence[str]) -> list[str]:
+        return [nodeid for nodeid in nodeids if not self.result(nodeid)]
+
+    def stop_reason(self, nodeid: str) -> str | None:
+        """Of the item's run."""
+        return self.runs[self._entries[nodeid].agent].stop_reason()
+
+    def claim(self, nodeid: str, worker: str) -> Result | bool:
         """Whether this worker is to run the item; or its result, if an earlier invocation has one."""
         with self._changed:
-            if nodeid in self.claims or (self.run.stop_reason() and key not in self.run.finished):
+            result = self.result(nodeid)
+            if nodeid in self.claims or (self.stop_reason(nodeid) and not result):
                 return False
             self.claims[nodeid] = worker
-            return self.run.finished.get(key, True)
+            return result or True
 
-    def run_ahead(self, entries: Iterable[Entry]) -> None:
-        self._queue.extend(entries)
-        self.ahead = {entry.key for entry in self._queue}
+    def run_ahead(self, entries: Sequence[Entry], *, in_step: bool) -> None:
+        """With ``in_step``, no agent starts a task until all have started the one before."""
+        if in_step:
+            # A resume first completes the tasks that some agents have done.
+            done = {key for run in self.runs.values() for key in run.finished}
+            keys = sorted(dict.fromkeys(entry.key for entry in entries), key=lambda key: key not in done)
+            self._places = {key: place for place, key in enumerate(keys)}
+            entries = sorted(entries, key=lambda entry: self._places[entry.key])
+            for name, run in self.runs.items():
+                run.on_admit = partial(self._started, name)
+        for entry in entries:
+            self._queues[entry.agent].append(entry)
+        self.ahead = {entry.nodeid for entry in entries}
 
-    def keys_ahead(self) -> list[Key]:
+    def ids_ahead(self) -> list[str]:
         return list(self.ahead)
 
-    def take(self, worker: str) -> Entry | None:
-        """The next item to run ahead. None when no more can come, not even from a worker that dies."""
+    def take(self, worker: str, agent: str) -> Entry | None:
+        """The agent's next item to run ahead. None when no more can come, not even from a worker that dies."""
+        run, queue = self.runs[agent], self._queues[agent]
         with self._changed:
-            while not self.run.stop_reason() and worker not in self._gone and (self._queue or self.taken):
-                if entry := self._next():
-                    self._queue.remove(entry)
-                    self.taken[entry.key] = entry, worker
+            while not run.stop_reason() and worker not in self._gone and (queue or self._taken):
+                if entry := self._next(queue):
+                    queue.remove(entry)
+                    self._taken[entry.nodeid] = worker
+                    self._starting.add((agent, entry.key))
                     return entry
                 self._changed.wait(_POLL_SECONDS)
         return None
 
-    def settle(self, key: Key) -> None:
+    def settle(self, nodeid: str) -> None:
         """Whoever took this item is done with it."""
         with self._changed:
-            self.taken.pop(key, None)
-            result = self.run.finished.get(key)
+            self._give_back(nodeid)
+            result = self.result(nodeid)
             if result and result.status.outcome != "pass":
                 self._failures_left -= 1
             self._changed.notify_all()
 
-    def await_result(self, key: Key) -> Result | None:
-        """None if the run has stopped without one."""
+    def await_result(self, nodeid: str) -> Result | None:
+        """None if its run has stopped without one."""
         with self._changed:
-            self._awaited.add(key)
+            self._awaited.add(nodeid)
             self._changed.notify_all()
-            while key in self.taken or not (key in self.run.finished or self.run.stop_reason()):
+            while nodeid in self._taken or not (self.result(nodeid) or self.stop_reason(nodeid)):
                 self._changed.wait(_POLL_SECONDS)
-            self._awaited.discard(key)
-            return self.run.finished.get(key)
+            self._awaited.discard(nodeid)
+            return self.result(nodeid)
 
     def is_idle(self) -> bool:
-        return not (self.run.in_flight or self.taken)
+        return not (self._taken or any(run.in_flight for run in self.runs.values()))
 
     def lose(self, worker: str) -> None:
         """A worker has gone. What it was running ahead goes back in line, and its paid turns stay journaled."""
         with self._changed:
             self._gone.add(worker)
-            for key, (entry, owner) in list(self.taken.items()):
-                if owner != worker:
+            for nodeid in [nodeid for nodeid, owner in self._taken.items() if owner == worker]:
+                self._give_back(nodeid)
+                self._deaths[nodeid] += 1
+                entry = self._entries[nodeid]
+                if self.result(nodeid):
                     continue
-                del self.taken[key]
-                self._deaths[key] += 1
-                if key in self.run.finished:
-                    continue
-                if self._deaths[key] < _MOST_DEATHS:
-                    self._queue.appendleft(entry)
+                if self._deaths[nodeid] < _MOST_DEATHS:
+                    self._queues[entry.agent].appendleft(entry)
                 else:
-                    self.run.add_result(error_result(entry, Status.WORKER_LOST, WORKER_DIED))
+                    self.runs[entry.agent].add_result(error_result(entry, Status.WORKER_LOST, WORKER_DIED))
             self._changed.notify_all()
 
-    def _next(self) -> Entry | None:
-        """After ``--maxfail`` failures, only what pytest waits for: marks may keep it from counting some of them."""
-        return next((entry for entry in self._queue if self._failures_left > 0 or entry.key in self._awaited), None)
+    def _started(self, agent: str, key: Key) -> None:
+        with self._changed:
+            self._starting.discard((agent, key))
+            self._changed.notify_all()
+
+    def _give_back(self, nodeid: str) -> None:
+        entry = self._entries[nodeid]
+        self._taken.pop(nodeid, None)
+        self._starting.discard((entry.agent, entry.key))
+
+    def _next(self, queue: deque[Entry]) -> Entry | None:
+        if self._failures_left <= 0:  # Only what pytest waits for: marks may keep it from counting some failures.
+            return next((entry for entry in queue if entry.nodeid in self._awaited), None)
+        return queue[0] if queue and not self._is_early(queue[0]) else None
+
+    def _is_early(self, entry: Entry) -> bool:
+        """Whether an agent that has not stopped has yet to start an earlier task."""
+        if not self._places:
+            return False
+        waiting = [*self._starting, *((name, queue[0].key) for name, queue in self._queues.items() if queue)]
+        place = self._places[entry.key]
+        return any(self._places[key] < place and not self.runs[name].stop_reason() for name, key in waiting)

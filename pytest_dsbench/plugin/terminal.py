@@ -4,13 +4,14 @@ import os
 import shutil
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Generator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pytest
 
-from pytest_dsbench.core.records import Result
 from pytest_dsbench.engine.budget import INTERRUPTED
 from pytest_dsbench.engine.run import Outcome
 from pytest_dsbench.plugin.controller import Controller
@@ -18,7 +19,7 @@ from pytest_dsbench.plugin.progress import ProgressLine
 from pytest_dsbench.plugin.state import FAILED_ENOUGH
 from pytest_dsbench.reports.junit import headline
 from pytest_dsbench.reports.scores import SuiteScore
-from pytest_dsbench.reports.table import summary_lines
+from pytest_dsbench.reports.table import dollars, summary_lines
 from pytest_dsbench.util.threads import background
 
 _LIVE_INTERVAL_SECONDS = 0.25
@@ -30,9 +31,9 @@ class Terminal:
     def __init__(self, config: pytest.Config, controller: Controller) -> None:
         self._config = config
         self._controller = controller
-        self._state, self._run = controller.state, controller.run
+        self._state, self._sweep = controller.state, controller.sweep
         self._reporter: Any = None
-        self._earlier = set(controller.run.finished)
+        self._earlier = set(filter(controller.state.result, controller.entries))
         self._seen: set[str] = set()
         self._progress: ProgressLine | None = None
         self._shown_at = time.monotonic()
@@ -59,10 +60,10 @@ class Terminal:
         if not (self._is_terse and _is_graded(report)) or report.nodeid in self._seen:
             return
         self._seen.add(report.nodeid)
-        key = self._controller.entries[report.nodeid].key
-        result = self._run.finished[key]
+        result = self._state.result(report.nodeid)
         # An error's message says what to fix. What stopped the run is said once, at the end.
-        if result.reward is None and key not in self._earlier and not self._is_the_stop(result):
+        is_new_error = result and result.reward is None and report.nodeid not in self._earlier
+        if result and is_new_error and not self._is_the_stop(report.nodeid):
             self._write(f"ERROR {report.nodeid} {headline(result)}", red=True)
         self._show_progress()
 
@@ -86,8 +87,10 @@ class Terminal:
             if self._is_terse and self._wants_failures:
                 for report in filter(_is_graded, kept.get("failed", ())):
                     self._write(f"FAILED {report.nodeid} {report.longrepr}", yellow=True)
-            if outcome := self._controller.outcome:
-                self._summarize(outcome)
+            for name, outcome in self._controller.outcomes.items():
+                self._summarize(name, outcome)
+            if self._controller.outcomes and self._sweep.folder:
+                self._summarize_sweep(self._sweep.folder)
 
     @property
     def _is_terse(self) -> bool:
@@ -103,33 +106,61 @@ class Terminal:
     def _needs_listing(self, report: pytest.TestReport) -> bool:
         if not _is_graded(report):
             return True
-        result = self._run.finished[self._controller.entries[report.nodeid].key]
-        return not (self._is_terse or self._is_the_stop(result))
+        return not (self._is_terse or self._is_the_stop(report.nodeid))
 
-    def _is_the_stop(self, result: Result) -> bool:
-        reason = self._run.stop_reason()
-        return bool(reason and result.reward is None and reason in result.message)
+    def _is_the_stop(self, nodeid: str) -> bool:
+        reason, result = self._state.stop_reason(nodeid), self._state.result(nodeid)
+        return bool(reason and result and result.reward is None and reason in result.message)
 
-    def _summarize(self, outcome: Outcome) -> None:
-        run = outcome.stored
+    def _summarize(self, agent: str, outcome: Outcome) -> None:
+        run, place = outcome.stored, self._shown(outcome.stored.folder)
         self._reporter.write_sep("=", f"dsbench: {run.info.agent}")
-        scores = list(map(_shortened, outcome.scores)) if self._is_terse else outcome.scores
+        scores = outcome.scores
+        if self._is_terse:
+            scores = [_shortened(score, _LONGEST_BREAKDOWN if self._sweep.has_one_agent else 0) for score in scores]
         for line in summary_lines(run, scores):
             self._write(line, red=line.startswith("gate FAILED"), green=line.startswith("gate passed"))
-        here = self._config.invocation_params.dir
-        place = os.path.relpath(run.folder, here) if run.folder.is_relative_to(here) else run.folder
-        if (reason := self._run.stop_reason()) and reason not in (INTERRUPTED, FAILED_ENOUGH):
-            self._write(f"stopped: {reason}", red=True)
         if outcome.unwritten:
             self._write(f"not every report was written ({outcome.unwritten}). Later: dsbench report {place}", red=True)
-        if any(score.ungraded for score in outcome.scores):
+        if self._sweep.has_one_agent:
+            if reason := self._stop_worth_saying(agent):
+                self._write(f"stopped: {reason}", red=True)
+            self._say_how_to_finish(place)
+            names = ("summary.md", "report.html", "junit.xml", "results.jsonl", "tasks/")
+            self._write(f"reports: {place} ({', '.join(name for name in names if (run.folder / name).exists())})")
+
+    def _summarize_sweep(self, folder: Path) -> None:
+        outcomes, place = self._controller.outcomes, self._shown(folder)
+        self._reporter.write_sep("=", f"dsbench: a sweep of {len(self._sweep.members)} agents")
+        stopped = defaultdict(list)
+        for name in outcomes:
+            if reason := self._stop_worth_saying(name):
+                stopped[reason].append(name)
+        for reason, names in stopped.items():
+            who = "all agents" if len(names) == len(self._sweep.members) else ", ".join(names)
+            self._write(f"stopped: {who}: {reason}", red=True)
+        if spent := self._sweep.engine.account.cap.spent:
+            self._write(f"spent in all: {dollars(spent)}")
+        self._say_how_to_finish(place)
+        self._write(f"reports: {place}, with a run folder for each agent")
+        self._write(f"for a table: dsbench compare {place} --markdown")
+
+    def _stop_worth_saying(self, agent: str) -> str | None:
+        reason = self._sweep.runs[agent].stop_reason()
+        return None if reason in (INTERRUPTED, FAILED_ENOUGH) else reason
+
+    def _say_how_to_finish(self, place: str) -> None:
+        if any(score.ungraded for outcome in self._controller.outcomes.values() for score in outcome.scores):
             self._write(f"to finish the run, repeat the command with --dsbench-resume={place}", yellow=True)
-        names = ("summary.md", "report.html", "junit.xml", "results.jsonl", "tasks/")
-        self._write(f"reports: {place} ({', '.join(name for name in names if (run.folder / name).exists())})")
+
+    def _shown(self, folder: Path) -> str:
+        here = self._config.invocation_params.dir
+        return os.path.relpath(folder, here) if folder.is_relative_to(here) else str(folder)
 
     def _begin(self) -> None:
         if self._is_terse:
-            self._progress = ProgressLine(self._state, self._controller.agent.declared.pace, self._controller.selected)
+            paces = filter(None, (member.agent.declared.pace for member in self._sweep.members.values()))
+            self._progress = ProgressLine(self._state, paces, self._controller.selected)
             self._shown_at = time.monotonic()
             background(self._refresh)
 
@@ -168,6 +199,6 @@ def _is_graded(report: pytest.TestReport) -> bool:
     return hasattr(report, "dsbench_graded")
 
 
-def _shortened(score: SuiteScore) -> SuiteScore:
-    short = {tag: parts for tag, parts in score.breakdowns.items() if len(parts) <= _LONGEST_BREAKDOWN}
+def _shortened(score: SuiteScore, longest: int) -> SuiteScore:
+    short = {tag: parts for tag, parts in score.breakdowns.items() if len(parts) <= longest}
     return replace(score, breakdowns=short)

@@ -2,16 +2,16 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
 import pytest
 
-from pytest_dsbench.agents.loading import LoadedAgent
 from pytest_dsbench.core.errors import Outage
 from pytest_dsbench.engine.fingerprint import fingerprint
+from pytest_dsbench.engine.sweep import Member, check_agents
 from pytest_dsbench.plugin.collection import Collection
 from pytest_dsbench.plugin.controller import Controller
 from pytest_dsbench.plugin.interrupts import GRACE_SECONDS, Interrupts
@@ -41,13 +41,14 @@ def choose_distribution(config: pytest.Config) -> None:
             config.option.maxworkerrestart = str(_RESTARTS_PER_WORKER * sum(counts))
 
 
-def spare_workers(config: pytest.Config, agent: LoadedAgent) -> list[str]:
+def spare_workers(config: pytest.Config, members: Iterable[Member]) -> list[str]:
     """Workers that could only report what the controller runs are not worth their start. Gives a note on that."""
     count = len(config.getoption("tx", None) or ()) if config.getoption("numprocesses", None) else 0
     here = config.invocation_params.dir
     conftests = any((folder / "conftest.py").exists() for folder in (here, *here.parents))
     plugins = os.environ.get("PYTEST_PLUGINS") or any(not name.startswith("no:") for name in config.option.plugins)
-    if count <= _REPORTING_WORKERS or not agent.concurrent or config.args or conftests or plugins:
+    are_built_in = all(member.agent.concurrent for member in members)
+    if count <= _REPORTING_WORKERS or not are_built_in or config.args or conftests or plugins:
         return []
     config.option.tx = ["popen"] * _REPORTING_WORKERS
     return [f"{_REPORTING_WORKERS} workers will do for -n {count}: --dsbench-concurrency sets how many episodes run"]
@@ -56,8 +57,11 @@ def spare_workers(config: pytest.Config, agent: LoadedAgent) -> list[str]:
 class Workers:
     """The controller's end."""
 
-    def __init__(self, config: pytest.Config, controller: Controller, interrupts: Interrupts) -> None:
-        self._config = config
+    def __init__(
+        self, config: pytest.Config, controller: Controller, interrupts: Interrupts, agents: Sequence[str]
+    ) -> None:
+        """``agents`` are the values of ``--agent``."""
+        self._config, self._agents = config, agents
         self._interrupts = interrupts
         self._controller = controller
         self._state = controller.state
@@ -84,13 +88,15 @@ class Workers:
         self._channels[node] = WorkerChannel(self._state, channel)
         signals = node.gateway.newchannel()
         signals.setcallback(lambda _: signals.send(self._interrupts.arrived))
-        resumed = self._controller.run.resumed
+        sweep = self._controller.sweep
         node.workerinput["dsbench"] = {
-            "settings": self._controller.engine.settings.to_json(),
+            "settings": sweep.engine.settings.to_json(),
+            "agents": list(self._agents),
+            "members": list(sweep.members),
             "state": channel,
             "signals": signals,
-            "items": resumed and resumed.info.items,
-            "suites": list(resumed.info.suites) if resumed else [],
+            "items": sweep.resumed_items,
+            "suites": {name: list(run.resumed.info.suites) for name, run in sweep.runs.items() if run.resumed},
             "host": _name(node.gateway) if _is_remote(node.gateway.spec) else "",
             "neighbours": self._hosts.count(_host(node.gateway.spec)),
         }
@@ -105,9 +111,9 @@ class Workers:
         info = self._state.workers.get(node.gateway.id, WorkerInfo())
         if info.problem:
             raise pytest.UsageError(f"On {_name(node.gateway)}: {info.problem}")
-        if theirs := info.fingerprint:
-            controller, suites = self._controller, {key.partition(".")[0] for key in theirs}
-            ours = fingerprint(controller.engine, controller.agent, suites)
+        for name, theirs in info.fingerprints.items():
+            member, suites = self._controller.sweep.members[name], {key.partition(".")[0] for key in theirs}
+            ours = fingerprint(member.engine, member.agent, suites)
             if found := differences(theirs, ours, "there", "here"):
                 raise pytest.UsageError(f"{_name(node.gateway)} would score differently:\n  " + "\n  ".join(found))
 
@@ -129,7 +135,7 @@ class WorkerStart:
     """A worker's end. It speaks before xdist tells the controller that it has collected."""
 
     def __init__(
-        self, protocol: ItemProtocol, collection: Collection, host: str, resumed_suites: Sequence[str]
+        self, protocol: ItemProtocol, collection: Collection, host: str, resumed_suites: Mapping[str, Sequence[str]]
     ) -> None:
         self._protocol, self._collection, self._host, self._resumed_suites = protocol, collection, host, resumed_suites
 
@@ -137,23 +143,36 @@ class WorkerStart:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         protocol = self._protocol
         try:
-            info = self._get_ready(session) if self._host else WorkerInfo(self._collection.plan)
+            info = self._get_ready(session) if self._host else WorkerInfo(self._collection.plans)
         except Outage as problem:
             info = WorkerInfo(problem=redact(str(problem)))
         protocol.state.add_worker(protocol.worker, info)
 
     def _get_ready(self, session: pytest.Session) -> WorkerInfo:
-        protocol, engine = self._protocol, self._protocol.engine
+        protocol, plans = self._protocol, self._collection.plans
+        members, fingerprints, sandboxes = protocol.members, {}, {}
+        suites = {name: self._suites(session, name) for name in members}
+        for name, member in members.items():
+            sandboxes[name] = member.engine.backend_name(suites[name])
         tasks = protocol.unfinished_tasks(session)
-        plan, entries = self._collection.plan, self._collection.entries
-        nodeids = plan.shards or [item.nodeid for item in session.items]
-        suites = self._resumed_suites or {entries[nodeid].task.suite for nodeid in nodeids if nodeid in entries}
-        sandbox = engine.backend_name(suites)
-        if tasks:
-            protocol.agent.check()
-            engine.check_judge(tasks)
-            engine.prepare(tasks, lambda line: protocol.state.say(f"{self._host}: {line}"), inputs=plan.needs_inputs)
-        return WorkerInfo(plan, fingerprint(engine, protocol.agent, suites), sandbox)
+        check_agents([members[name] for name in tasks], {name: protocol.state.run_of(name) for name in tasks})
+        for name, own in tasks.items():
+            members[name].engine.check_judge(own)
+            members[name].engine.prepare(own, self._say, inputs=plans[name].needs_inputs)
+        for name, member in members.items():
+            fingerprints[name] = fingerprint(member.engine, member.agent, suites[name])
+        return WorkerInfo(plans, fingerprints, sandboxes)
+
+    def _suites(self, session: pytest.Session, agent: str) -> set[str]:
+        """Those of the agent's whole run."""
+        if agent in self._resumed_suites:
+            return set(self._resumed_suites[agent])
+        nodeids = self._collection.plans[agent].shards or [item.nodeid for item in session.items]
+        entries = filter(None, map(self._collection.entries.get, nodeids))
+        return {entry.task.suite for entry in entries if entry.agent == agent}
+
+    def _say(self, line: str) -> None:
+        self._protocol.state.say(f"{self._host}: {line}")
 
 
 def controller_is_interrupted(signals: Any) -> bool:

@@ -8,13 +8,16 @@ from pytest_dsbench.core.settings import Settings, floors
 from pytest_dsbench.reports.comparison import check_comparable, compare
 from pytest_dsbench.reports.scores import SuiteScore, percent, suite_scores
 from pytest_dsbench.store.folder import GateOutcome, Key, RunInfo, StoredRun, read_run, split_item
+from pytest_dsbench.store.sweeps import is_sweep
 from pytest_dsbench.util.text import suggestion
 
 
 class Gates:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, agent: str = "") -> None:
+        """``agent`` is the run's name in a sweep. If the baseline is a sweep too, it is held to that agent's run."""
         self._floors = floors(settings.fail_under)
-        self._baseline = read_run(Path(settings.baseline).expanduser()) if settings.baseline else None
+        folder = Path(settings.baseline).expanduser()
+        self._baseline = read_run(folder / agent if is_sweep(folder) else folder) if settings.baseline else None
 
     def __bool__(self) -> bool:
         return bool(self._floors or self._baseline)

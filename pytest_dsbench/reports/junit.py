@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
@@ -34,15 +35,17 @@ def case_properties(result: Result) -> dict[str, str]:
 
 def write_junit(path: Path, run: StoredRun, scores: Sequence[SuiteScore]) -> None:
     """The run folder's own file."""
-    _write(path, Element("testsuite", name="dsbench", timestamp=run.info.started), run, scores, "")
+    with _document(path) as file:
+        _write_suite(file, Element("testsuite", name="dsbench", timestamp=run.info.started), run, scores)
 
 
-def complete_junit(path: Path, run: StoredRun, scores: Sequence[SuiteScore], prefix: str = "") -> None:
-    """Put the journal's results into the file that pytest wrote for ``--junitxml``.
+def complete_junit(path: Path, runs: Mapping[str, tuple[StoredRun, Sequence[SuiteScore]]], prefix: str = "") -> None:
+    """Put the journals' results into the file that pytest wrote for ``--junitxml``. ``runs`` is by agent.
 
     pytest's own cases can lack a task that ended as the run was stopped, or list one twice whose worker died.
     """
-    ours = re.compile(rf"(.*\.)?dsbench\.({'|'.join(map(re.escape, run.info.suites))})")
+    suites = {name for run, _ in runs.values() for name in run.info.suites}
+    ours = re.compile(rf"(.*\.)?dsbench\.({'|'.join(map(re.escape, suites))})")
     suite = Element("testsuite", name="pytest")
     others = []
     with suppress(OSError, ElementTree.ParseError):
@@ -56,31 +59,52 @@ def complete_junit(path: Path, run: StoredRun, scores: Sequence[SuiteScore], pre
                 else:
                     others.append(element)
     suite[:] = [*suite.findall("properties"), *others]
-    _write(path, suite, run, scores, f"{prefix}." if prefix else "")
+    with _document(path) as file:
+        if "" not in runs and len(suite):
+            _set_counts(suite, ())
+            file.write(_encoded(suite))
+        for agent, (run, scores) in runs.items():
+            # Each agent of a sweep has a suite of its own, because the scores are a suite's properties.
+            own = Element("testsuite", name=f"dsbench.{agent}", timestamp=run.info.started) if agent else suite
+            _write_suite(file, own, run, scores, f"{prefix}." if prefix else "", f"{agent}/" if agent else "")
 
 
 def _is_plain_skip(case: Element) -> bool:
     return case.find("skipped[@type='pytest.skip']") is not None
 
 
-def _write(path: Path, suite: Element, run: StoredRun, scores: Sequence[SuiteScore], prefix: str) -> None:
-    """Add the run to ``suite``. Cases are written one by one, as a tree of them all is large."""
-    others = suite.findall("testcase")
-    outcomes = Counter(result.status.outcome for result in run.results)
-    outcomes.update(child.tag for case in others for child in case)
-    suite.attrib |= {name: str(outcomes[tag]) for name, tag in _COUNTED.items()}
-    suite.attrib["tests"] = str(len(run.results) + len(others))
-    suite.attrib.setdefault("time", f"{sum(result.seconds for result in run.results):.3f}")
-    _add_properties(suite, _suite_properties(run, scores))
+@contextmanager
+def _document(path: Path) -> Iterator[BinaryIO]:
     with replacing(path) as file:
         file.write(b'<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="dsbench">')
-        file.write(_encoded(suite).removesuffix(b"</testsuite>"))
-        file.writelines(b"\n" + _encoded(_case(result, prefix)) for result in run.results)
-        file.write(b"\n</testsuite></testsuites>\n")
+        yield file
+        file.write(b"</testsuites>\n")
 
 
-def _case(result: Result, prefix: str) -> Element:
-    names = {"classname": f"{prefix}dsbench.{result.suite}", "name": f"test_task[{result.name}]"}
+def _write_suite(
+    file: BinaryIO, suite: Element, run: StoredRun, scores: Sequence[SuiteScore], prefix: str = "", agent: str = ""
+) -> None:
+    """Add the run to ``suite``. Cases are written one by one, as a tree of them all is large."""
+    _set_counts(suite, run.results)
+    suite.attrib.setdefault("time", f"{sum(result.seconds for result in run.results):.3f}")
+    _add_properties(suite, _suite_properties(run, scores))
+    file.write(_encoded(suite).removesuffix(b"</testsuite>"))
+    file.writelines(b"\n" + _encoded(_case(result, prefix, agent)) for result in run.results)
+    file.write(b"\n</testsuite>")
+
+
+def _set_counts(suite: Element, results: Sequence[Result]) -> None:
+    """Of the cases that it has, and of the results that are to follow."""
+    others = suite.findall("testcase")
+    outcomes = Counter(result.status.outcome for result in results)
+    outcomes.update(child.tag for case in others for child in case)
+    suite.attrib |= {name: str(outcomes[tag]) for name, tag in _COUNTED.items()}
+    suite.attrib["tests"] = str(len(results) + len(others))
+
+
+def _case(result: Result, prefix: str, agent: str) -> Element:
+    """``prefix`` opens its class name, and ``agent`` its parameter."""
+    names = {"classname": f"{prefix}dsbench.{result.suite}", "name": f"test_task[{agent}{result.name}]"}
     case = Element("testcase", names, time=f"{result.seconds:.3f}")
     _add_properties(case, case_properties(result))
     if (outcome := result.status.outcome) != "pass":

@@ -29,6 +29,7 @@ from pytest_dsbench.store.folder import (
     total_usage,
 )
 from pytest_dsbench.store.outputs import FOLDERS, stored_files
+from pytest_dsbench.store.sweeps import is_sweep
 from pytest_dsbench.util.files import write_whole
 from pytest_dsbench.util.secrets import mask_answer, redact, redact_json
 
@@ -61,6 +62,10 @@ def new_run_folder(out: str, parent: Path) -> tuple[Path, int]:
 
 
 def refuse_used(folder: Path) -> None:
+    if is_sweep(folder):
+        raise SettingsError(
+            f"{folder} already holds a sweep. Name another folder, or name its agents and use --dsbench-resume."
+        )
     if any((folder / name).exists() for name in ("run.json", "results.jsonl")):
         raise SettingsError(f"{folder} already holds a run. Name another folder, or finish it with --dsbench-resume.")
 

@@ -32,7 +32,7 @@ class Node:
 def simulate(tasks, workers, seconds, crashes=()):
     """Gives the workers, and each task's start. A worker dies in each task of ``crashes``."""
     entries = {entry.nodeid: entry for entry in map(Entry, tasks)}
-    ids, state = list(entries), SharedState(SimpleNamespace(finished={}, stop_reason=lambda: None))
+    ids, state = list(entries), SharedState({"": SimpleNamespace(finished={}, stop_reason=lambda: None)}, entries)
     config = SimpleNamespace(getvalue=lambda name: ["popen"] * workers, getoption=lambda name: None)
     scheduler = Scheduler(config, entries, state, lambda ids: None)
     nodes, starts, events, order = [], {}, [], count()
@@ -48,7 +48,7 @@ def simulate(tasks, workers, seconds, crashes=()):
         if node.queue:
             assert len(node.queue) > 1 or node.shutting_down, "xdist's worker would wait for its next item"
             entry = entries[ids[node.queue[0]]]
-            if claimed := state.claim(entry.nodeid, entry.key, node.gateway.id):
+            if claimed := state.claim(entry.nodeid, node.gateway.id):
                 node.ran.append(entry.task)
                 starts[entry.task] = now
             task = entry.task if claimed else None
