@@ -9,8 +9,8 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
+from pytest_dsbench.agents.combinations import Combination, combinations_of, plain_key
 from pytest_dsbench.agents.config import CommandConfig, as_variables
-from pytest_dsbench.agents.variants import Variant, plain_key, variants_of
 from pytest_dsbench.core.errors import DataError, SettingsError
 from pytest_dsbench.providers.config import NATIVE, ModelConfig
 from pytest_dsbench.store.data import read_text
@@ -77,27 +77,27 @@ def is_command_file(path: Path) -> bool:
     return _is_command(_by_key(_parse(path)))
 
 
-def read_variants(path: Path) -> list[Variant]:
+def read_combinations(path: Path) -> list[Combination]:
     """The agents of the file's ``sweep``, if it has one."""
     keys = _by_key(_parse(path))
     try:
-        return variants_of(keys["sweep"]) if "sweep" in keys else []
+        return combinations_of(keys["sweep"]) if "sweep" in keys else []
     except ValueError as problem:
         raise SettingsError(f"{path}: sweep: {problem}.") from None
 
 
-def read_config(path: Path, model: str = "", variant: Variant | None = None) -> ModelConfig | CommandConfig:
-    """``model`` replaces the name of a command agent's model. A file with ``sweep`` needs a ``variant``."""
+def read_config(path: Path, model: str = "", combination: Combination | None = None) -> ModelConfig | CommandConfig:
+    """``model`` replaces the name of a command agent's model. A file with ``sweep`` needs a ``combination``."""
     given, source = _parse(path), str(path)
     if "sweep" in (keys := _by_key(given)):
-        if not variant:
+        if not combination:
             raise SettingsError(f"{path}: sweep: only pytest's --agent takes several agents. Name a file without it.")
         if len(keys) < len(given):
             raise SettingsError(f"{path}: a key is given twice, in two spellings.")
-        if model and {"model", "model.model"} & variant.changes.keys():
+        if model and {"model", "model.model"} & combination.changes.keys():
             raise SettingsError(f"{path}: sweep: it names the models, so leave out :{model}.")
         del keys["sweep"]
-        given, source = variant.applied_to(keys), f"{path}, agent {variant.number} of its sweep"
+        given, source = combination.applied_to(keys), f"{path}, agent {combination.number} of its sweep"
     if not (keys := _by_key(given)):
         raise SettingsError(f"{path}: an agent file needs a line `model: NAME` or `command: PROGRAM`.")
     is_command = _is_command(keys)

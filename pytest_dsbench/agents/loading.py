@@ -1,18 +1,14 @@
 """Turns the value of ``--agent`` into an agent."""
 
-import importlib.util
 import os
-import re
-import sys
-import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pytest_dsbench.agents.combinations import Combination
+from pytest_dsbench.agents.python_files import python_agent, python_digest, refuse_namesakes
 from pytest_dsbench.agents.stored import Reference, Replay
-from pytest_dsbench.agents.variants import Variant
 from pytest_dsbench.core.agent import Agent, DeclaredAgent, declared
 from pytest_dsbench.core.errors import Outage, SettingsError, restated
 from pytest_dsbench.core.metering import Budget
@@ -73,11 +69,9 @@ class LoadedAgent:
         return self.model.served_as if self.model else ""
 
 
-def agents_named(names: Sequence[str], folders: Sequence[Path]) -> list[tuple[str, Variant | None]]:
+def agents_named(names: Sequence[str], folders: Sequence[Path]) -> list[tuple[str, Combination | None]]:
     """A file with ``sweep``, or the replay of a sweep's folder, names several. One that is named twice counts once."""
-    from pytest_dsbench.agents.files import read_variants
-
-    found: dict[object, list[tuple[str, Variant | None]]] = {}
+    found: dict[object, list[tuple[str, Combination | None]]] = {}
     for name in names:
         if name.startswith("replay:"):
             recorded = Path(name.removeprefix("replay:")).expanduser()
@@ -86,21 +80,24 @@ def agents_named(names: Sequence[str], folders: Sequence[Path]) -> list[tuple[st
         elif name == "reference":
             found[name] = [(name, None)]
         else:
+            from pytest_dsbench.agents.files import read_combinations
+
             own = _find(name, folders)
             file = own or _find_program(name, folders)
-            variants = read_variants(file) if file and file.suffix.lower() != ".py" else []
-            choices: list[tuple[str, Variant | None]] = [(name, variant) for variant in variants]
+            combinations = read_combinations(file) if file and file.suffix.lower() != ".py" else []
+            choices: list[tuple[str, Combination | None]] = [(name, combination) for combination in combinations]
             found.setdefault(own.resolve() if own else name, choices or [(name, None)])
+    refuse_namesakes([path for path in found if isinstance(path, Path) and path.suffix.lower() == ".py"])
     return [choice for choices in found.values() for choice in choices]
 
 
 def load_agent(
-    suites: Mapping[str, Suite], folders: Sequence[Path], settings: Settings, variant: Variant | None = None
+    suites: Mapping[str, Suite], folders: Sequence[Path], settings: Settings, combination: Combination | None = None
 ) -> LoadedAgent:
     """The one that ``settings`` name. ``folders`` are those whose ``agents/`` is searched, in order."""
-    agent = _load(settings.agent, suites, folders, settings, variant)
-    if variant:
-        agent = replace(agent, label=f"{agent.label}-{redact(variant.suffix)}")
+    agent = _load(settings.agent, suites, folders, settings, combination)
+    if combination:
+        agent = replace(agent, label=f"{agent.label}-{redact(combination.suffix)}")
     agent.notes.extend(_unused_settings(agent, folders, settings))
     return replace(agent, settings=redact_json(agent.settings))
 
@@ -125,7 +122,7 @@ def _unused_settings(agent: LoadedAgent, folders: Sequence[Path], settings: Sett
 
 
 def _load(
-    name: str, suites: Mapping[str, Suite], folders: Sequence[Path], settings: Settings, variant: Variant | None
+    name: str, suites: Mapping[str, Suite], folders: Sequence[Path], settings: Settings, combination: Combination | None
 ) -> LoadedAgent:
     if name == "reference":
         return LoadedAgent(Reference(suites), name, name, concurrent=True)
@@ -140,19 +137,19 @@ def _load(
         return agent
     path = _find(name, folders)
     if path and path.suffix.lower() == ".py":
-        return LoadedAgent(_python_agent(path), path.stem, f"{path.name}@{_python_digest(path)}")
+        return LoadedAgent(python_agent(path), path.stem, f"{path.name}@{python_digest(path)}")
 
     from pytest_dsbench.agents.config import CommandConfig
     from pytest_dsbench.agents.files import presets, read_config
 
     if not path and (program := _find_program(name, folders)):
-        config = read_config(program, name.partition(":")[2], variant)
+        config = read_config(program, name.partition(":")[2], combination)
         assert isinstance(config, CommandConfig)
         return replace(_command_agent(config, program, settings), label=f"{program.stem}:{name.partition(':')[2]}")
     hint = "" if path else suggestion(name, ["reference", *_names(folders)])
     if not path and ":" in name:
         hint = suggestion(name.partition(":")[0], list(presets()))
-    config = read_config(path, variant=variant) if path else _config(name, None, "agent", hint)
+    config = read_config(path, combination=combination) if path else _config(name, None, "agent", hint)
     if isinstance(config, CommandConfig):
         assert path
         return _command_agent(config, path, settings)
@@ -326,35 +323,3 @@ def _command_agent(config: "CommandConfig", path: Path, settings: Settings) -> L
     identity = f"{path.name}@{agent.digest}" + (f" ({agent.packages})" if agent.packages else "")
     identity += f" with {model.identity}" if model else ""
     return LoadedAgent(agent, path.stem, identity, agent.check, None, notes, bool(model), public, agent.prepare, model)
-
-
-def _python_digest(path: Path) -> str:
-    """Of the file, and of the neighbours that it imports, however indirectly."""
-    files = [path]
-    for file in files:
-        imports = re.findall(rb"(?m)^\s*(?:from +(\w+)|import +([\w., ]+))", file.read_bytes())
-        for name in re.findall(r"\w+", b" ".join(map(b" ".join, imports)).decode()):
-            found = [*path.parent.glob(f"{name}.py"), *sorted(path.parent.glob(f"{name}/__init__.py"))]
-            files += [neighbour for neighbour in found if neighbour not in files]
-    return sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
-
-
-def _python_agent(path: Path) -> Agent:
-    # By path and under a private name, because `agents` is also the name of OpenAI's Agents SDK.
-    spec = importlib.util.spec_from_file_location(f"_dsbench_agent_{path.stem}", path.resolve())
-    assert spec
-    assert spec.loader
-    # As for a script, its neighbours can be imported. They come last, so that agents/openai.py hides no package.
-    if str(path.resolve().parent) not in sys.path:
-        sys.path.append(str(path.resolve().parent))
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except (Exception, SystemExit) as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == spec.origin]
-        line = lines[-1] if lines else getattr(error, "lineno", 1)
-        raise SettingsError(f"{path}:{line}: the agent does not load: {type(error).__name__}: {error}") from None
-    agent: Agent | None = getattr(module, "agent", None)
-    if not callable(agent):
-        raise SettingsError(f"{path} must define a function agent(episode).")
-    return agent

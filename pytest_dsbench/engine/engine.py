@@ -12,8 +12,8 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Protocol, Self
 
+from pytest_dsbench.agents.combinations import Combination
 from pytest_dsbench.agents.loading import LoadedAgent, agents_named, load_agent, load_judge, load_model, with_model
-from pytest_dsbench.agents.variants import Variant
 from pytest_dsbench.core.errors import Outage, SettingsError, Status
 from pytest_dsbench.core.records import Brief, EpisodeLimits, Progress, Submission, Task, Verdict
 from pytest_dsbench.core.replies import split_reply
@@ -116,14 +116,14 @@ class Engine:
             raise SettingsError(f"There is no suite {suite}.{suggestion(suite, list(self.suites))}")
         return [task for name in ([suite] if suite else self.suites) for task in checked_tasks(self.suites[name])]
 
-    def agents_named(self, names: Sequence[str]) -> list[tuple[str, Variant | None]]:
+    def agents_named(self, names: Sequence[str]) -> list[tuple[str, Combination | None]]:
         """What ``load_agent`` takes, for each agent that these values of ``--agent`` stand for."""
         return agents_named(names, self._folders)
 
-    def load_agent(self, variant: Variant | None = None, **overrides: Any) -> LoadedAgent:
+    def load_agent(self, combination: Combination | None = None, **overrides: Any) -> LoadedAgent:
         """The agent that the settings name."""
         settings = replace(self.settings, **overrides)
-        agent = load_agent(self.suites, self._folders, settings, variant)
+        agent = load_agent(self.suites, self._folders, settings, combination)
         if agent.declared.needs_sandbox:
             self._agent_runs_code = True
             self._installers.append(lambda progress: self.backend().prepare((), progress))

@@ -26,8 +26,8 @@ def estimate(work: Sequence[tuple[Member, Sequence[Task]]]) -> str | None:
         return None
     amount = f"{total:,.2f}" if total >= 0.01 else f"{total:.1g}"
     line = f"estimate: roughly ${amount} at {' and '.join(dict.fromkeys(sources))}"
-    if len(models) > 1:
-        line += f", for the {len(sources)} of {len(models)} agents whose models have prices"
+    if len(sources) < len(models):
+        line += f", without the {len(models) - len(sources)} of {len(models)} models that have no prices"
     return line if work[0][0].engine.settings.max_cost else f"{line}; --dsbench-max-cost sets a cap"
 
 

@@ -17,11 +17,10 @@ from pytest_dsbench.engine.engine import Engine
 from pytest_dsbench.engine.run import Run
 from pytest_dsbench.store.folder import Key, read_run
 from pytest_dsbench.store.journal import agent_folder, new_run_folder, refuse_used
-from pytest_dsbench.store.sweeps import agents_in, is_sweep, mark_as_sweep, runs_in
+from pytest_dsbench.store.sweeps import FOLDER_NAME, agents_in, is_sweep, mark_as_sweep, runs_in
 from pytest_dsbench.util.text import one_line
 from pytest_dsbench.util.threads import side_by_side
 
-_FOLDER_NAME = "sweep"
 _LONGEST_NAME = 120
 
 
@@ -39,12 +38,12 @@ def load_members(engine: Engine, names: Sequence[str]) -> dict[str, Member]:
     """By name. ``names`` are the values of ``--agent``."""
     choices = engine.agents_named(names)
     if len(choices) == 1:
-        name, variant = choices[0]
-        return {"": Member("", engine, engine.load_agent(variant, agent=name))}
+        name, combination = choices[0]
+        return {"": Member("", engine, engine.load_agent(combination, agent=name))}
     members: dict[str, Member] = {}
-    for given, variant in choices:
+    for given, combination in choices:
         own = engine.for_agent(given)
-        agent = own.load_agent(variant)
+        agent = own.load_agent(combination)
         agent, name = _named_apart(agent, members.values())
         members[name] = Member(name, own, agent)
     return members
@@ -115,7 +114,7 @@ class Sweep:
         if joining and any(run.info.settings.get("shard") for run in earlier):
             raise SettingsError(f"{joining[0]} cannot join a shard that has begun. Run it apart, in the same shards.")
         if not self.folder:
-            self.folder, lock = new_run_folder(self.engine.settings.out, agent_folder(self._root, _FOLDER_NAME))
+            self.folder, lock = new_run_folder(self.engine.settings.out, agent_folder(self._root, FOLDER_NAME))
             os.close(lock)
         mark_as_sweep(self.folder, self.members)
         left_out = [folder for folder in runs_in(self.folder) if folder.name not in names]
@@ -139,7 +138,7 @@ class Sweep:
         if settings.resume == LATEST and out:
             return out if is_sweep(out) else None  # So that a CI job's first try and its retries can be one command.
         if settings.resume == LATEST:
-            parent = agent_folder(self._root, _FOLDER_NAME)
+            parent = agent_folder(self._root, FOLDER_NAME)
             same = [folder for folder in sorted(parent.glob("*")) if set(agents_in(folder)) == self.members.keys()]
             if not same:
                 raise SettingsError(f"{parent} holds no sweep of these agents. Name its folder: --dsbench-resume=DIR.")

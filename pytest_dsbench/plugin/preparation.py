@@ -41,9 +41,7 @@ class Preparation:
         stopped = {name: reason for name in selected if (reason := sweep.runs[name].stop_reason())}
         if stopped and len(stopped) == len(selected):
             raise SettingsError("\n".join(f"{name}: {reason}" for name, reason in stopped.items()))
-        for member in sweep.members.values():
-            for note in member.agent.notes:  # The check can add some. They may also say why nothing is selected.
-                self._say(note, member)
+        self._say_agents_notes()  # The check can add some. They may also say why nothing is selected.
         for name, reason in stopped.items():
             self._say(f"stopped, and the others go on: {reason}", sweep.members[name])
         self._fetch([(sweep.members[name], tasks) for name, tasks in episodes.items() if name not in stopped])
@@ -79,6 +77,13 @@ class Preparation:
             own += resume_notes(run.resumed, member.agent.declared.resumes and not plan.wraps_agent)
         for note in own:
             self._say(note, member)
+
+    def _say_agents_notes(self) -> None:
+        members = self._sweep.members.values()
+        for member in members:
+            for note in member.agent.notes:
+                is_common = all(note in other.agent.notes for other in members)
+                self._say(note, None if is_common else member)
 
     def _say(self, line: str, member: Member | None = None) -> None:
         """Once, however many agents it holds for."""

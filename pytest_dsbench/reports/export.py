@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_dsbench.core.errors import DataError, Status
 from pytest_dsbench.core.records import Result, Usage
+from pytest_dsbench.reports.agent_columns import ALWAYS, agent_columns, column_name
 from pytest_dsbench.store.finding import find_runs
 from pytest_dsbench.store.folder import StoredRun, read_run, split_item
 
@@ -24,9 +25,9 @@ def read_runs(*paths: str | os.PathLike[str]) -> "pandas.DataFrame":
         paths: Run folders, or folders that hold them at any depth. The default is ``reports``.
 
     Returns:
-        One row for each item that a run selected. ``run`` is its folder and ``started`` its time in UTC; the other
-        columns are those of ``dsbench report --csv``. ``reward`` is NaN for an error or an unfinished item, so
-        that a mean leaves them out, as scores do.
+        One row for each item that a run selected. ``run`` is its folder and ``started`` its time in UTC. Then come
+        the columns of ``dsbench report --csv``, and the agent's ``model`` and settings. ``reward`` is NaN for an
+        error or an unfinished item, so that a mean leaves them out, as scores do.
 
     Raises:
         Outage: A path holds no run, or a run is damaged or of a newer format.
@@ -45,14 +46,14 @@ def read_runs(*paths: str | os.PathLike[str]) -> "pandas.DataFrame":
             )
         for folder in found:
             folders.setdefault(folder.resolve(), folder)
-    rows = [
-        {"run": str(run.folder), "started": run.info.started, **row}
-        for run in map(read_run, folders.values())
-        for row in _rows(run)
-    ]
+    runs = {str(run.folder): run for run in map(read_run, folders.values())}
+    rows = [{"run": name, "started": run.info.started, **row} for name, run in runs.items() for row in _rows(run)]
     empty = _row(Result("", "", Status.PASSED, 1.0, ""))
     names = dict.fromkeys(["run", "started", "agent", *empty, *(name for row in rows for name in row)])
-    frame = pandas.DataFrame(rows, columns=list(names))
+    agents = {name: agent_columns(run.info, names) for name, run in runs.items()}
+    always = [column_name(setting, names) for setting in ALWAYS]
+    names |= dict.fromkeys([*always, *(column for agent in agents.values() for column in agent)])
+    frame = pandas.DataFrame([row | agents[row["run"]] for row in rows], columns=list(names))
     frame["started"] = pandas.to_datetime(frame["started"], utc=True, format="ISO8601", errors="coerce")
     measures = ["reward", *(prefix + field.name for prefix in ("", "judge_") for field in fields(Usage))]
     return frame.astype(dict.fromkeys(measures, float))
@@ -63,7 +64,7 @@ def write_csv(run: StoredRun, path: Path) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(columns)
-        writer.writerows(map(_inert, row) for row in zip(*columns.values(), strict=True))
+        writer.writerows(map(inert, row) for row in zip(*columns.values(), strict=True))
 
 
 def write_parquet(run: StoredRun, path: Path) -> None:
@@ -105,6 +106,6 @@ def _row(result: Result) -> dict[str, Any]:
     return row | {name: value for name, value in {**result.tags, **result.details}.items() if name not in row}
 
 
-def _inert(value: object) -> object:
+def inert(value: object) -> object:
     """A spreadsheet would run a model's text that starts like a formula."""
     return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value

@@ -17,12 +17,13 @@ def summary(run: StoredRun, scores: Sequence[SuiteScore]) -> str:
     import jinja2
 
     environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
-    environment.filters |= {"plain": _plain, "code": _code, "percent": percent, "span": span, "headline": headline}
+    environment.filters |= {"plain": plain, "code": _code, "percent": percent, "span": span, "headline": headline}
     template = environment.from_string(_TEMPLATE.read_text(encoding="utf-8"))
     return template.render(info=run.info, results=run.results, scores=scores, usage=usage_lines(run))
 
 
-def _plain(text: str, limit: int = 400) -> str:
+def plain(text: str, limit: int = 400) -> str:
+    """One line that Markdown shows as it is."""
     return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", one_line(text, limit))
 
 

@@ -7,6 +7,8 @@ from pathlib import Path
 from pytest_dsbench.core.errors import SettingsError
 from pytest_dsbench.util.files import write_whole
 
+FOLDER_NAME = "sweep"
+"""In ``reports``, beside the folders of single agents."""
 _LIST = "sweep.json"
 
 

@@ -340,3 +340,17 @@ def journaled_replies(folder):
                 line.startswith('{"kind": "reply"') for line in (task / "steps.jsonl").read_text().split("\n")[:-1]
             )
     return count
+
+
+def test_a_sweeps_cap_buys_the_same_whole_episodes_for_a_quick_cheap_and_a_slow_dear_model(server, quiz):
+    def script(request):
+        is_dear = request.body["model"] == "dear"
+        time.sleep(0.03 * is_dear)
+        return talk(lambda number: 10 if is_dear else 2)(request)
+
+    server.script = script
+    quiz.write("agents/pair.yaml", "{prices: {input: 10, output: 0}, sweep: {model: [cheap, dear]}}")
+    run = finish(quiz, "--agent=pair", "--dsbench-max-cost=8", env=server.env)
+    cheap, dear = (verdicts(run.folder / name) for name in ("pair-cheap", "pair-dear"))
+    assert (run.code, cheap, len(dear)) == (pytest.ExitCode.INTERRUPTED, dear, int(8 / (price(2) + price(10))))
+    assert len(server.requests) == 12 * len(dear)

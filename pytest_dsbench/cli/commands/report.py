@@ -11,10 +11,11 @@ from pytest_dsbench.reports.export import write_csv, write_parquet
 from pytest_dsbench.reports.gates import Gates
 from pytest_dsbench.reports.reports import publish
 from pytest_dsbench.store.folder import read_run
+from pytest_dsbench.store.sweeps import is_sweep, runs_in
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="RUN", help="a run folder")
+    parser.add_argument("folder", type=Path, metavar="RUN", help="a run folder, or a sweep's")
     parser.add_argument("--csv", type=Path, metavar="FILE", help="also write one row for each task as CSV")
     parser.add_argument("--parquet", type=Path, metavar="FILE", help="the same rows as Parquet")
     parser.add_argument("--atif", type=Path, metavar="DIR", help="also write each transcript as an ATIF trajectory")
@@ -23,8 +24,21 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     """Fails only if a gate that was asked for here does."""
-    found = read_run(arguments.folder)
-    if gates := Gates(Settings.parse(settings_in(arguments))):
+    if not (is_sweep(arguments.folder) and (folders := runs_in(arguments.folder))):
+        return _report(arguments.folder, "", arguments)
+    if arguments.csv or arguments.parquet or arguments.atif:
+        raise SettingsError(f"An export holds one run, such as {folders[0]}. read_runs gives a whole sweep's rows.")
+    statuses = []
+    for folder in folders:
+        say(f"== {folder.name}")
+        statuses.append(_report(folder, folder.name, arguments))
+    return max(statuses)
+
+
+def _report(folder: Path, agent: str, arguments: Namespace) -> int:
+    """``agent`` is the run's name in a sweep."""
+    found = read_run(folder)
+    if gates := Gates(Settings.parse(settings_in(arguments)), agent):
         for note in gates.check(found.info):
             say(note)
         found = replace(found, info=replace(found.info, gates=gates.decide(found)))

@@ -18,7 +18,7 @@ _EXAMPLE = "`sweep: {model: [a, b], temperature: [0, 1]}`"
 
 
 @dataclass(frozen=True)
-class Variant:
+class Combination:
     """One agent of a file's sweep."""
 
     number: int
@@ -40,41 +40,41 @@ def plain_key(name: object) -> str:
     return str(name).strip().lower().replace("-", "_")
 
 
-def variants_of(sweep: object) -> list[Variant]:
+def combinations_of(sweep: object) -> list[Combination]:
     """Every combination of a mapping's lists, or each mapping of a list. Raises ``ValueError``."""
     if sweep and isinstance(sweep, dict):
-        variants = _combinations(_by_path(sweep))
+        combinations = _crossed(_by_path(sweep))
     elif sweep and isinstance(sweep, list) and all(isinstance(row, dict) for row in sweep):
-        variants = _listed([_by_path(row) for row in sweep])
+        combinations = _listed([_by_path(row) for row in sweep])
     else:
         raise ValueError(f"give keys with lists of values, as in {_EXAMPLE}, or a list of mappings")
-    for earlier, later in itertools.combinations(variants, 2):
+    for earlier, later in itertools.combinations(combinations, 2):
         if earlier.changes == later.changes:
             raise ValueError(f"its agents {earlier.number} and {later.number} are the same; epochs repeat an agent")
-    return variants
+    return combinations
 
 
-def _combinations(axes: Mapping[str, Any]) -> list[Variant]:
+def _crossed(axes: Mapping[str, Any]) -> list[Combination]:
     for key, values in axes.items():
         if not (values and isinstance(values, list)):
             raise ValueError(f"{key} needs a list of values, as in {_EXAMPLE}")
     _check_count(math.prod(map(len, axes.values())))
     choices = [[(key, value, place) for place, value in enumerate(values, 1)] for key, values in axes.items()]
     return [
-        Variant(number, "-".join(_name(*choice) for choice in chosen), {key: value for key, value, _ in chosen})
+        Combination(number, "-".join(_name(*choice) for choice in chosen), {key: value for key, value, _ in chosen})
         for number, chosen in enumerate(itertools.product(*choices), 1)
     ]
 
 
-def _listed(rows: Sequence[Mapping[str, Any]]) -> list[Variant]:
+def _listed(rows: Sequence[Mapping[str, Any]]) -> list[Combination]:
     """Each is named by its model, and by more only if it shares that."""
     _check_count(len(rows))
-    models, variants = [row.get("model") for row in rows], []
+    models, combinations = [row.get("model") for row in rows], []
     for number, row in enumerate(rows, 1):
         has_own_model = "model" in row and models.count(row["model"]) == 1
         names = [_name(key, value, number) for key, value in row.items() if key == "model" or not has_own_model]
-        variants.append(Variant(number, "-".join(names) or str(number), row))
-    return variants
+        combinations.append(Combination(number, "-".join(names) or str(number), row))
+    return combinations
 
 
 def _check_count(count: int) -> None:
