@@ -100,7 +100,7 @@ def without_shortcut(layer: Layer) -> str:
     assert layer.shortcut
     package = layer.shortcut[1].partition("=")[0]
     entries = re.split(r"\n(?=\w)", layer.lock)
-    return "\n".join(entry for entry in entries if not entry.startswith((f"{package}==", "nvidia-")))
+    return "\n".join(entry for entry in entries if not entry.startswith((f"{package}==", "nvidia-", "cuda-")))
 
 
 @once

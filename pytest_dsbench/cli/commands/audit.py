@@ -21,7 +21,9 @@ def configure(parser: ArgumentParser) -> None:
     add_selection(parser)
     parser.add_argument("--repeats", type=int, default=3, metavar="N", help="runs of each reference (default: 3)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write each task's findings there")
-    add_settings(parser, "data", "tests", "test_seed", "sandbox", "image", "graders", "grade_timeout", "suite_option")
+    add_settings(
+        parser, "data", "edition", "tests", "test_seed", "sandbox", "image", "graders", "grade_timeout", "suite_option"
+    )
     add_settings(parser, "judge", "packages")
 
 

@@ -10,7 +10,7 @@ from pytest_dsbench.engine.engine import Engine
 
 def configure(parser: ArgumentParser) -> None:
     add_selection(parser)
-    add_settings(parser, "data", "sandbox", "image", "workbooks", "packages", "suite_option")
+    add_settings(parser, "data", "edition", "sandbox", "image", "workbooks", "packages", "suite_option")
 
 
 def run(arguments: Namespace) -> int:

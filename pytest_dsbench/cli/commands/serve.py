@@ -35,7 +35,7 @@ def configure(parser: ArgumentParser) -> None:
     )
     add_settings(
         parser,
-        *("data", "extract", "tests", "test_seed", "suite_option", "judge", "workbooks", "packages"),
+        *("data", "edition", "extract", "tests", "test_seed", "suite_option", "judge", "workbooks", "packages"),
         *("sandbox", "image", "network", "cpus", "memory", "disk", "command_timeout", "grade_timeout"),
         *("max_turns", "max_seconds", "max_tool_output", "max_sandboxes", "graders"),
     )

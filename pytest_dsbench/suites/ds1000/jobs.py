@@ -147,6 +147,7 @@ def _payload(job: Job) -> dict[str, Any]:
         "pixels": job.pixels,
         "wanted": ["result"] if usual else None,
         "masks": bool(re.search(r"mask|\bma\.", comparison, re.IGNORECASE)),
+        "ignored": sorted(job.problem.ignored),
         "is_reference": job.is_reference,
         "permitted": job.permitted,
         "write_back": job.write_back,

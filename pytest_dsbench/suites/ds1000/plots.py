@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-INDEX_FILE = Path(__file__).with_name("plots.csv")
 # Rounding on another processor may move an edge by a pixel. It does not come near these.
 _SIZE_SLACK = 2
 _INK_SLACK = 0.02
@@ -34,9 +33,10 @@ class Plot:
 
 
 @cache
-def known_plots() -> dict[str, Plot]:
+def known_plots(edition: Path) -> dict[str, Plot]:
+    """Of the edition that has this folder."""
     plots = {}
-    for name, *cells in list(csv.reader(INDEX_FILE.read_text().splitlines()))[1:]:
+    for name, *cells in list(csv.reader((edition / "plots.csv").read_text().splitlines()))[1:]:
         lasting, words, seeds, redraw = map(int, cells[:4])
         plots[name] = Plot(lasting, words, seeds, redraw, " ".join(cells[4:]))
     return plots

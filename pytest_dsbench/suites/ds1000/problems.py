@@ -14,7 +14,9 @@ from pytest_dsbench.suites.ds1000.declarations import inputs_in
 
 SUITE = "ds1000"
 INDEX: Mapping[str, Any] = json.loads(Path(__file__).with_name("index.json").read_text())
-AUDIT_FILE = Path(__file__).with_name("audit.json")
+OFFICIAL_FOLDER = Path(__file__).parent
+VERIFIED_FOLDER = OFFICIAL_FOLDER / "verified"
+"""Each has its edition's ``locks``, ``audit.json`` and ``plots.csv``."""
 PERTURBATIONS = {"O": "Origin", "S": "Surface", "M": "Semantic", "D": "Difficult-Rewrite"}
 # These NumPy problems import torch or TensorFlow. Beside their own kind they find it loaded.
 _RUN_BESIDE = {"numpy-377": "Pytorch", "numpy-378": "Pytorch", "numpy-379": "Tensorflow", "numpy-380": "Tensorflow"}
@@ -43,6 +45,12 @@ class Problem:
     """The requirements of an environment of its own."""
     is_folder: bool = False
     """Whether it is a task folder, whose solution is a whole module and not the rest of a program."""
+    is_verified: bool = False
+    """Whether it is the verified edition's, and so runs on that one's libraries."""
+    ignored: frozenset[str] = frozenset()
+    """The aspects of a result that its comparison overlooks, as ``inside/leniency.py`` names them."""
+    recipe: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """What a repair has changed of its recipe for the strict tests."""
 
     @cached_property
     def template(self) -> str:
@@ -55,12 +63,16 @@ def task_id(library: str, number: int) -> str:
     return f"{library.lower()}-{number:03d}"
 
 
-def indexed_tasks() -> list[Task]:
-    """The benchmark's tasks, known without its data."""
+def number_of(task: Task) -> int:
+    return int(task.id.rpartition("-")[2])
+
+
+def indexed_tasks(edition: Path = OFFICIAL_FOLDER) -> list[Task]:
+    """The benchmark's tasks, known without its data, with the marks of the edition that has this folder."""
     libraries = [name for name, count in INDEX["libraries"].items() for _ in range(count)]
     rows = zip(libraries, INDEX["perturbations"], map(int, INDEX["origins"].split()), strict=True)
     validation = set(map(int, INDEX["asta_validation"].split()))
-    audited = json.loads(AUDIT_FILE.read_text())
+    audited = json.loads((edition / "audit.json").read_text())
     marked = {mark: set(map(int, numbers.split())) for mark, numbers in audited.items()}
     tasks = []
     for number, (library, letter, origin) in enumerate(rows):

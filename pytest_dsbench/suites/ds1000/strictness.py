@@ -10,7 +10,7 @@ from typing import Any
 
 from pytest_dsbench.extend import Metric, Result
 from pytest_dsbench.suites.ds1000.extract import without_repeats
-from pytest_dsbench.suites.ds1000.problems import Problem
+from pytest_dsbench.suites.ds1000.problems import Problem, number_of
 
 _VERSION = 1
 """Raise it with any change of code that can alter a strict verdict."""
@@ -23,7 +23,7 @@ def identity(seed: int) -> str:
 
 def options_for(problem: Problem, code: str, seed: int, *, is_benchmark: bool) -> Mapping[str, Any]:
     """What ``inside/strict.py`` takes. A right answer that repeats the prompt's input would overwrite a further one."""
-    recipe = _recipes().get(int(problem.task.id.rpartition("-")[2]), {}) if is_benchmark else {}
+    recipe = {**_recipes().get(number_of(problem.task), {}), **problem.recipe} if is_benchmark else {}
     solution = without_repeats(code, problem.prompt, problem.template)
     return {"reference": problem.reference, "solution": solution, "recipe": recipe, "seed": seed}
 

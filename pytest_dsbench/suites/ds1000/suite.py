@@ -33,15 +33,15 @@ from pytest_dsbench.extend import (
     requirements_in,
     tool,
 )
-from pytest_dsbench.suites.ds1000 import audit, example, extract, recorded, source, strictness
+from pytest_dsbench.suites.ds1000 import audit, editions, example, extract, recorded, source, strictness
 from pytest_dsbench.suites.ds1000.environments import Environments
 from pytest_dsbench.suites.ds1000.folders import read_all, with_checker
 from pytest_dsbench.suites.ds1000.grader import BACKEND_REFUSED, Grader
 from pytest_dsbench.suites.ds1000.instructions import instructions_for
 from pytest_dsbench.suites.ds1000.jobs import SEED
-from pytest_dsbench.suites.ds1000.libraries import BASE, LAYERS, WITHOUT_AVX512, absent_for, in_order, layers_for
+from pytest_dsbench.suites.ds1000.libraries import LAYERS, absent_for, in_order, layers_for
 from pytest_dsbench.suites.ds1000.plots import Plot, known_plots
-from pytest_dsbench.suites.ds1000.problems import INDEX, SUITE, Problem, batch_of, digest, indexed_tasks
+from pytest_dsbench.suites.ds1000.problems import INDEX, SUITE, Problem, batch_of, digest
 from pytest_dsbench.suites.ds1000.syntax import parse
 
 GRADER_VERSION = 3
@@ -65,12 +65,13 @@ class Ds1000(Suite):
         "difficult_rewrite": "DS-1000 problems that were made harder",
         "asta_validation": "AstaBench's validation split of DS-1000",
         "asta_test": "AstaBench's test split of DS-1000",
-        "weak": "DS-1000 problems whose official tests pass an answer that solves nothing",
+        "weak": "DS-1000 problems whose tests pass an answer that solves nothing",
         "weak_under_strict": "DS-1000 problems whose strict tests pass an answer that solves nothing",
-        "accepts_constant": "DS-1000 problems whose official tests pass a constant",
-        "accepts_empty": "DS-1000 problems whose official tests pass an empty, masked, NaN or None result",
-        "accepts_input": "DS-1000 problems whose official tests pass an unchanged input",
-        "accepts_anything": "DS-1000 problems whose official tests pass an arbitrary text or number",
+        "repaired": "DS-1000 problems in which the verified edition has repaired a fault",
+        "accepts_constant": "DS-1000 problems whose tests pass a constant",
+        "accepts_empty": "DS-1000 problems whose tests pass an empty, masked, NaN or None result",
+        "accepts_input": "DS-1000 problems whose tests pass an unchanged input",
+        "accepts_anything": "DS-1000 problems whose tests pass an arbitrary text or number",
     }
     breakdowns: ClassVar[Sequence[str]] = ("library", "perturbation")
     published: ClassVar[Mapping[str, float]] = {"gpt-4-0613": 0.510, "gpt-3.5-turbo-0125": 0.394}
@@ -93,7 +94,7 @@ class Ds1000(Suite):
 
     def tasks(self) -> Sequence[Task]:
         if self.origin() == "benchmark":
-            return indexed_tasks()
+            return self._edition.tasks()
         return [problem.task for problem in self._problems.values()]
 
     def origin(self) -> Literal["benchmark", "starter", "custom"]:
@@ -106,10 +107,12 @@ class Ds1000(Suite):
         known = self.origin() == "benchmark"
         # Each problem's own, as two lock files may swap their contents.
         own = [] if known else [layer for problem in self._problems.values() for layer in self._own_layers(problem)]
-        locks = sha256("".join(layer.key for layer in (*LAYERS, *own)).encode()).hexdigest()
-        strict = {"strict": strictness.identity(settings.test_seed)} if settings.tests == "strict" else {}
+        locks = sha256("".join(layer.key for layer in (*self._edition.libraries.layers, *own)).encode()).hexdigest()
+        strict = {"strict": strictness.identity(settings.test_seed)} if self._is_strict else {}
         timeout = "short" if self._has_short_limit else f"{self._seconds:g}"
-        return strict | {
+        return {
+            **strict,
+            **self._edition.identity(),
             "data": f"{source.REPOSITORY}@{source.REVISION[:8]}" if known else f"{self.origin()}@{self._digest[:12]}",
             "environment": f"python3.11-{locks[:12]}",
             "grader": f"v{GRADER_VERSION} extract={settings.extract} seed={SEED} timeout={timeout}",
@@ -141,7 +144,7 @@ class Ds1000(Suite):
 
     def workspace(self, task: Task) -> SandboxSpec:
         # Until the problems are fetched, the library is all that is known.
-        spec = replace(self._common_spec(), layers=(BASE,))
+        spec = replace(self._common_spec(), layers=(self._edition.libraries.base,))
         if self._kind != "cache" or self._folder.exists():
             with suppress(Outage):  # ``prepare`` reports it.
                 problem = self._problem(task)
@@ -198,13 +201,14 @@ class Ds1000(Suite):
                 f"the {verdict.details[BACKEND_REFUSED]} sandbox refused what others allow, so this answer has no "
                 f"grade. Use --dsbench-sandbox=bwrap or docker. {verdict.message}"
             )
+        if self.origin() == "benchmark":
+            verdict = self._edition.annotated(task, verdict)
         return replace(verdict, log=f"--- graded code\n{code}\n--- output\n{verdict.log}")
 
     def audit(self, task: Task, repeats: int) -> Mapping[str, str]:
         problem = self._problem(task)
         self._require_tables(problem.tests)
-        is_strict = self._settings.tests == "strict"
-        return audit.findings(problem, partial(self._grade, problem), repeats, is_strict=is_strict)
+        return audit.findings(problem, partial(self._grade, problem), repeats, is_strict=self._is_strict)
 
     def close(self) -> None:
         self._grader.close()
@@ -236,6 +240,16 @@ class Ds1000(Suite):
         return recorded.answer_in(line, self._ids_by_number)
 
     @cached_property
+    def _edition(self) -> editions.Official:
+        """Other data than the benchmark's is the same in both."""
+        is_verified = self._settings.edition == "verified" and self.origin() == "benchmark"
+        return editions.Verified() if is_verified else editions.Official()
+
+    @property
+    def _is_strict(self) -> bool:
+        return self._settings.tests == "strict" or self._edition.is_strict
+
+    @cached_property
     def _ids_by_number(self) -> dict[int, str]:
         return recorded.ids_by_number(self.tasks())
 
@@ -250,21 +264,21 @@ class Ds1000(Suite):
     def _grade(self, problem: Problem, code: str, *, probe: str = "", seed: int = SEED) -> Verdict:
         settings, origin = self._settings, self.origin()
         strict = None
-        if settings.tests == "strict":
+        if self._is_strict:
             strict = strictness.options_for(problem, code, settings.test_seed, is_benchmark=origin == "benchmark")
         plot = self._plot(problem) if seed == SEED else None
         return self._grader.grade(problem, code, plot, strict=strict, known=origin != "custom", probe=probe, seed=seed)
 
     def _plot(self, problem: Problem) -> Plot | None:
         """What is known holds for the benchmark's own problems and tables alone."""
-        plot = known_plots().get(problem.task.id) if self._digest == INDEX["digest"] else None
+        plot = known_plots(self._edition.folder).get(problem.task.id) if self._digest == INDEX["digest"] else None
         return plot if plot and source.has_pinned_tables(self._folder, problem.tests) else None
 
     def _problem(self, task: Task) -> Problem:
         if task.id not in self._problems:
             raise DataError(f"{self._folder} has no problem {task.id}")
         if task.id not in self._ready:
-            problem = self._problems[task.id]
+            problem = self._edition.problem(self._problems[task.id])
             self._ready[task.id] = replace(with_checker(problem), environment=self._own_layers(problem))
         return self._ready[task.id]
 
@@ -276,7 +290,7 @@ class Ds1000(Suite):
         inputs = {name: path for name, path in folders.items() if path.is_dir()}
         variables = {"SEABORN_DATA": source.SEABORN, "SCIKIT_LEARN_DATA": source.SKLEARN}
         env = {variable: f"$INPUT/{name}" for variable, name in variables.items() if name in inputs}
-        return SandboxSpec(inputs=inputs, env=env | WITHOUT_AVX512)
+        return SandboxSpec(inputs=inputs, env=env | {"NPY_DISABLE_CPU_FEATURES": self._edition.libraries.avx512})
 
     def _grading_spec(self) -> SandboxSpec:
         limits = replace(Limits().under(self._settings), seconds=self._seconds, cpus=1)

@@ -57,6 +57,11 @@ class Oracle:
                 return FunctionType(code, self._generate_test_case.__globals__)
         return self._namespace.get("generate_ans")
 
+    def case_of(self, expression: str) -> Case:
+        """For the input that an expression gives, among the names of the problem's tests."""
+        test_input = eval(expression, dict(self._namespace))
+        return Case(test_input, (self.generate_ans or self.reference_result)(deepcopy(test_input)))
+
     def reference_result(self, test_input: object) -> Any:
         variables = {"test_input": deepcopy(test_input)}
         builtins.exec(self._compiled, variables)
@@ -93,15 +98,16 @@ def copied(value: object) -> object:
 
 
 def further_cases(oracle: Oracle, official: Sequence[Case], recipe: Mapping[str, Any], seed: int) -> list[Case]:
-    """At most one case for each of the recipe's ways."""
+    """The recipe's own inputs, and at most one case for each of its ways."""
+    given = [oracle.case_of(expression) for expression in recipe.get("inputs", ())]
     if not (oracle.generate_ans and official) or recipe.get("ways") == []:
-        return []
+        return given
     maker = _Maker(oracle, official, recipe, seed)
     cases = [case for way in recipe.get("ways", _USUAL_WAYS) if (case := maker.case(way))]
     for way in () if "ways" in recipe else _SPARE_WAYS:
         if not cases and (case := maker.case(way)):
             cases.append(case)
-    return cases
+    return given + cases
 
 
 class _Maker:

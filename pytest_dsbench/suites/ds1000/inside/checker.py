@@ -18,6 +18,7 @@ from pytest_dsbench.suites.ds1000.inside.channel import Channel
 from pytest_dsbench.suites.ds1000.inside.difference import describe
 from pytest_dsbench.suites.ds1000.inside.drawing import choose_shortcuts
 from pytest_dsbench.suites.ds1000.inside.failures import MEANS, RESULT, log, rejection
+from pytest_dsbench.suites.ds1000.inside.leniency import lenient
 from pytest_dsbench.suites.ds1000.inside.memory import Baseline, Topic, can_last
 from pytest_dsbench.suites.ds1000.inside.origin import CHECKER
 from pytest_dsbench.suites.ds1000.inside.picture import keep_pictures_apart, picture_facts
@@ -94,6 +95,8 @@ class Checker:
         try:
             seed_all(start["seed"])
             tests = self._load_tests()
+            if payload["ignored"]:
+                tests["exec_test"] = lenient(tests["exec_test"], payload["ignored"])
             strict = payload["strict"] and StrictTests(tests, **payload["strict"])
             if "exec_test" in tests:
                 tests["exec_test"] = self._explained(tests["exec_test"])

@@ -33,7 +33,6 @@ def speed_up_drawing() -> None:
         setattr(owner, name, wraps(method)(wrap(method)))
     boxes = import_module("matplotlib.transforms").BboxBase
     boxes.union = staticmethod(wraps(boxes.union)(_in_one_array(boxes.union)))
-    _warm_up()
 
 
 def choose_shortcuts(*, on: bool, redraw: bool) -> None:
@@ -133,7 +132,7 @@ def _in_one_array(original: Method) -> Method:
     return union
 
 
-def _warm_up() -> None:
+def warm_up_drawing() -> None:
     """Draw once, so that the back end, the font list and the PNG codec are loaded."""
     pyplot, image = import_module("matplotlib.pyplot"), import_module("PIL.Image")
     image.init()

@@ -11,7 +11,7 @@ from importlib.metadata import version
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from pytest_dsbench.suites.ds1000.inside.drawing import speed_up_drawing
+from pytest_dsbench.suites.ds1000.inside.drawing import speed_up_drawing, warm_up_drawing
 from pytest_dsbench.suites.ds1000.inside.learning import speed_up_learning
 
 _AVX2_KERNELS = {
@@ -34,8 +34,10 @@ def load_libraries(options: Mapping[str, Any]) -> None:
             import_module(name)
     brings = import_all(concealed)
     if "matplotlib.pyplot" in options["preload"]:
-        speed_up_drawing()
-    if any(name.startswith("sklearn") for name in concealed):
+        if options["shortcuts"]:
+            speed_up_drawing()
+        warm_up_drawing()
+    if options["shortcuts"] and any(name.startswith("sklearn") for name in concealed):
         speed_up_learning()
     conceal("sklearn", brings)
     if "seaborn" in concealed:

@@ -1,0 +1,73 @@
+"""What differs between the benchmark as published and its verified edition."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from pytest_dsbench.extend import Task, Verdict
+from pytest_dsbench.suites.ds1000 import repairs
+from pytest_dsbench.suites.ds1000.libraries import OFFICIAL, VERIFIED
+from pytest_dsbench.suites.ds1000.problems import OFFICIAL_FOLDER, VERIFIED_FOLDER, Problem, indexed_tasks, number_of
+from pytest_dsbench.suites.ds1000.repairs import FAULTS, Repair, repairs_of
+
+_VERSION = 1
+"""Raise it with any change of code that can alter a verdict in the verified edition alone."""
+
+
+class Official:
+    folder = OFFICIAL_FOLDER
+    libraries = OFFICIAL
+    is_strict = False
+    """Whether the strict tests apply, whatever the settings say."""
+
+    def identity(self) -> Mapping[str, str]:
+        return {}
+
+    def tasks(self) -> Sequence[Task]:
+        return indexed_tasks(self.folder)
+
+    def problem(self, published: Problem) -> Problem:
+        return published
+
+    def annotated(self, task: Task, verdict: Verdict) -> Verdict:
+        """A failure says if the problem's tests are known to reject right answers."""
+        faults = [] if verdict.reward else [repair for repair in repairs_of(number_of(task)) if repair.kind in FAULTS]
+        if not faults:
+            return verdict
+        message = f"{verdict.message} (This problem has a known fault.)"
+        return replace(verdict, message=message, details={**verdict.details, "known_fault": _reasons(faults)})
+
+
+class Verified(Official):
+    folder = VERIFIED_FOLDER
+    libraries = VERIFIED
+    is_strict = True
+
+    def identity(self) -> Mapping[str, str]:
+        return {"edition": f"verified v{_VERSION}-{repairs.identity()}"}
+
+    def tasks(self) -> Sequence[Task]:
+        tasks = []
+        for task in super().tasks():
+            kinds = {repair.kind for repair in _mended(task)}
+            if "dropped" not in kinds:
+                tasks.append(replace(task, marks=(*task.marks, "repaired")) if kinds else task)
+        return tasks
+
+    def problem(self, published: Problem) -> Problem:
+        return repairs.repaired(published, repairs_of(number_of(published.task)))
+
+    def annotated(self, task: Task, verdict: Verdict) -> Verdict:
+        """A result says what was repaired. It has no official verdict, as the libraries and the tests are others."""
+        details = {name: value for name, value in verdict.details.items() if name != "official_passed"}
+        if mended := _mended(task):
+            details["repair"] = ", ".join(dict.fromkeys(repair.kind for repair in mended))
+            details["repair_reason"] = _reasons(mended)
+        return replace(verdict, details=details)
+
+
+def _mended(task: Task) -> list[Repair]:
+    return [repair for repair in repairs_of(number_of(task)) if not repair.is_adaptation]
+
+
+def _reasons(found: Sequence[Repair]) -> str:
+    return " ".join(repair.reason for repair in found)
