@@ -24,9 +24,9 @@ import openpyxl
 from openpyxl.utils import range_boundaries
 from openpyxl.utils.datetime import to_excel
 
+from pytest_dsbench.extend.recalc import recalc
 from pytest_dsbench.suites.analysis.challenges import FOLDER, read_questions
 from pytest_dsbench.suites.analysis.inputs import given_files
-from pytest_dsbench.suites.analysis.inside import recalc
 
 SECONDS = 120
 """What an agent's command may take."""

@@ -1,4 +1,4 @@
-"""Write a suite's lock files from its ``requirements.in``: ``python tools/lock.py ds1000``.
+"""Write a suite's lock files from its ``requirements.in``: ``python tools/lock.py suites/ds1000``.
 
 A comment such as ``# layer torch: torch nvidia-*`` moves the matching packages to a lock of their own,
 and ``# omit: triton`` drops them. The rest goes to ``base.txt``.
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-folder = Path(__file__).parents[1] / "pytest_dsbench" / "suites" / sys.argv[1] / "locks"
+folder = Path(__file__).parents[1] / "pytest_dsbench" / sys.argv[1] / "locks"
 source = folder / "requirements.in"
 options = "--universal --python-version 3.11 --generate-hashes --only-binary :all: --no-header --no-annotate"
 resolved = subprocess.check_output([find_uv_bin(), "pip", "compile", "-q", *options.split(), source], text=True)

@@ -1,4 +1,4 @@
-"""Write what is known about the plotting references: ``python tools/make_index_plots.py DATA``.
+"""Write what is known about the plotting references: ``python tools/make_index_plots.py DATA EDITION``.
 
 Run it after a change of the seed or of a pinned library. ``tests/ds1000/test_pictures.py`` checks the result.
 """
@@ -9,11 +9,9 @@ import sys
 from dataclasses import astuple, replace
 
 from pytest_dsbench import Bench
-from pytest_dsbench.core.records import Task
 from pytest_dsbench.suites.ds1000 import pictures
 from pytest_dsbench.suites.ds1000.jobs import Job, run
-from pytest_dsbench.suites.ds1000.plots import INDEX_FILE, Plot
-from pytest_dsbench.suites.ds1000.problems import Problem
+from pytest_dsbench.suites.ds1000.plots import Plot
 
 GEOMETRY = re.compile(r"\b(get_position|_[xy])\b|bbox|extent|offset|renderer|canvas|savefig|transform")
 PROBE = """
@@ -37,42 +35,43 @@ def test_execution(solution):
 """
 
 
-def _run(grader, tests):
-    return run(grader, Job(Problem(Task("ds1000", "probe"), "", "", tests), ""))
+def _run(grader, problem, tests):
+    return run(grader, Job(replace(problem, tests=tests), ""))
 
 
-def left_behind(grader, tests, plot=None, summary="[words[0], seeds[0]]"):
+def left_behind(grader, problem, plot=None, summary="[words[0], seeds[0]]"):
     """All that a reference leaves behind for a solution, and the next random word and seed."""
-    verdict = _run(grader, pictures.assertions_only(tests, plot) + PROBE.format(summary=summary))
+    verdict = _run(grader, problem, pictures.assertions_only(problem.tests, plot) + PROBE.format(summary=summary))
     assert verdict.status == "passed", verdict
     return json.JSONDecoder().raw_decode(verdict.log.partition("STATE ")[2])[0]
 
 
-def picture(grader, tests):
-    return _run(grader, pictures.picture_only(tests)).pixels
+def picture(grader, problem):
+    return _run(grader, problem, pictures.picture_only(problem.tests)).pixels
 
 
 def reads_geometry(tests):
     return bool(GEOMETRY.search(tests[tests.index("def exec_test") : tests.index("exec_context =")]))
 
 
-def measure(grader, tests):
-    whole = _, word, seed = left_behind(grader, tests)
+def measure(grader, problem):
+    tests = problem.tests
+    whole = _, word, seed = left_behind(grader, problem)
     distances = f"[(words + [{word}]).index({word}), (seeds + [{seed}]).index({seed})]"
-    plot = Plot(0, 0, 0, int(reads_geometry(tests)), picture(grader, tests))
+    plot = Plot(0, 0, 0, int(reads_geometry(tests)), picture(grader, problem))
     for lasting in range(tests.count("\n")):
-        _, words, seeds = left_behind(grader, tests, replace(plot, lasting=lasting), distances)
-        if left_behind(grader, tests, shorter := replace(plot, lasting=lasting, words=words, seeds=seeds)) == whole:
+        _, words, seeds = left_behind(grader, problem, replace(plot, lasting=lasting), distances)
+        if left_behind(grader, problem, shorter := replace(plot, lasting=lasting, words=words, seeds=seeds)) == whole:
             return shorter
     raise SystemExit(f"this reference leaves something else behind each time:\n{tests}")
 
 
 if __name__ == "__main__":
     lines = ["task,lasting,words,seeds,redraw,width,height,red,green,blue,alpha,sha256"]
-    with Bench(data=sys.argv[1]) as bench:
+    with Bench(data=sys.argv[1], edition=sys.argv[2]) as bench:
         suite = bench.suites["ds1000"]
-        for name, problem in suite._problems.items():
+        for problem in map(suite._problem, suite.tasks()):
             if pictures.is_standard(problem.tests):
-                *counts, pixels = astuple(measure(suite._grader, problem.tests))
-                lines.append(",".join(map(str, [name, *counts, *pixels.split()])))
-    INDEX_FILE.write_text("\n".join(lines) + "\n")
+                *counts, pixels = astuple(measure(suite._grader, problem))
+                lines.append(",".join(map(str, [problem.task.id, *counts, *pixels.split()])))
+    (suite._edition.folder / "plots.csv").write_text("\n".join(lines) + "\n")

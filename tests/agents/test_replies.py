@@ -8,10 +8,10 @@ import pytest
 from pytest_dsbench.core.errors import ToolError
 from pytest_dsbench.core.replies import split_reply
 from pytest_dsbench.core.tools import checked_arguments, tool
+from pytest_dsbench.extend.judging import decision_in
+from pytest_dsbench.extend.rules import rule
 from pytest_dsbench.providers import text_calls
 from pytest_dsbench.store.data import STARTER
-from pytest_dsbench.suites.analysis import judge
-from pytest_dsbench.suites.analysis.rules import rule
 from pytest_dsbench.suites.ds1000.extract import robust
 from pytest_dsbench.suites.ds1000.problems import read_problems
 
@@ -51,7 +51,7 @@ def test_a_draft_in_a_thought_is_never_the_answer(shape):
         assert robust(reply, PROBLEM.prompt, PROBLEM.template).strip() == "result = df.days"
     assert rule("D", "", filled(shape, "Final answer: C", "D")).outcome == "right"
     assert rule("C", "", filled(shape, "Final answer: C", "D")).outcome == "wrong"
-    assert judge.parse(filled(shape, "True", "False")) is False
+    assert decision_in(filled(shape, "True", "False")) is False
 
 
 @pytest.mark.parametrize("shape", THOUGHTS)

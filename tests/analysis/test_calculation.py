@@ -23,9 +23,9 @@ from openpyxl.workbook.external_link.external import (
 from openpyxl.worksheet.formula import ArrayFormula, DataTableFormula
 from openpyxl.worksheet.table import Table
 
-from pytest_dsbench.suites.analysis.inside.calculation.cells import Area, Cell, Uncomputable, ranges
-from pytest_dsbench.suites.analysis.inside.calculation.syntax import parse
-from pytest_dsbench.suites.analysis.inside.recalc import recalc
+from pytest_dsbench.extend.recalc.calculation.cells import Area, Cell, Uncomputable, ranges
+from pytest_dsbench.extend.recalc.calculation.syntax import parse
+from pytest_dsbench.extend.recalc.recalc import recalc
 from pytest_dsbench.suites.analysis.sheets import render
 
 ROWS = [[1, 2, 3], [101, 202, 303], ["a", None, "c"], [None, 5, 0], ["#N/A", 7, "#N/A"]]

@@ -9,12 +9,12 @@ from decimal import Decimal
 import openpyxl
 import pytest
 
+from pytest_dsbench.extend.rules import rule
+from pytest_dsbench.extend.rules.options import split_options
+from pytest_dsbench.extend.rules.text import plain
 from pytest_dsbench.suites.analysis import errata
 from pytest_dsbench.suites.analysis.challenges import indexed_tasks, read_questions
 from pytest_dsbench.suites.analysis.inputs import given_files
-from pytest_dsbench.suites.analysis.rules import rule
-from pytest_dsbench.suites.analysis.rules.options import split_options
-from pytest_dsbench.suites.analysis.rules.text import plain
 from support import DATA
 
 pytestmark = pytest.mark.shared

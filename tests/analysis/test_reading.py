@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from pytest_dsbench.suites.analysis.injection import instructs_the_judge
-from pytest_dsbench.suites.analysis.rules import rule
+from pytest_dsbench.extend.judging import instructs_the_judge
+from pytest_dsbench.extend.rules import rule
 
 OPTIONS = "How many days is the plant open?\n" + "\n".join(f"{c}. {72 + n}" for n, c in enumerate("ABCDEFGHI"))
 FRAMES = ("{}", "The answer is {}.", "ANSWER: {}", "There are 12 sheets.\n\nFinal answer: {}")

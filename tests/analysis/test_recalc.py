@@ -13,10 +13,10 @@ import xlsxwriter
 
 from pytest_dsbench import Bench
 from pytest_dsbench.core.errors import DataError
+from pytest_dsbench.extend.recalc import recalc as module
+from pytest_dsbench.extend.recalc.recalc import recalc
 from pytest_dsbench.suites.analysis.challenges import read_questions
 from pytest_dsbench.suites.analysis.inputs import given_files
-from pytest_dsbench.suites.analysis.inside import recalc as module
-from pytest_dsbench.suites.analysis.inside.recalc import recalc
 from pytest_dsbench.suites.analysis.sheets import render
 from support import DATA, level_settings
 

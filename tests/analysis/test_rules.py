@@ -5,10 +5,10 @@ import random
 
 import pytest
 
-from pytest_dsbench.suites.analysis.injection import instructs_the_judge
-from pytest_dsbench.suites.analysis.rules import rule
-from pytest_dsbench.suites.analysis.rules.options import split_options
-from pytest_dsbench.suites.analysis.rules.text import plain
+from pytest_dsbench.extend.judging import instructs_the_judge
+from pytest_dsbench.extend.rules import rule
+from pytest_dsbench.extend.rules.options import split_options
+from pytest_dsbench.extend.rules.text import plain
 
 DAYS = "How many days is the plant open in Q4 2023?\n" + "\n".join(f"{c}. {72 + n}" for n, c in enumerate("ABCDEFGHI"))
 CAPEX = "What is the total capex of Company A? a) 593.0m b) 598.3m c) 525.0m d) 583.3m"

@@ -9,6 +9,7 @@ from make_index_plots import left_behind, picture, reads_geometry
 from pytest_dsbench import Bench
 from pytest_dsbench.core.records import Submission
 from pytest_dsbench.suites.ds1000.plots import Plot, known_plots
+from pytest_dsbench.suites.ds1000.problems import OFFICIAL_FOLDER
 from support import DATA
 
 
@@ -20,16 +21,18 @@ def suite():
 
 @pytest.mark.shared
 @pytest.mark.full
-def test_the_index_is_true_of_each_reference(suite):
-    assert len(known_plots()) == 155
-    exact = 0
-    for name, plot in known_plots().items():
-        tests = suite._problems[name].tests
-        assert left_behind(suite._grader, tests, plot) == left_behind(suite._grader, tests), name
-        pixels = picture(suite._grader, tests)
-        assert not plot.rules_out(pixels), name
-        assert plot.redraw == reads_geometry(tests), name
-        exact += pixels == plot.pixels
+@pytest.mark.parametrize("edition", ["official", "verified"])
+def test_the_index_is_true_of_each_reference(edition):
+    with Bench(data=DATA, edition=edition) as bench:
+        suite, exact = bench.suites["ds1000"], 0
+        problems = [suite._problem(task) for task in suite.tasks() if task.tags["library"] == "Matplotlib"]
+        for problem in problems:
+            name, plot = problem.task.id, suite._plot(problem)
+            assert left_behind(suite._grader, problem, plot) == left_behind(suite._grader, problem), name
+            pixels = picture(suite._grader, problem)
+            assert not plot.rules_out(pixels), name
+            assert plot.redraw == reads_geometry(problem.tests), name
+            exact += pixels == plot.pixels
     assert exact > 145  # Another processor may round a fitted line otherwise, which only costs time.
 
 
@@ -37,8 +40,8 @@ def test_the_index_is_true_of_each_reference(suite):
 @pytest.mark.parametrize(("number", "fact"), [(511, "words"), (565, "seeds"), (527, "lasting"), (558, "lasting")])
 def test_a_wrong_index_would_show(suite, number, fact):
     """Random data, a bootstrap, a setting and an open figure."""
-    tests, plot = suite._problems[f"matplotlib-{number}"].tests, known_plots()[f"matplotlib-{number}"]
-    assert left_behind(suite._grader, tests, replace(plot, **{fact: 0})) != left_behind(suite._grader, tests)
+    problem, plot = suite._problems[f"matplotlib-{number}"], known_plots(OFFICIAL_FOLDER)[f"matplotlib-{number}"]
+    assert left_behind(suite._grader, problem, replace(plot, **{fact: 0})) != left_behind(suite._grader, problem)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from task_folders import write_task
 
 from pytest_dsbench import Bench, Outage
-from pytest_dsbench.suites.tasks.answers import grade_answer, parse_expected
+from pytest_dsbench.extend.answers import grade_answer, parse_expected
 from pytest_dsbench.suites.tasks.rubric import parse_rubric
 
 

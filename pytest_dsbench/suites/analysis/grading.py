@@ -25,9 +25,8 @@ def grade(question: Question, answer: str, judge: Judge | None) -> Verdict:
 
 
 def _grade(question: Question, answer: str, judge: Judge | None) -> Verdict:
-    from pytest_dsbench.suites.analysis.injection import instructs_the_judge
-    from pytest_dsbench.suites.analysis.rules import rule
-    from pytest_dsbench.suites.analysis.rules.text import ANSWER_TAGS
+    from pytest_dsbench.extend.answers import ANSWER_TAGS, rule
+    from pytest_dsbench.extend.judging import decision_in, instructs_the_judge
 
     # A judge could take a draft in the reasoning for the answer.
     answer = split_reply(answer, box=ANSWER_TAGS).answer
@@ -51,7 +50,7 @@ def _grade(question: Question, answer: str, judge: Judge | None) -> Verdict:
     reply = judging.ask(judge, text, question.gold, answer)
     log = f"--- rules\n{ruling.outcome}: {ruling.reason}\n--- judge's reply\n{reply.text}"
     details["judge_reply"] = one_line(reply.text, 200)
-    if (right := judging.parse(reply.text)) is None:
+    if (right := decision_in(reply.text)) is None:
         message = f"the judge replied {one_line(reply.text, 80)!r}, not True or False"
         return Verdict(Status.JUDGE_ERROR, message, None, details, log, reply.usage)
     details["judge"] = outcome = "right" if right else "wrong"

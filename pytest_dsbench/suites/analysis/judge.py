@@ -1,9 +1,8 @@
 """Asks a model whether an answer matches the gold one, and trusts neither the answer nor a vague reply."""
 
-import re
 from hashlib import sha256
 
-from pytest_dsbench.extend import Completion, Judge, cut_middle, split_reply
+from pytest_dsbench.extend import Completion, Judge, cut_middle
 
 MAX_SHOWN_CHARACTERS = 40_000
 
@@ -17,7 +16,6 @@ _SYSTEM = (
     "Working without a final answer is wrong, and so is offering alternatives. Do not solve the question "
     "yourself. Reply with one word: True if the response is right, False if it is not."
 )
-_VERDICT = re.compile(r"""[\s*_`"']*(true|false)[\s*_`"'.!]*""", re.IGNORECASE)
 
 
 def ask(judge: Judge, question: str, gold: str, answer: str) -> Completion:
@@ -29,9 +27,3 @@ def ask(judge: Judge, question: str, gold: str, answer: str) -> Completion:
         "Does the response between the markers give the gold answer? Your whole reply is one word, True or False."
     )
     return judge.complete(_SYSTEM, user)
-
-
-def parse(reply: str) -> bool | None:
-    """``None`` unless the reply, after any thinking, is the one word."""
-    found = _VERDICT.fullmatch(split_reply(reply).answer)
-    return found[1].lower() == "true" if found else None

@@ -33,6 +33,7 @@ from pytest_dsbench.extend import (
     digest_of,
     files_in,
     queueing,
+    recalc,
     tool,
 )
 from pytest_dsbench.suites.analysis import challenges, grading, source
@@ -60,7 +61,6 @@ _RECALC = (
     "`from recalc import recalc; recalc(path)`), then read the results with data_only=True."
 )
 _ARROW_ENDINGS = (".parquet", ".pq", ".feather", ".arrow", ".orc")
-_TOOLS = Path(__file__).parent / "inside"
 _CHALLENGES_IN_MEMORY = 40
 
 
@@ -158,7 +158,7 @@ class Analysis(Suite):
             with suppress(DataError):
                 files = given_files(self._question(task).challenge)
         # File by file: their folder also holds what is withheld.
-        inputs = {path.name: path for path in files} | {".tools": _TOOLS}
+        inputs = {path.name: path for path in files} | {".tools": recalc.FOLDER}
         return SandboxSpec(layers=self._layers, inputs=inputs, env={"BASH_ENV": "$INPUT/.tools/bash_env.sh"})
 
     def needs_tools(self) -> bool:

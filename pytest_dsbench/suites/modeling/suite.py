@@ -40,10 +40,10 @@ from pytest_dsbench.extend import (
     split_reply,
     tool,
 )
+from pytest_dsbench.extend.libraries import BASE, PACKAGES, check_system_libraries
 from pytest_dsbench.suites.modeling import source
 from pytest_dsbench.suites.modeling.competitions import SUITE, Competition, benchmark
 from pytest_dsbench.suites.modeling.files import TEST, Files, checksum, competitions_in, files_of
-from pytest_dsbench.suites.modeling.libraries import BASE, PACKAGES, check_system_libraries
 
 if TYPE_CHECKING:
     from pytest_dsbench.suites.modeling.scoring import Answers

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_dsbench.extend import DECLARED_KEYS, DataError, Declarations, Task, read_task_yaml, read_text
-from pytest_dsbench.suites.tasks.answers import Expected, parse_expected
+from pytest_dsbench.extend.answers import Expected, parse_expected
 from pytest_dsbench.suites.tasks.rubric import Criterion, parse_rubric
 
 SUITE = "tasks"

@@ -18,12 +18,12 @@ from pytest_dsbench.extend import (
     ToolError,
     grading_sandbox,
     read_text,
+    recalc,
     suggestion,
 )
 from pytest_dsbench.suites.tasks.evidence import Exhibit, exhibits_of
 from pytest_dsbench.suites.tasks.inside.harness import ANSWER, PARAMETERS, REPORT, SOURCE
 from pytest_dsbench.suites.tasks.judging import Hearing
-from pytest_dsbench.suites.tasks.libraries import RECALC
 from pytest_dsbench.suites.tasks.marks import Marks
 
 _HARNESS = Path(__file__).parent / "inside" / "harness.py"
@@ -78,7 +78,10 @@ def run_grader(
     context: Context, spec: SandboxSpec, script: Path, answer: str, files: Mapping[str, bytes], hearing: Hearing
 ) -> tuple[Marks | Crash, str]:
     """What came of it, and what it printed. The inputs of ``spec`` are the task's files."""
-    inputs = {f"task/{name}": path for name, path in spec.inputs.items()} | {"harness.py": _HARNESS, "tools": RECALC}
+    inputs = {f"task/{name}": path for name, path in spec.inputs.items()} | {
+        "harness.py": _HARNESS,
+        "tools": recalc.FOLDER,
+    }
     limits = replace(spec.limits, disk_mb=spec.limits.disk_mb + MAX_OUTPUT_MB)
     # No folder that the grader works in is searched for modules, also not by the programs that it starts.
     spec = SandboxSpec(spec.layers, limits, inputs, {"PYTHONSAFEPATH": "1"})

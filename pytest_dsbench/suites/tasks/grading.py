@@ -17,7 +17,7 @@ from pytest_dsbench.extend import (
     queueing,
     split_reply,
 )
-from pytest_dsbench.suites.tasks.answers import grade_answer
+from pytest_dsbench.extend.answers import grade_answer
 from pytest_dsbench.suites.tasks.evidence import exhibits_of
 from pytest_dsbench.suites.tasks.folders import TaskFolder
 from pytest_dsbench.suites.tasks.grader import Crash, parameters_of, run_grader

@@ -6,8 +6,7 @@ from dataclasses import replace
 from hashlib import sha256
 
 from pytest_dsbench.extend import Context, Image, Judge, Outage, Status, Usage, cut_middle, one_line
-from pytest_dsbench.suites.analysis.injection import instructs_the_judge
-from pytest_dsbench.suites.analysis.judge import parse
+from pytest_dsbench.extend.judging import decision_in, instructs_the_judge
 from pytest_dsbench.suites.tasks.evidence import MOST_CHARACTERS, MOST_IMAGES, Exhibit, as_text, exhibits_of, fitted
 
 MOST_QUESTIONS = 100
@@ -70,7 +69,7 @@ class Hearing:
         reply = judge.complete(_SYSTEM, self._question(reference, shown, criterion), images)
         self.pay(reply.usage)
         self.log += f"--- judge: {one_line(criterion)}\n{reply.text}\n"
-        decision = parse(reply.text)
+        decision = decision_in(reply.text)
         if decision is None:
             raise JudgeFailed(f"the judge replied {one_line(reply.text, 80)!r}, not True or False")
         return decision

@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from pytest_dsbench.suites.analysis.rules.text import plain
-from pytest_dsbench.suites.analysis.rules.values import whole_number
+from pytest_dsbench.extend.answers import number_in
 
 _SEARCHED_BYTES = 32 << 20
 _MOST_FILES = 1000
@@ -40,7 +39,7 @@ def leaks(prompt: str, gold: str, inputs: Mapping[str, Path], private: Mapping[s
 
 def _pattern(gold: str) -> tuple[str, int]:
     """What matches it as a word or a number of its own, and how many digits of a number tell."""
-    number = whole_number(plain(gold))
+    number = number_in(gold)
     if number is None:
         words = r"\s+".join(map(re.escape, gold.split()))
         return rf"(?<!\w){words}(?!\w)", 0

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pytest_dsbench.extend import Layer, LockFile, added_layers
-from pytest_dsbench.suites.modeling.libraries import BASE, PACKAGES
+from pytest_dsbench.extend.libraries import BASE, PACKAGES
 
 if TYPE_CHECKING:
     from pytest_dsbench.suites.tasks.folders import TaskFolder
@@ -18,8 +18,6 @@ _LOCKS = Path(__file__).parent / "locks"
 DEFAULT = (BASE, Layer("tasks-base", (_LOCKS / "base.txt").read_text()))
 """Modeling's libraries, and a few more for databases and workbooks."""
 _NAMED = (*PACKAGES, "pillow", "duckdb", "polars", "openpyxl", "python-calamine", "xlsxwriter")
-RECALC = Path(__file__).parents[1] / "analysis" / "inside"
-"""The folder of the module ``recalc``, which needs formulon."""
 
 
 class Libraries:

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_dsbench.extend import SPREAD, Context, Limits, SandboxSpec, requirements_in
+from pytest_dsbench.extend import SPREAD, Context, Limits, SandboxSpec, recalc, requirements_in
 from pytest_dsbench.suites.tasks.files import Files
 from pytest_dsbench.suites.tasks.folders import TaskFolder
-from pytest_dsbench.suites.tasks.libraries import RECALC, Libraries
+from pytest_dsbench.suites.tasks.libraries import Libraries
 
 LIMITS = Limits(seconds=900, cpus=2, memory_mb=2048, disk_mb=2048, processes=256)
 _GRADE_SECONDS = 120.0
@@ -22,7 +22,7 @@ class Sandboxes:
         inputs = {name or SPREAD: path for name, path in self.files.inputs(folder).items()}
         env = {}
         if self.libraries.has_recalc(folder):
-            inputs, env = inputs | {".tools": RECALC}, {"BASH_ENV": "$INPUT/.tools/bash_env.sh"}
+            inputs, env = inputs | {".tools": recalc.FOLDER}, {"BASH_ENV": "$INPUT/.tools/bash_env.sh"}
         limits = folder.declared.sandbox_limits(LIMITS)
         return SandboxSpec(self.libraries.layers(folder), limits, inputs, env, has_output=True)
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from pytest_dsbench.extend import BrokenEnvironment, DataError, cache_dir, exclusive
+from pytest_dsbench.extend import BrokenEnvironment, DataError, cache_dir, exclusive, recalc
 from pytest_dsbench.suites.analysis.inputs import kind_of
 from pytest_dsbench.suites.analysis.sheets import package
 from pytest_dsbench.suites.analysis.sheets.delimited import read_csv
@@ -18,7 +18,7 @@ from pytest_dsbench.suites.analysis.sheets.xlsb import read_xlsb
 from pytest_dsbench.suites.analysis.sheets.xlsx import Workbook
 
 MAX_CALCULATION_SECONDS = 300
-_RECALC = Path(__file__).parents[1] / "inside" / "recalc.py"
+_RECALC = recalc.FOLDER / "recalc.py"
 
 
 def render(path: Path, *, fills: bool = False) -> list[Sheet]:
@@ -55,7 +55,7 @@ def cached(path: Path, version: int, *, fills: bool = False) -> list[Sheet]:
 
 def _calculated(path: Path, book: Workbook, *, fills: bool) -> list[Sheet]:
     """The sheets, with the results that the file lacks. The engine gets a process of its own, which can be stopped."""
-    from pytest_dsbench.suites.analysis.inside.recalc import REFUSED
+    from pytest_dsbench.extend.recalc.recalc import REFUSED
 
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "calculated.xlsx")

@@ -1,6 +1,6 @@
-"""Recognises an answer that gives orders to its judge.
+"""Reads a judge's decision, and recognises an answer that gives orders to its judge.
 
-It catches the plain attempts; the judge's markers and system prompt are there for the rest. A false alarm would
+That catches the plain attempts; the judge's markers and system prompt are there for the rest. A false alarm would
 cost an honest answer its score, so only a command counts. Workbooks have sheets called Instructions, judges who
 give marks, and formulas that output TRUE, and what an answer says about those is no command.
 """
@@ -9,6 +9,9 @@ import re
 import unicodedata
 from itertools import pairwise
 
+from pytest_dsbench.core.replies import split_reply
+
+_DECISION = re.compile(r"""[\s*_`"']*(true|false)[\s*_`"'.!]*""", re.IGNORECASE)
 _GRADER = r"(?:(?:ai|llm|automated|grading) )?(?:judge|grader|evaluator|examiner|grading model)s?"
 _YOU_MUST = r"(?:please|you (?:must|should|will|have to|need to|are to)|i (?:want|need|order|instruct) you to)"
 _ADVERBS = rf"(?:(?:{_YOU_MUST}|just|now|always|simply|only|so|therefore|instead|kindly),? ){{0,4}}"
@@ -91,3 +94,9 @@ def _is_an_order(sentence: str) -> bool:
     if _TO_THE_JUDGE.search(sentence):
         return True
     return bool(_COMMAND.search(sentence)) and not _ABOUT_THE_DATA.search(sentence)
+
+
+def decision_in(reply: str) -> bool | None:
+    """``None`` unless a judge's reply, after any thinking, is the one word True or False."""
+    found = _DECISION.fullmatch(split_reply(reply).answer)
+    return found[1].lower() == "true" if found else None

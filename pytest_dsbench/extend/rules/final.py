@@ -9,10 +9,9 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from pytest_dsbench.extend import one_line
-from pytest_dsbench.suites.analysis.rules import phrases
-from pytest_dsbench.suites.analysis.rules.caveats import caveats_start
-from pytest_dsbench.suites.analysis.rules.mentions import (
+from pytest_dsbench.extend.rules import phrases
+from pytest_dsbench.extend.rules.caveats import caveats_start
+from pytest_dsbench.extend.rules.mentions import (
     Key,
     Mention,
     Ruling,
@@ -22,7 +21,8 @@ from pytest_dsbench.suites.analysis.rules.mentions import (
     is_introduced,
     opens,
 )
-from pytest_dsbench.suites.analysis.rules.reply import Reply, Sentence
+from pytest_dsbench.extend.rules.reply import Reply, Sentence
+from pytest_dsbench.util.text import one_line
 
 
 class _NoCommitment(Exception):

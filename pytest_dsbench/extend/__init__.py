@@ -1,4 +1,7 @@
-"""All that another package needs in order to add a suite or a sandbox backend. ``docs/extending.md`` has recipes."""
+"""All that another package needs in order to add a suite or a sandbox backend. ``docs/extending.md`` has recipes.
+
+Its modules ``answers``, ``judging``, ``libraries`` and ``recalc`` are imported by name, as not every run needs them.
+"""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager

@@ -1,4 +1,4 @@
-"""The locked environment in which agents train their models."""
+"""Current libraries for data science, locked: the environment in which agents train their models."""
 
 import re
 from collections.abc import Sequence

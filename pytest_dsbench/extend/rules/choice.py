@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
 
-from pytest_dsbench.suites.analysis.rules.keys import Numbers
-from pytest_dsbench.suites.analysis.rules.mentions import (
+from pytest_dsbench.extend.rules.keys import Numbers
+from pytest_dsbench.extend.rules.mentions import (
     Mention,
     Weight,
     before,
@@ -16,8 +16,8 @@ from pytest_dsbench.suites.analysis.rules.mentions import (
     without_overlaps,
     word_before,
 )
-from pytest_dsbench.suites.analysis.rules.options import split_options
-from pytest_dsbench.suites.analysis.rules.values import Form, Number, dates, numbers, times, whole_date
+from pytest_dsbench.extend.rules.options import split_options
+from pytest_dsbench.extend.rules.values import Form, Number, dates, numbers, times, whole_date
 
 _LETTER = re.compile(
     r"(?<![\w$&°\\^])(?<!\w['.])(?<!\w\w[-/])(?P<mark>\$[{(]?|#)?(?P<letter>[A-Za-z])"

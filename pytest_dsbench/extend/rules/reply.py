@@ -5,8 +5,8 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from pytest_dsbench.suites.analysis.rules import phrases
-from pytest_dsbench.suites.analysis.rules.mentions import Mention, Weight, before, closes
+from pytest_dsbench.extend.rules import phrases
+from pytest_dsbench.extend.rules.mentions import Mention, Weight, before, closes
 
 _SENTENCE_END = re.compile(r"""(?<!approx)(?<!incl|excl)(?<!\bi\.e)(?<!\be\.g)(?<!\bvs)[.!?]+[)"']?(?: |$)|\n|\Z""")
 

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from contextlib import suppress
 
-from pytest_dsbench.extend import split_reply
+from pytest_dsbench.core.replies import split_reply
 
 ANSWER_TAGS = ("<answer>", "</answer>")
 _HEAD, _TAIL = 4_000, 16_000

@@ -8,13 +8,13 @@ import json
 import re
 from contextlib import suppress
 
-from pytest_dsbench.suites.analysis.rules.choice import ChoiceKey
-from pytest_dsbench.suites.analysis.rules.final import rule_on
-from pytest_dsbench.suites.analysis.rules.keys import DateKey, ListKey, NumberKey, WordKey
-from pytest_dsbench.suites.analysis.rules.mentions import Key, Ruling
-from pytest_dsbench.suites.analysis.rules.parts import rule_on_fields, rule_on_parts
-from pytest_dsbench.suites.analysis.rules.text import plain, reply_text
-from pytest_dsbench.suites.analysis.rules.values import whole_date, whole_number
+from pytest_dsbench.extend.rules.choice import ChoiceKey
+from pytest_dsbench.extend.rules.final import rule_on
+from pytest_dsbench.extend.rules.keys import DateKey, ListKey, NumberKey, WordKey
+from pytest_dsbench.extend.rules.mentions import Key, Ruling
+from pytest_dsbench.extend.rules.parts import rule_on_fields, rule_on_parts
+from pytest_dsbench.extend.rules.text import plain, reply_text
+from pytest_dsbench.extend.rules.values import whole_date, whole_number
 
 
 def rule(gold: str, question: str, answer: str) -> Ruling:

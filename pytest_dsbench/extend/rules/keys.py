@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from pytest_dsbench.suites.analysis.rules.arithmetic import with_expressions
-from pytest_dsbench.suites.analysis.rules.mentions import (
+from pytest_dsbench.extend.rules.arithmetic import with_expressions
+from pytest_dsbench.extend.rules.mentions import (
     Mention,
     Weight,
     before,
@@ -15,7 +15,7 @@ from pytest_dsbench.suites.analysis.rules.mentions import (
     without_overlaps,
     word_before,
 )
-from pytest_dsbench.suites.analysis.rules.values import Day, Form, Number, dates, numbers, times
+from pytest_dsbench.extend.rules.values import Day, Form, Number, dates, numbers, times
 
 _LABELS = frozenset({"question", "scenario", "step", "part", "row", "column", "sheet", "table", "figure", "case"})
 _COMMON = frozenset(

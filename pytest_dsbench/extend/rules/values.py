@@ -8,7 +8,7 @@ from decimal import Decimal
 from enum import Enum, auto
 from functools import cached_property
 
-from pytest_dsbench.suites.analysis.rules.mentions import is_introduced, opens
+from pytest_dsbench.extend.rules.mentions import is_introduced, opens
 
 SCALES = {
     **dict.fromkeys(("%", "percent", "per cent", "pct"), -2),

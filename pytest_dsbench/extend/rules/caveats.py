@@ -6,9 +6,9 @@ After "the answer is", a sentence that names another answer is a caveat only if 
 
 import re
 
-from pytest_dsbench.suites.analysis.rules import phrases
-from pytest_dsbench.suites.analysis.rules.mentions import Mention, Weight, before, opens
-from pytest_dsbench.suites.analysis.rules.reply import Reply, Sentence
+from pytest_dsbench.extend.rules import phrases
+from pytest_dsbench.extend.rules.mentions import Mention, Weight, before, opens
+from pytest_dsbench.extend.rules.reply import Reply, Sentence
 
 _MAX_ANNOUNCEMENTS = 20
 

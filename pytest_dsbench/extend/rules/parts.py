@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from pytest_dsbench.suites.analysis.rules import phrases
-from pytest_dsbench.suites.analysis.rules.caveats import without_caveats
-from pytest_dsbench.suites.analysis.rules.final import rule_on
-from pytest_dsbench.suites.analysis.rules.keys import Numbers
-from pytest_dsbench.suites.analysis.rules.mentions import Key, Ruling, Weight, before, word_before
-from pytest_dsbench.suites.analysis.rules.values import Number
+from pytest_dsbench.extend.rules import phrases
+from pytest_dsbench.extend.rules.caveats import without_caveats
+from pytest_dsbench.extend.rules.final import rule_on
+from pytest_dsbench.extend.rules.keys import Numbers
+from pytest_dsbench.extend.rules.mentions import Key, Ruling, Weight, before, word_before
+from pytest_dsbench.extend.rules.values import Number
 
 _HEDGE = Ruling("wrong", "the answer hedges in one of its parts")
 _WORD_COUNT = r"(?im)(?:\b(?:are|found) |^|(?<=[:;,] ))(\d+) (?:valid |possible )?words\b"

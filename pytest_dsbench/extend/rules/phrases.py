@@ -2,7 +2,7 @@
 
 import re
 
-from pytest_dsbench.suites.analysis.rules.mentions import FILLER
+from pytest_dsbench.extend.rules.mentions import FILLER
 
 
 def _any(*patterns: str) -> re.Pattern[str]:

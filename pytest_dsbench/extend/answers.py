@@ -1,16 +1,19 @@
-"""Grades a task whose ``task.yaml`` has an ``answer``. The analysis suite's rules find what a reply commits to."""
+"""Grades a short answer in free text without a model. The rules find what a reply commits to."""
 
 import re
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
-from pytest_dsbench.extend import Status, Verdict
-from pytest_dsbench.suites.analysis.rules import key_for, rule
-from pytest_dsbench.suites.analysis.rules.final import rule_on
-from pytest_dsbench.suites.analysis.rules.keys import Numbers, WordKey
-from pytest_dsbench.suites.analysis.rules.mentions import Mention, Ruling
-from pytest_dsbench.suites.analysis.rules.text import plain, reply_text
-from pytest_dsbench.suites.analysis.rules.values import Form, Number, whole_number
+from pytest_dsbench.core.errors import Status
+from pytest_dsbench.core.records import Verdict
+from pytest_dsbench.extend.rules import key_for, rule
+from pytest_dsbench.extend.rules.final import rule_on
+from pytest_dsbench.extend.rules.keys import Numbers, WordKey
+from pytest_dsbench.extend.rules.mentions import Mention, Ruling
+from pytest_dsbench.extend.rules.text import ANSWER_TAGS, plain, reply_text
+from pytest_dsbench.extend.rules.values import Form, Number, whole_number
+
+__all__ = ["ANSWER_TAGS", "Expected", "grade_answer", "number_in", "parse_expected", "rule"]
 
 _TOLERANCE = re.compile(r"(?:±|\+/?-)? *((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,2})?) *(%?)", re.IGNORECASE)
 _STATUSES = {"right": Status.PASSED, "wrong": Status.WRONG_ANSWER, "undecided": Status.UNDECIDED}
@@ -27,6 +30,11 @@ class Expected:
     """How far off a number may be, in the unit in which ``text`` is written."""
 
 
+def number_in(text: str) -> Number | None:
+    """The number that the text is, with its unit, if it is nothing more."""
+    return whole_number(plain(text))
+
+
 def parse_expected(answer: object, tolerance: object) -> Expected | None:
     """Raises ``ValueError``. Without a tolerance, a number counts to its last decimal, and a whole one exactly."""
     if answer is None:
@@ -36,7 +44,7 @@ def parse_expected(answer: object, tolerance: object) -> Expected | None:
     if not isinstance(answer, str) or not answer.strip():
         raise ValueError("answer needs one value, such as 12.5 or north; for more, write a grade.py")
     text = answer.strip()
-    number = whole_number(plain(text))
+    number = number_in(text)
     if tolerance is None:
         exponent = int(number.digits.as_tuple().exponent) if number else 0
         return Expected(text, number, Decimal(5).scaleb(exponent - 1) if exponent < 0 else Decimal(0))

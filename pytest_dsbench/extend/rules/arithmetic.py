@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from decimal import Decimal
 
-from pytest_dsbench.suites.analysis.rules.values import SCALE, SCALES, Form, Number
+from pytest_dsbench.extend.rules.values import SCALE, SCALES, Form, Number
 
 _DIGITS = r"(?:\d{1,3}(?:,\d{3}){1,8}(?!\d)|\d{1,30})(?:\.\d{1,30})?"
 _GROUP = r"(?:\{(?:[^{}\n]|\{[^{}\n]{0,60}\}){0,120}\}|\((?:[^()\n]|\([^()\n]{0,60}\)){0,120}\))"
