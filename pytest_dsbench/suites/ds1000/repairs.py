@@ -58,6 +58,8 @@ class Repair(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """What it usually overlooks, but this question is about."""
     recipe: Mapping[Literal["ways", "keep", "vary", "inputs"], Sequence[str]] = {}
     """For the strict tests, over what ``recipes.toml`` has."""
+    changes_result: bool = False
+    """Whether the reference now gives another result than in the official edition."""
 
     @property
     def is_adaptation(self) -> bool:
