@@ -145,4 +145,4 @@ def test_a_checker_that_is_hit_between_jobs_costs_no_verdict(grader, number):
 def test_recorded_answers_get_the_same_verdicts_in_any_order_and_with_fresh_checkers():
     command = [sys.executable, ROOT / "benchmarks/order.py", "--sample=12", "--timeout=20"]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert (done.returncode, done.stdout.count(" of 216 pass")) == (0, 3), done.stdout + done.stderr
+    assert (done.returncode, done.stdout.count(" pass, in ")) == (0, 3), done.stdout + done.stderr

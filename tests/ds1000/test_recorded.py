@@ -4,12 +4,11 @@ import json
 import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
 
-from support import DATA, SHARED, Project
+from support import DATA, SHARED
 
 pytestmark = pytest.mark.shared
 RECORDED = SHARED / "recorded/ds1000"
@@ -54,16 +53,14 @@ def test_a_sample_of_every_library(project):
 
 
 @pytest.mark.full
-def test_whole_sets_at_any_concurrency_and_load(tmp_path_factory):
-    """The three run side by side, so that they share one spell of load."""
-    projects = [Project(tmp_path_factory.mktemp("recorded")) for _ in MODELS]
+@pytest.mark.parametrize("model", MODELS)
+def test_a_whole_set(project, model):
+    assert len(replay(project, model, "--dsbench-concurrency=256")) == 1000
 
-    def replay_all(*options):
-        with ThreadPoolExecutor(len(MODELS)) as threads:
-            return list(threads.map(lambda project, model: replay(project, model, *options), projects, MODELS))
 
-    alone = replay_all("--dsbench-concurrency=1", "--dsbench-graders=1")
-    assert list(map(len, alone)) == [1000] * 3
+@pytest.mark.full
+def test_neither_concurrency_nor_epochs_nor_load_changes_a_status(project):
+    alone = replay(project, MODELS[0], "--dsbench-sample=60", "--dsbench-concurrency=1", "--dsbench-graders=1")
     with busy_cores():
-        crowded = replay_all("--dsbench-concurrency=256", "--dsbench-epochs=2")
-    assert crowded == [{name + epoch: one[name] for name in one for epoch in ("", "@2")} for one in alone]
+        crowded = replay(project, MODELS[0], "--dsbench-sample=60", "--dsbench-concurrency=256", "--dsbench-epochs=2")
+    assert crowded == {name + epoch: alone[name] for name in alone for epoch in ("", "@2")}

@@ -84,11 +84,9 @@ def _array(result: Any, expected: Any, ignored: Collection[str]) -> Any:
 
 def _table(result: Any, expected: Any, ignored: Collection[str]) -> Any:
     pandas = sys.modules["pandas"]
-    if type(result) is not type(expected):
-        if "container" not in ignored:
-            return result
+    if type(result) is not type(expected) and "container" in ignored:
         result = _as_table(result, expected)
-    if result.shape != expected.shape:
+    if type(result) is not type(expected) or result.shape != expected.shape:
         return result
     if isinstance(expected, pandas.Series):
         column = _table(result.to_frame(0), expected.to_frame(0), ignored)[0]
@@ -115,7 +113,7 @@ def _as_table(result: Any, expected: Any) -> Any:
         return result.to_frame(expected.columns[0])
     if isinstance(result, pandas.DataFrame):
         return result.iloc[:, 0] if result.shape[1] == 1 else result
-    return type(expected)(numpy.asarray(result), *expected.axes)
+    return type(expected)(numpy.asarray(result), *expected.axes) if numpy.shape(result) == expected.shape else result
 
 
 def _labels(got: Any, wanted: Any, ignored: Collection[str]) -> Any:
