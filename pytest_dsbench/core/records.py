@@ -199,7 +199,7 @@ class Result:
         turns: Model replies, or tool calls for an agent with no counted model.
         agent_seconds: The time of the episode's commands and of the agent's own code.
         grade_seconds: The grader's.
-        model_seconds: The time spent waiting for a counted model, which no limit applies to.
+        model_seconds: The time spent waiting for a model, which the episode's limit does not count.
 
     Example:
         >>> rewards = [result.reward for result in results if result.reward is not None]

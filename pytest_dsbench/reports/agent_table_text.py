@@ -60,7 +60,7 @@ def as_latex(table: AgentTable) -> str:
     lines = [
         r"\begin{table}",
         r"\centering\small",
-        rf"\caption{{{' '.join(map(_latex, _caption(table)))}}}",
+        rf"\caption{{{' '.join(map(_latex, _caption(table)))}}}\smallskip",
         rf"\begin{{tabular}}{{ll{'c' * len(table.columns)}r}}",
         r"\hline",
         " & ".join(header) + r" \\",
@@ -122,10 +122,10 @@ def _score(cell: Cell) -> str:
 def _details(cell: Cell, column: Column) -> Iterator[str]:
     if interval := cell.counts.interval:
         yield f"({100 * interval[0]:.1f}, {100 * interval[1]:.1f})"
-    if not cell.is_complete:
-        yield f"incomplete, n={len(cell.tries)}"
-    elif len(cell.tries) < column.tasks:
+    if len(cell.tries) < column.tasks:
         yield f"n={len(cell.tries)}"
+    if not cell.is_complete:
+        yield "incomplete"
 
 
 def _dollars(cost: float | None) -> str:
@@ -143,7 +143,7 @@ def _caption(table: AgentTable) -> Iterator[str]:
         part = f"{column.tasks:,} of {available:,}" if column.tasks < available else f"{column.tasks:,}"
         sizes.append(f"{column.title}: {part}")
     yield f"Tasks in {'; '.join(sizes)}."
-    if any(len(cell.tries) < c.tasks or not cell.is_complete for c in table.columns for cell in c.cells.values()):
+    if any(len(cell.tries) < c.tasks for c in table.columns for cell in c.cells.values()):
         yield "A score with n is over that many graded tasks."
     if len({column.suite for column in table.columns}) < len(table.columns):
         yield "Scores in different columns of one suite cannot be compared."

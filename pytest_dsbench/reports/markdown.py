@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pytest_dsbench.reports.junit import headline
 from pytest_dsbench.reports.scores import SuiteScore, percent, span
@@ -10,16 +12,23 @@ from pytest_dsbench.reports.table import usage_lines
 from pytest_dsbench.store.folder import StoredRun
 from pytest_dsbench.util.text import one_line
 
+if TYPE_CHECKING:
+    from jinja2 import Template
+
 _TEMPLATE = Path(__file__).with_name("assets") / "summary.md.jinja"
 
 
 def summary(run: StoredRun, scores: Sequence[SuiteScore]) -> str:
+    return _template().render(info=run.info, results=run.results, scores=scores, usage=usage_lines(run))
+
+
+@cache
+def _template() -> "Template":
     import jinja2
 
     environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
     environment.filters |= {"plain": plain, "code": _code, "percent": percent, "span": span, "headline": headline}
-    template = environment.from_string(_TEMPLATE.read_text(encoding="utf-8"))
-    return template.render(info=run.info, results=run.results, scores=scores, usage=usage_lines(run))
+    return environment.from_string(_TEMPLATE.read_text(encoding="utf-8"))
 
 
 def plain(text: str, limit: int = 400) -> str:

@@ -44,7 +44,7 @@ def test_names_stay_text_in_markdown_and_csv(table):
     _, _, name, score, cost, _ = re.split(r"(?<!\\)\|", second)
     assert re.sub(r"\\(.)", r"\1", name).strip() == ODD
     assert not set(re.sub(r"\\.", "", name)) & set("[]*`<>$~")
-    assert (score.split()[0], score.split()[-2:], cost) == ("33.3", ["incomplete,", "n=30"], " unknown ")
+    assert (score.split()[0], score.split()[-2:], cost) == ("33.3", ["n=30", "incomplete"], " unknown ")
     assert "Holm's correction" in caption
     a, b = table("--csv")
     assert (a["agent"], a["score"], a["cost"], a["better_than"], a["complete"]) == (NAME, "1.0", "10.0", "B", "true")

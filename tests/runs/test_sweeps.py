@@ -97,9 +97,10 @@ def test_six_agents_under_one_cap_are_killed_and_resumed_and_give_the_results_of
     quiz.write("agents/judge.yaml", "{model: judge, prices: {input: 100, output: 0}}")
     server.script = lambda request: "True"
     regraded = quiz.pytest(
-        "--agent=replay:sweep", "--dsbench-judge=judge", "-k", "c01 and (a-low or c01-q01)", data="quiz"
+        "--agent=replay:sweep", "--dsbench-judge=judge", "-k", "c01 and not (a-high and q02)", data="quiz"
     )
-    assert [read_run(regraded.folder / name).spent for name in NAMES] == pytest.approx([0.04, *[0.01] * 5])
+    spent = [read_run(regraded.folder / name).spent for name in NAMES]
+    assert spent == pytest.approx([0.02, 0, 0.01, 0, 0.01, 0]), "each run pays the judge for its own wrong answers"
     assert [run_info(regraded.folder / name)["agent"] for name in NAMES] == NAMES
 
 
