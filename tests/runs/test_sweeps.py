@@ -144,3 +144,11 @@ def test_a_fixture_wraps_each_agent_and_shards_of_a_sweep_merge(quiz, unbroken, 
     replaced = quiz.pytest(*options, "dsbench/analysis::test_task[c01-q01]", data="quiz")
     assert (replaced.code, "fixture replaces the named agents" in replaced.output) == (CODES.USAGE_ERROR, True)
     assert not replaced.folder.exists()
+
+
+@pytest.mark.slow
+def test_a_worker_with_files_of_its_own_runs_a_sweep_and_its_refused_key_stops_one_agent(quiz, server):
+    server.on_check = lambda request: refuse(401, "Incorrect API key.") if who(request) == "grid-c-high" else "OK"
+    run = sweep(quiz, "--agent=grid", "-k", "c01", f"--tx=popen//chdir={quiz.path}", "--dsbench-max-cost=99")
+    assert (run.code, "spent in all: $20.0000" in run.output) == (CODES.INTERRUPTED, True)
+    assert [len(graded(quiz.path / "sweep" / name)) for name in NAMES] == [4, 4, 4, 4, 4, 0]
