@@ -19,8 +19,8 @@ from pytest_dsbench import read_runs
 from support import Project
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--seconds", type=float, default=10, help="for one reply of the slowest agent")
-parser.add_argument("--challenges", type=int, default=25, help="of four questions each")
+parser.add_argument("--seconds", type=float, default=20, help="for one reply of the slowest agent")
+parser.add_argument("--challenges", type=int, default=10, help="of four questions each")
 arguments = parser.parse_args()
 
 COMMON = "mode: direct\nprices: {input: 2, output: 10}\n"
