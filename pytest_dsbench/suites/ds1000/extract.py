@@ -41,10 +41,10 @@ def robust(reply: str, prompt: str, template: str) -> str:
         return official(reply)
 
 
-def without_repeats(code: str, prompt: str, template: str) -> str:
+def without_repeats(code: str, prompt: str, template: str, *, any_part: bool) -> str:
     """The code, less what it repeats of the prompt's set-up."""
     try:
-        return Slot(prompt, template).fit(code) or code
+        return Slot(prompt, template, drops_any_repeat=any_part).fit(code) or code
     except RecursionError:
         return code
 

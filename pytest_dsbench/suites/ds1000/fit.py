@@ -14,8 +14,9 @@ _QUALIFIER = re.compile(r"(?<![\w.])([A-Za-z_]\w*)\.(?:\w+\.)*+(?=\w+\()")
 
 
 class Slot:
-    def __init__(self, prompt: str, template: str) -> None:
-        self._prompt = prompt
+    def __init__(self, prompt: str, template: str, *, drops_any_repeat: bool = False) -> None:
+        """With ``drops_any_repeat``, a repeat goes even if it sets only some of the inputs."""
+        self._prompt, self._drops_any_repeat = prompt, drops_any_repeat
         self._before, _, self._after = template.partition("[insert]")
 
     def fit(self, code: str) -> str | None:
@@ -138,7 +139,8 @@ class Slot:
         own = [node for statement in statements if statement not in repeats for node in ast.walk(statement)]
         used = {node.id for node in own if isinstance(node, ast.Name)}
         # Unless the test provides all that the repeats did, some inputs would no longer match the others.
-        if not bound_names(self._setup) & provided <= bound_names(repeats) or used & (bound_names(repeats) - provided):
+        is_whole = self._drops_any_repeat or bound_names(self._setup) & provided <= bound_names(repeats)
+        if not is_whole or used & (bound_names(repeats) - provided):
             return code
         lines = code.split("\n")
         for statement in repeats:

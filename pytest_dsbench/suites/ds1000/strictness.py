@@ -24,7 +24,7 @@ def identity(seed: int) -> str:
 def options_for(problem: Problem, code: str, seed: int, *, is_benchmark: bool) -> Mapping[str, Any]:
     """What ``inside/strict.py`` takes. A right answer that repeats the prompt's input would overwrite a further one."""
     recipe = {**_recipes().get(number_of(problem.task), {}), **problem.recipe} if is_benchmark else {}
-    solution = without_repeats(code, problem.prompt, problem.template)
+    solution = without_repeats(code, problem.prompt, problem.template, any_part=problem.is_verified)
     return {"reference": problem.reference, "solution": solution, "recipe": recipe, "seed": seed}
 
 
