@@ -273,7 +273,7 @@ class Bench(Engine):
 
     @cached_property
     def _names(self) -> TaskNames:
-        return TaskNames(super().tasks())
+        return TaskNames(super().tasks(), self)
 
 
 def _stopped(entry: Entry, runner: Batch) -> Result:

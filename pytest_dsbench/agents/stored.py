@@ -62,6 +62,7 @@ class Replay(DeclaredAgent):
         tasks = {task.id.lower(): task for suite in suites.values() for task in suite.tasks()}
         whole = all(suites[name].origin() == "benchmark" for name in {task.suite for task in tasks.values()})
         owners = Counter(task.id.lower() for suite in suites.values() for task in suite.tasks())
+        left_out = {name.lower() for suite in suites.values() for name in suite.left_out()}
         places: dict[str, str] = {}
         for where, name, answers in entries(path, suites, tasks):
             if places.setdefault(name := name.strip().lower(), where) != where:
@@ -70,7 +71,7 @@ class Replay(DeclaredAgent):
                 raise DataError(f"{where}: more than one suite has a task {name}")
             if task := tasks.get(name):
                 self._answers[task.suite, task.id] = answers
-            elif whole:  # A user's folder may be a subset, and then surplus answers are no mistake.
+            elif whole and name not in left_out:  # A user's folder may be a subset, and then surplus answers are no mistake.
                 raise DataError(f"{where}: there is no task {name}.{suggestion(name, list(tasks))}")
         self.suites = {suite for suite, _ in self._answers}
         surplus = {name: where for name, where in places.items() if name not in tasks}
@@ -121,8 +122,11 @@ class _RecordedRun:
         self.identity = ascii((run.info.started, run.info.fingerprint, run.info.items)).encode()
         self.notes = []
         for name in dict.fromkeys(suite for suite, _ in self.items):
-            if (then := run.info.fingerprint.get(f"{name}.data")) != suites[name].identity()["data"]:
+            now = suites[name].identity()
+            if (then := run.info.fingerprint.get(f"{name}.data")) != now["data"]:
                 self.notes.append(f"the replayed {name} answers were given on other data: {then}")
+            if (then := run.info.fingerprint.get(f"{name}.edition")) != now.get("edition"):
+                self.notes.append(f"the replayed {name} answers were given in another edition: {then or 'official'}")
         self.settings = {f"{name}.workbooks": mode for name in run.info.suites if (mode := run.info.workbooks(name))}
         self._folder = folder
         self._errors = {(result.suite, result.name): result for result in run.results if result.reward is None}

@@ -151,6 +151,17 @@ class Suite(ABC):
         """Whether scores on this data are the benchmark's. Only then are ``published`` scores shown beside them."""
         return "custom" if self.context.data else "benchmark"
 
+    def left_out(self) -> Mapping[str, str]:
+        """Why each task is gone that the official edition has and the run's edition lacks, by id."""
+        return {}
+
+    def annotated(self, task: Task, verdict: Verdict) -> Verdict:
+        """The verdict, with what reports should say of its task, such as a known fault. It keeps status and reward.
+
+        It is asked of each verdict that has a reward, also where the agent gave no answer, but never in training.
+        """
+        return verdict
+
     def prepare(self, tasks: Sequence[Task], progress: Progress, *, inputs: bool) -> None:
         """Download and build what grading these tasks needs; with ``inputs``, also what agents need.
 

@@ -25,7 +25,8 @@ _log = logging.getLogger(__name__)
 class TaskNames:
     """Finds a task by its id, or by ``SUITE/ID``, which stays unique if two suites share an id."""
 
-    def __init__(self, tasks: Iterable[Task]) -> None:
+    def __init__(self, tasks: Iterable[Task], engine: Engine) -> None:
+        self._engine = engine
         self._tasks: dict[str, list[Task]] = {}
         for task in tasks:
             for name in (task.id, full_name(task)):
@@ -34,6 +35,7 @@ class TaskNames:
     def find(self, name: str) -> Task:
         if name not in self._tasks:
             shown = one_line(str(name), 100)
+            self._engine.refuse_left_out(shown)
             raise SettingsError(f"There is no task {shown}.{suggestion(shown, list(self._tasks))}")
         first, *others = self._tasks[name]
         if others:

@@ -103,6 +103,12 @@ class Engine:
             raise SettingsError(f"There is no suite {suite}.{suggestion(suite, list(self.suites))}")
         return [task for name in ([suite] if suite else self.suites) for task in checked_tasks(self.suites[name])]
 
+    def refuse_left_out(self, name: str) -> None:
+        """Raise if this task id, or ``SUITE/ID``, is one that the run's edition leaves out."""
+        for suite in self.suites.values():
+            if reason := suite.left_out().get(name.removeprefix(f"{suite.name}/")):
+                raise SettingsError(f"The {self.settings.edition} edition leaves out {name}: {reason}.")
+
     def load_agent(self, **overrides: Any) -> LoadedAgent:
         """The agent that the settings name."""
         settings = replace(self.settings, **overrides)

@@ -132,7 +132,7 @@ class RewardFunction:
 class _Local:
     def __init__(self, engine: Engine) -> None:
         self._engine, self._run = engine, Run(engine)
-        self._tasks = TaskNames(Engine.tasks(engine))
+        self._tasks = TaskNames(Engine.tasks(engine), engine)
 
     def prompts(self, names: Sequence[str]) -> list[Json]:
         tasks = [self._tasks.find(name) for name in names]

@@ -31,7 +31,7 @@ class Rollouts:
         if not tasks:
             raise SettingsError(f"This data has no tasks of {suite}.")
         self._engine, self._suite, self._run = engine, suite, Run(engine)
-        self._tasks = TaskNames(tasks)
+        self._tasks = TaskNames(tasks, engine)
         self._open: dict[str, _Rollout] = {}
         engine.cleanup.callback(self.close)
 

@@ -168,6 +168,9 @@ class Runner:
                 if outage.fatal:
                     self.stop(one_line(str(outage)))
                 verdict = Verdict(outage.status, str(outage), reward=None)
+        suite = self.engine.suites[entry.task.suite]
+        if verdict.reward is not None and not suite.context.is_training:
+            verdict = suite.annotated(entry.task, verdict)
         result = result_of(entry.task, attempt, verdict, seconds, entry.epoch)
         return result if self.is_closed else self._run.add_result(result, redact(verdict.log), verdict.picture)
 

@@ -53,7 +53,7 @@ class Collection:
         repeats = (Entry(task, epoch) for task in engine.tasks() for epoch in numbers if epoch)
         everything = {entry.nodeid: entry for entry in repeats}
         self._within = set(within) if within else None
-        self.entries = _named(everything, args) if args else everything
+        self.entries = _named(everything, args, engine) if args else everything
         self.plan = Plan()
         """Known after collection."""
 
@@ -131,13 +131,14 @@ class _Folder(pytest.Directory):
             yield module
 
 
-def _named(entries: dict[str, Entry], args: Sequence[str]) -> dict[str, Entry]:
+def _named(entries: dict[str, Entry], args: Sequence[str], engine: Engine) -> dict[str, Entry]:
     wanted: set[str] = set()
     for arg in args:
         # An id without an epoch names all of its task's.
         starts = (f"{arg}/", f"{arg}::", f"{arg}[", f"{arg.removesuffix(']')}@")
         found = [nodeid for nodeid in entries if nodeid == arg or nodeid.startswith(starts)]
         if not found:
+            engine.refuse_left_out(split_item(arg.partition("[")[2].removesuffix("]"))[0])
             known = [*entries, *(f"dsbench/{name}" for name in SUITES)]
             raise SettingsError(f"{arg} is not a task of this data.{suggestion(arg, known)}")
         wanted.update(found)

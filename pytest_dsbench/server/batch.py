@@ -43,7 +43,7 @@ class _Prompts(msgspec.Struct, forbid_unknown_fields=True):
 class Batches:
     def __init__(self, run: Run, tasks: Sequence[Task]) -> None:
         self._run, self._engine = run, run.engine
-        self._tasks = TaskNames(tasks)
+        self._tasks = TaskNames(tasks, run.engine)
         self.routes: dict[str, Route] = {"/rewards": self._rewards, "/prompts": self._prompts}
 
     async def _rewards(self, body: bytes) -> dict[str, Any]:
