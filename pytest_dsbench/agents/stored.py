@@ -71,7 +71,7 @@ class Replay(DeclaredAgent):
                 raise DataError(f"{where}: more than one suite has a task {name}")
             if task := tasks.get(name):
                 self._answers[task.suite, task.id] = answers
-            elif whole and name not in left_out:  # A user's folder may be a subset, and then surplus answers are no mistake.
+            elif whole and name not in left_out:  # Surplus answers are no mistake in a subset of the benchmark.
                 raise DataError(f"{where}: there is no task {name}.{suggestion(name, list(tasks))}")
         self.suites = {suite for suite, _ in self._answers}
         surplus = {name: where for name, where in places.items() if name not in tasks}
