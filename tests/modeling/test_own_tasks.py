@@ -1,14 +1,18 @@
 """Tasks that users add to a data folder, and what a data folder's scores are called."""
 
 import random
+import shutil
 import sqlite3
 from contextlib import closing
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from pytest_dsbench import Bench, Outage
 from pytest_dsbench.suites.modeling import inputs
+from pytest_dsbench.suites.modeling.competitions import benchmark
+from support import DATA
 
 ANSWERS = "id,y\n1,5\n2,7\n"
 GOOD = "description: Predict y.\nmetric: rmse\nid: id\ntarget: y\nbaseline: 2\n"
@@ -200,3 +204,83 @@ def test_sound_inputs_are_not_taken_for_the_answers(own_task):
         frame.to_csv(folder / "input" / name, index=False)
     (folder / "input/broken.parquet").write_text("no table")
     assert reference_on(folder).reward == 1
+
+
+def drawn(seed, kinds, *, noise=0.5, rows=600):
+    """Rows whose features take this many values, each with a label of its own but for the noise."""
+    chance = np.random.default_rng(seed)
+    kind = chance.integers(kinds, size=rows)
+    label = np.where(chance.random(rows) < noise, chance.integers(2, size=rows), kind % 3 == 0)
+    day = pd.Timestamp("2020-01-01") + pd.to_timedelta(kind % 7, "D")
+    return pd.DataFrame({"id": range(rows), "size": kind // 7 / 3, "day": day, "y": label})
+
+
+def task_with(own_task, train, test):
+    folder = own_task(test[["id", "y"]].to_csv(index=False), metric="accuracy", baseline=0.5)
+    test.drop(columns="y").to_csv(folder / "input/test.csv", index=False)
+    train.to_csv(folder / "input/train.csv", index=False)
+    return folder
+
+
+def renumbered(rows):
+    return rows.sample(frac=1, random_state=0).assign(id=range(5000, 5000 + len(rows)))
+
+
+ROWS = drawn(0, 10**5)
+COPIES = {
+    "train.csv": as_csv(renumbered(ROWS)),
+    "some.csv": as_csv(renumbered(ROWS[:520])),
+    "raw/old-ids.csv": as_csv(renumbered(ROWS).assign(id=range(600))),
+    "raw/no-ids.csv": as_csv(renumbered(ROWS[500:]).drop(columns="id").rename(columns={"y": "outcome"})),
+    "raw/other-dates.csv": as_csv(renumbered(ROWS), date_format="%d.%m.%Y", sep=";", decimal=","),
+    "raw/all.parquet": renumbered(ROWS).astype({"size": "float32"}).to_parquet,
+    "raw/all.xlsx": renumbered(ROWS).to_excel,
+}
+
+
+@pytest.mark.parametrize("name", COPIES)
+def test_answers_under_new_ids_are_found_by_their_features(name, own_task):
+    folder = task_with(own_task, ROWS[:500], ROWS[500:])
+    (folder / "input/raw").mkdir()
+    COPIES[name](folder / "input" / name)
+    result = reference_on(folder)
+    assert result.status == "data_error"
+    assert f"{name} would show the answers" in result.message
+    assert "which have the same features there" in result.message
+
+
+@pytest.mark.parametrize("limit", [inputs.MAX_READ_BYTES, 1])
+@pytest.mark.parametrize(("kinds", "in_order"), [(700, False), (6, True)])
+def test_a_copy_is_found_among_rows_that_repeat_anyway(kinds, in_order, limit, own_task, monkeypatch):
+    monkeypatch.setattr(inputs, "MAX_READ_BYTES", limit)
+    rows = drawn(1, kinds)
+    train = rows.assign(id=rows["id"] + 5000) if in_order else renumbered(rows)
+    assert reference_on(task_with(own_task, train, rows[450:])).status == "data_error"
+
+
+@pytest.mark.parametrize("noise", [0, 0.5])
+def test_rows_that_repeat_by_nature_are_no_leak(noise, own_task):
+    for seed, kinds in enumerate((2, 12, 60, 300, 1000, 3000, 20_000)):
+        rows = drawn(seed, kinds, noise=noise)
+        folder = task_with(own_task, rows[:480], rows[480:])
+        rows[:480].drop_duplicates(["size", "day"]).to_csv(folder / "input/distinct.csv", index=False)
+        renumbered(rows).assign(y=rows["y"].to_numpy()[::-1]).to_csv(folder / "input/last-year.csv", index=False)
+        renumbered(rows).drop(columns="y").to_csv(folder / "input/unlabelled.csv", index=False)
+        assert reference_on(folder).reward == 1, kinds
+
+
+@pytest.mark.shared
+@pytest.mark.full
+def test_real_tasks_have_no_leak_until_their_test_rows_are_copied(own_task):
+    for source in sorted((DATA / "data_modeling/data/data_resplit").iterdir()):
+        task = benchmark()[source.name]
+        answers = source.parents[1] / "answers" / source.name / "test_answer.csv"
+        keys = {"id": task.id_column, "target": list(task.targets), "metric": task.metric, "baseline": task.baseline}
+        folder = own_task("id,y\n", f"my-{source.name}", **keys)
+        shutil.copy(answers, folder / "answers.csv")
+        shutil.copytree(source, folder / "input", copy_function=shutil.copyfile, dirs_exist_ok=True)
+        assert reference_on(folder).reward == 1, source.name
+        rows = pd.read_csv(source / "test.csv").merge(pd.read_csv(answers))
+        rows = pd.concat([pd.read_csv(source / "train.csv"), rows]).sample(frac=1, random_state=0)
+        rows.assign(**{task.id_column: range(len(rows))}).to_csv(folder / "input/train.csv", index=False)
+        assert reference_on(folder).status == "data_error", source.name

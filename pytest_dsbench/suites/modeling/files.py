@@ -10,6 +10,7 @@ from pytest_dsbench.extend import DataError, check_keys, json_objects, suggestio
 from pytest_dsbench.suites.modeling.competitions import Competition, benchmark
 from pytest_dsbench.suites.modeling.own import own_tasks
 
+TRAIN = "train.csv"
 TEST = "test.csv"
 _KEYS = ("name", "year", "url", "size")
 """Of ``data.json``. The last three are notes that the benchmark's own has."""
@@ -27,6 +28,10 @@ class Files:
             paths = sorted(self.inputs.iterdir())
             return {path.name: path for path in paths if not path.name.startswith(".") and path.exists()}
         return {}
+
+    def all_given(self) -> dict[str, Path]:
+        """The input files, and the task's text."""
+        return self.input_files() | ({f"../{self.text.name}": self.text} if self.text else {})
 
 
 def files_of(root: Path, competition: Competition) -> Files:
