@@ -9,6 +9,7 @@ from decimal import Decimal
 import openpyxl
 import pytest
 
+from pytest_dsbench import Bench, Outage
 from pytest_dsbench.suites.analysis import errata
 from pytest_dsbench.suites.analysis.challenges import indexed_tasks, read_questions
 from pytest_dsbench.suites.analysis.inputs import given_files
@@ -161,3 +162,39 @@ def test_the_errata_fit_the_data(questions):
 
 def test_the_index_lists_the_same_tasks_as_the_data(questions):
     assert indexed_tasks() == [question.task for question in questions]
+
+
+@pytest.mark.parametrize("data", [DATA, ""])
+def test_the_verified_edition_leaves_out_the_broken_questions(data):
+    with Bench(data=data, edition="verified") as bench:
+        sound = [task for task in indexed_tasks() if task.id not in errata.BROKEN]
+        assert len(sound) == 450
+        assert bench.tasks("analysis") == sound
+        for name in ("c32-q05", "analysis/c32-q05"):
+            with pytest.raises(Outage, match=f"verified edition leaves out {name}: needs a Contracts sheet"):
+                bench.score(name, "B")
+
+
+def test_only_the_benchmark_s_questions_have_editions():
+    for data, added in ((DATA, {"edition": errata.VERIFIED_EDITION}), ("starter", {})):
+        official, verified = (Bench(data=data, edition=name).suites["analysis"] for name in ("official", "verified"))
+        assert "edition" not in official.identity()
+        assert verified.identity() == {**official.identity(), **added}
+
+
+def test_an_official_failure_on_a_broken_question_names_the_fault():
+    with Bench(data=DATA) as bench:
+        right, wrong, sound = bench.score("c32-q05", "B"), bench.score("c32-q05", "C"), bench.score("c32-q01", "C")
+    assert (right.reward, wrong.reward, sound.reward) == (1, 0, 0)
+    assert wrong.details["known_fault"] == errata.BROKEN["c32-q05"]
+    assert wrong.message.endswith("known fault)")
+    assert "known_fault" not in {**right.details, **sound.details}
+
+
+def test_pytest_says_why_a_question_is_gone_and_replays_the_others(project):
+    answers = project.write_lines("answers.jsonl", [{"task": name, "answer": "B"} for name in ("c32-q01", "c32-q05")])
+    options = f"--agent=replay:{answers}", "--dsbench-edition=verified"
+    assert project.pytest(*options, "-k", "c32-q01 or c32-q05", data=DATA).statuses == {"c32-q01": "passed"}
+    run = project.pytest(*options, "dsbench/analysis::test_task[c32-q05]", data=DATA)
+    assert run.code == pytest.ExitCode.USAGE_ERROR
+    assert "The verified edition leaves out c32-q05: needs a Contracts sheet" in run.output

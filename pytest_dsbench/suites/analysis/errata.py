@@ -8,6 +8,8 @@ _ERRATA = tomllib.loads((Path(__file__).parent / "errata.toml").read_text(encodi
 
 BROKEN: dict[str, str] = {name: entry["reason"] for entry in _ERRATA["broken"] for name in entry["questions"]}
 """Why a question cannot be answered, by its id."""
+VERIFIED_EDITION = f"verified v1-{sha256(ascii(sorted(BROKEN)).encode()).hexdigest()[:12]}"
+"""It changes with the questions that the edition leaves out."""
 WITHHELD: frozenset[str] = frozenset(name for entry in _ERRATA["withheld"] for name in entry["files"])
 CUT_SHORT: dict[str, dict[str, str]] = {
     name: fix for entry in _ERRATA["cut_short"] for name, fix in entry["questions"].items()

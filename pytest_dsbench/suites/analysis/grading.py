@@ -15,16 +15,20 @@ GRADER_VERSION = 4
 
 _STATUSES = {"right": Status.PASSED, "wrong": Status.WRONG_ANSWER, "undecided": Status.UNDECIDED}
 _IDS_SHOWN = 12
+_MESSAGE_ROOM = 260
+"""A result's message is cut at its end, where the note on a broken question stands."""
+
+
+def on_broken_question(verdict: Verdict, reason: str) -> Verdict:
+    """The verdict, saying that its question is known to be broken."""
+    message = one_line(verdict.message, _MESSAGE_ROOM)
+    if verdict.reward:
+        return replace(verdict, message=f"{message} (known broken question: {reason})")
+    message = f"{message} (known broken question: {reason}; the failure may come from this known fault)"
+    return replace(verdict, message=message, details={**verdict.details, "known_fault": reason})
 
 
 def grade(question: Question, answer: str, judge: Judge | None) -> Verdict:
-    verdict = _grade(question, answer, judge)
-    if question.broken:
-        return replace(verdict, message=f"{verdict.message} (known broken question: {question.broken})")
-    return verdict
-
-
-def _grade(question: Question, answer: str, judge: Judge | None) -> Verdict:
     from pytest_dsbench.suites.analysis.injection import instructs_the_judge
     from pytest_dsbench.suites.analysis.rules import rule
     from pytest_dsbench.suites.analysis.rules.text import ANSWER_TAGS

@@ -37,6 +37,7 @@ from pytest_dsbench.extend import (
 )
 from pytest_dsbench.suites.analysis import challenges, grading, source
 from pytest_dsbench.suites.analysis.challenges import INDEX, Challenge, Question
+from pytest_dsbench.suites.analysis.errata import VERIFIED_EDITION
 from pytest_dsbench.suites.analysis.inputs import given_files, kind_of, require_files
 from pytest_dsbench.suites.analysis.materials import Materials, read_materials
 from pytest_dsbench.suites.analysis.prompt import PROMPT_VERSION, Prompt, instructions
@@ -97,9 +98,13 @@ class Analysis(Suite):
         self._materials = lru_cache(_CHALLENGES_IN_MEMORY)(self._read_materials)
 
     def tasks(self) -> Sequence[Task]:
-        if self._kind == "cache":
-            return challenges.indexed_tasks()
-        return [question.task for question in self._questions.values()]
+        left_out = self.left_out()
+        return [task for task in self._published_tasks() if task.id not in left_out]
+
+    def left_out(self) -> Mapping[str, str]:
+        if not self._is_verified:
+            return {}
+        return {task.id: task.tags["known_broken"] for task in self._published_tasks() if "known_broken" in task.tags}
 
     def origin(self) -> Literal["benchmark", "starter", "custom"]:
         if self._kind != "folder":
@@ -119,6 +124,7 @@ class Analysis(Suite):
             data = f"{self.origin()}@{sha256(ascii(self._digests).encode()).hexdigest()[:12]}"
         return {
             "data": data,
+            **({"edition": VERIFIED_EDITION} if self._is_verified else {}),
             "inputs": self._inputs_digest[:12],
             "workbooks": self.context.settings.workbooks,
             "prompt": f"v{PROMPT_VERSION}",
@@ -218,6 +224,10 @@ class Analysis(Suite):
         verdict = grading.grade(question, answer, self.context.judge)
         return replace(verdict, log=f"--- gold answer\n{question.gold}\n{verdict.log}")
 
+    def annotated(self, task: Task, verdict: Verdict) -> Verdict:
+        reason = task.tags.get("known_broken")
+        return grading.on_broken_question(verdict, reason) if reason else verdict
+
     def close(self) -> None:
         self._materials.cache_clear()
 
@@ -230,6 +240,18 @@ class Analysis(Suite):
     @staticmethod
     def metrics(results: Sequence[Result]) -> Sequence[Metric]:
         return list(grading.figures(results))
+
+    def _published_tasks(self) -> list[Task]:
+        if self._kind == "cache":
+            return challenges.indexed_tasks()
+        return [question.task for question in self._questions.values()]
+
+    @cached_property
+    def _is_verified(self) -> bool:
+        """Whether that edition is chosen, and the data has any of the benchmark's challenges."""
+        if self.context.settings.edition != "verified":
+            return False
+        return self._kind == "cache" or any(question.challenge.indexed for question in self._questions.values())
 
     @cached_property
     def _questions(self) -> dict[str, Question]:
