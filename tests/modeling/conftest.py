@@ -1,6 +1,18 @@
 import pytest
 
 from pytest_dsbench import Bench
+from pytest_dsbench.core.settings import cache_dir
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    """An empty cache, but for the usual one's environments."""
+    cache = tmp_path / "cache"
+    cache.mkdir()
+    (cache_dir() / "environments").mkdir(parents=True, exist_ok=True)
+    (cache / "environments").symlink_to(cache_dir() / "environments")
+    monkeypatch.setenv("DSBENCH_CACHE", str(cache))
+    return cache
 
 
 @pytest.fixture

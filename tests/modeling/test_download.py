@@ -4,6 +4,7 @@ import hashlib
 import io
 import random
 import re
+import shutil
 import threading
 import zipfile
 from contextlib import suppress
@@ -12,8 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from pytest_dsbench import Bench, Outage
-from pytest_dsbench.core.settings import cache_dir
-from pytest_dsbench.suites.modeling import source
+from pytest_dsbench.suites.modeling import seals, source
 
 ANSWERS = b"PassengerId,Survived\n7,1\n3,0\n"
 TRAIN = b"PassengerId,Survived,Name\n" + b"".join(b"%d,1,%d\n" % (n, 7**n % 10**30) for n in range(10, 4000))
@@ -29,6 +29,10 @@ MEMBERS = {
     "data/answers/titanic/test_answer.csv": ANSWERS,
     "data/data_resplit/spaceship-titanic/train.csv": random.Random(1).randbytes(1 << 20),
     "data/answers/spaceship-titanic/test_answer.csv": b"PassengerId,Transported\n1_1,True\n",
+    "data/task/bike-sharing-demand.txt": b"How many?",
+    "data/data_resplit/bike-sharing-demand/train.csv": b"datetime,count\n2011-01-05,9\n2011-01-01,1\n2011-01-02,2\n",
+    "data/data_resplit/bike-sharing-demand/test.csv": b"datetime\n2011-01-03\n2011-01-04\n",
+    "data/answers/bike-sharing-demand/test_answer.csv": b"datetime,count\n2011-01-03,3\n2011-01-04,4\n",
 }
 
 
@@ -76,15 +80,12 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def hub(tmp_path, monkeypatch):
+def hub(own_cache, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     vars(server).update(sent=0, ranges=[], whole=ARCHIVE, parts=ARCHIVE, cut_after=None, refusal=None)
     server.honours = lambda asked: True
-    server.root = tmp_path / "cache" / "data" / "data_modeling"
+    server.root = own_cache / "data" / "data_modeling"
     server.root.mkdir(parents=True)
-    (cache_dir() / "environments").mkdir(parents=True, exist_ok=True)
-    (tmp_path / "cache" / "environments").symlink_to(cache_dir() / "environments")
-    monkeypatch.setenv("DSBENCH_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
     for name in ("DSBENCH_DATA", "HF_HUB_OFFLINE"):
         monkeypatch.delenv(name, raising=False)
@@ -128,7 +129,7 @@ def test_one_task_is_read_with_ranges_and_only_once(hub):
 def test_the_reference_agent_gets_only_the_answers(hub, project):
     run = project.pytest("--agent=reference", "-k", "titanic", "-n", "2", data=None)
     assert run.statuses == {"titanic": "passed", "spaceship-titanic": "passed"}
-    assert cached(hub).keys() == {name for name in MEMBERS if "/answers/" in name}
+    assert cached(hub).keys() == {name for name in MEMBERS if "/answers/" in name and "titanic" in name}
 
 
 def test_a_range_that_breaks_off_is_continued(hub):
@@ -167,3 +168,45 @@ def test_without_the_hub_only_cached_tasks_run(hub):
     with pytest.raises(Outage, match=r"HTTP 404.*--dsbench-data"):
         prepare("spaceship-titanic", inputs=False)
     assert "not in the cache will be errors" in prepare("titanic", "spaceship-titanic", inputs=False)
+
+
+def test_grading_a_new_split_gets_its_inputs_too(hub):
+    with Bench(edition="verified") as bench:
+        assert bench.score("bike-sharing-demand", b"datetime,count\n2011-01-05,9\n").reward == 1
+        assert bench.score("titanic", ANSWERS).reward == 1
+    assert "data/data_resplit/titanic/train.csv" not in cached(hub)
+
+
+def identity():
+    return Bench().suites["modeling"].identity()
+
+
+@pytest.mark.parametrize("name", TITANIC)
+def test_a_change_to_a_download_is_in_the_fingerprint_and_nothing_else_is(name, hub):
+    before = identity()
+    prepare("titanic")
+    (hub.root / name).write_bytes(MEMBERS[name].replace(b"v", b"w").replace(b"7", b"8"))
+    assert identity().keys() - before.keys() == {"inputs"}
+    (hub.root / name).write_bytes(MEMBERS[name])
+    assert identity() == before
+
+
+def test_a_run_is_resumed_after_more_downloads_but_not_after_a_change(hub, tmp_path, monkeypatch):
+    def run(name):
+        with Bench(out=tmp_path / "run", resume="latest") as bench:
+            return bench.run(name, "reference")
+
+    prepare("titanic")
+    shutil.rmtree(hub.root / "seals")  # As in a cache that an earlier version filled.
+    run("titanic")
+    assert run("spaceship-titanic").reward == 1
+    with monkeypatch.context() as patch:
+        patch.setattr(seals, "digest_of", lambda paths: pytest.fail("unchanged files were read"))
+        identity()
+    inputs = hub.root / "data/data_resplit/titanic"
+    (inputs / "train.csv").unlink()
+    with pytest.raises(Outage, match=r"would mix two set-ups:\s+modeling.inputs"):
+        run("titanic")
+    shutil.rmtree(inputs)
+    prepare("titanic")
+    assert run("titanic").reward == 1

@@ -121,3 +121,5 @@ def test_the_baseline_agent_on_real_tasks(project):
     run = project.pytest(BASELINE, *ids(*names), data=DATA)
     assert run.results.keys() == set(names)
     assert "valid submissions: 3 of 3" in run.output
+    for result in run.results.values():
+        assert result["details"]["raw_score"] == pytest.approx(result["details"]["script_score"], rel=1e-3)

@@ -10,7 +10,7 @@ import pyarrow.csv
 from pytest_dsbench.extend import DataError
 from pytest_dsbench.suites.modeling.cells import Column
 from pytest_dsbench.suites.modeling.competitions import Competition
-from pytest_dsbench.suites.modeling.files import TEST, Files
+from pytest_dsbench.suites.modeling.files import TEST, TRAIN, Files
 from pytest_dsbench.suites.modeling.join import rows_by_id
 from pytest_dsbench.suites.modeling.scoring import Answers
 from pytest_dsbench.suites.modeling.sheet import Malformed, Sheet, shown
@@ -22,7 +22,7 @@ _SHOWN_COLUMNS = 40
 
 def check_inputs(competition: Competition, files: Files, answers: Answers) -> None:
     answers.check()
-    for name in (TEST,) if competition.folder else (TEST, "train.csv"):
+    for name in (TEST,) if competition.folder else (TEST, TRAIN):
         if not (files.inputs / name).is_file():
             raise DataError(f"{files.inputs / name} is missing; the agent needs it")
     for path in files.input_files().values():

@@ -6,7 +6,7 @@ import re
 
 from pytest_dsbench.extend import DataError, Limits, read_text
 from pytest_dsbench.suites.modeling.competitions import Competition
-from pytest_dsbench.suites.modeling.files import TEST, Files
+from pytest_dsbench.suites.modeling.files import TEST, TRAIN, Files
 from pytest_dsbench.suites.modeling.inputs import describe
 from pytest_dsbench.suites.modeling.metrics import metric_of
 
@@ -18,7 +18,8 @@ _SAMPLE = re.compile(r"submission|solution", re.IGNORECASE)
 _SHOWN_FILES = 30
 
 
-def write_prompt(competition: Competition, files: Files, rows: int, limits: Limits) -> str:
+def write_prompt(competition: Competition, files: Files, rows: int, limits: Limits, split_note: str = "") -> str:
+    """``split_note`` describes the verified edition's split, if the task has one."""
     if files.text and not files.text.is_file():
         raise DataError(f"{files.text} is missing; it describes the task")
     description = read_text(files.text) if files.text else competition.description
@@ -29,7 +30,7 @@ def write_prompt(competition: Competition, files: Files, rows: int, limits: Limi
     parts = [
         f"# Description\n\n{description.strip()}",
         "# This task",
-        *[_RESPLIT] * (competition.folder is None),
+        *([] if competition.folder else [f"{_RESPLIT} {split_note}".rstrip()]),
         f"These files are in your working folder, read-only:\n\n{_file_list(competition, files)}",
         f"Write a CSV file with one row for each of the {rows:,} rows of input/{TEST}, in any order, and hand it in "
         f"with the answer tool. Copy {competition.id_column} from input/{TEST}. A file with missing, repeated or "
@@ -45,7 +46,7 @@ def write_prompt(competition: Competition, files: Files, rows: int, limits: Limi
 
 
 def _file_list(competition: Competition, files: Files) -> str:
-    paths = sorted(files.input_files().values(), key=lambda path: path.name not in ("train.csv", TEST))
+    paths = sorted(files.input_files().values(), key=lambda path: path.name not in (TRAIN, TEST))
     lines = []
     for path in paths[:_SHOWN_FILES]:
         line = f"- input/{path.name}: {describe(path, competition)}"

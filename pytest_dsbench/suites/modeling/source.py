@@ -4,12 +4,13 @@ import io
 import shutil
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
 from pytest_dsbench.extend import DataError, HubFile, NoRanges, Progress, building, exclusive
+from pytest_dsbench.suites.modeling import seals
 from pytest_dsbench.suites.modeling.files import Files
 
 REPOSITORY = "liqiang888/DSBench"
@@ -66,32 +67,30 @@ def is_fetched(files: Files, *, inputs: bool) -> bool:
     return files.answers.exists() and (not inputs or files.inputs.exists())
 
 
-def fetch(root: Path, wanted: Sequence[Files], progress: Progress, *, inputs: bool) -> None:
-    """Get these tasks' answers and, with ``inputs``, their texts and input files."""
-    if all(is_fetched(files, inputs=inputs) for files in wanted):
+def fetch(root: Path, wanted: Mapping[Files, bool], progress: Progress) -> None:
+    """Get these tasks' answers and, for those that map to true, their texts and input files."""
+    if all(is_fetched(files, inputs=inputs) for files, inputs in wanted.items()):
         return
     archive, whole = HubFile(REPOSITORY, REVISION, ARCHIVE), root / "data.zip"
     with exclusive(root / "data", progress):
-        if all(is_fetched(files, inputs=inputs) for files in wanted):
+        if all(is_fetched(files, inputs=inputs) for files, inputs in wanted.items()):
             return
         if not whole.exists():
             try:
                 with RemoteFile(archive) as remote:
-                    _extract(remote, root, wanted, progress, inputs=inputs)
+                    _extract(remote, root, wanted, progress)
                 return
             except (NoRanges, zipfile.BadZipFile, zlib.error, EOFError) as problem:
                 progress(f"single tasks cannot be read from {ARCHIVE} ({problem}); getting all 3 GB of it")
             archive.download(SHA256, whole, progress)
         try:
             with whole.open("rb") as file:
-                _extract(file, root, wanted, progress, inputs=inputs)
+                _extract(file, root, wanted, progress)
         except (zipfile.BadZipFile, zlib.error, EOFError) as problem:
             raise DataError(f"{whole} is damaged ({problem}). Delete it and run again.") from None
 
 
-def _extract(
-    file: RemoteFile | IO[bytes], root: Path, wanted: Sequence[Files], progress: Progress, *, inputs: bool
-) -> None:
+def _extract(file: RemoteFile | IO[bytes], root: Path, wanted: Mapping[Files, bool], progress: Progress) -> None:
     """``zipfile`` checks each member's CRC-32. A folder gets its name only when all of it has passed."""
     with zipfile.ZipFile(cast(IO[bytes], file)) as archive:
         starts = sorted(member.header_offset for member in archive.infolist())
@@ -113,12 +112,12 @@ def _extract(
                 progress(f"{ARCHIVE} has no {place}")
             return found
 
-        for files in wanted:
+        for files, inputs in wanted.items():
             folders = [folder for folder in (files.answers.parent, *[files.inputs] * inputs) if not folder.exists()]
             contents = {folder: found for folder in folders if (found := members(folder))}
             if size := sum(member.compress_size for found in contents.values() for member in found):
                 progress(f"getting {files.inputs.name} from {REPOSITORY} ({size / 1e6:,.1f} MB, once)")
-            with _writing(root):
+            with writing(root):
                 if files.inputs in contents and files.text:
                     files.text.parent.mkdir(parents=True, exist_ok=True)
                     for member in members(files.text):
@@ -128,10 +127,13 @@ def _extract(
                     with building(folder) as draft:
                         for member in found:
                             copy(member, draft / PurePosixPath(member.filename).name)
+                        seals.forget(root, folder)
+                seals.changes(root, files)
 
 
 @contextmanager
-def _writing(root: Path) -> Iterator[None]:
+def writing(root: Path) -> Iterator[None]:
+    """Words the trouble with a folder of the cache."""
     try:
         yield
     except OSError as problem:

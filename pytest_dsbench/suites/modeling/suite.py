@@ -40,10 +40,11 @@ from pytest_dsbench.extend import (
     split_reply,
     tool,
 )
-from pytest_dsbench.suites.modeling import source
+from pytest_dsbench.suites.modeling import editions, seals, source
 from pytest_dsbench.suites.modeling.competitions import SUITE, Competition, benchmark
 from pytest_dsbench.suites.modeling.files import TEST, Files, checksum, competitions_in, files_of
 from pytest_dsbench.suites.modeling.libraries import BASE, PACKAGES, check_system_libraries
+from pytest_dsbench.suites.modeling.splits import Split, Splits
 
 if TYPE_CHECKING:
     from pytest_dsbench.suites.modeling.scoring import Answers
@@ -86,6 +87,7 @@ class Modeling(Suite):
         """By the packages that a task declares."""
         self._ready: set[tuple[Layer, ...]] = set()
         self._without_leak: set[str] = set()
+        self._is_verified = context.settings.edition == "verified"
 
     def tasks(self) -> Sequence[Task]:
         return [competition.task for competition in self._competitions.values()]
@@ -110,8 +112,10 @@ class Modeling(Suite):
             environments.append(self._usual_layers)
         locks = sha256("".join(layer.key for layers in environments for layer in layers).encode()).hexdigest()
         identity = {"data": data, "environment": f"python3.11-{locks[:12]}", "grader": f"v{GRADER_VERSION}"}
-        if self._kind != "cache":  # That fills task by task, from a pinned and checked archive.
+        if self._inputs_digest:
             identity["inputs"] = self._inputs_digest[:12]
+        if self._is_verified and not all(competition.folder for competition in self._competitions.values()):
+            identity["edition"] = editions.verified_identity()
         if self._packages:
             added = "\n".join(layer.lock for layers in environments for layer in layers[1:])
             pins = dict.fromkeys(re.findall(r"^\S+==\S+", added, re.MULTILINE))
@@ -120,14 +124,18 @@ class Modeling(Suite):
 
     def prepare(self, tasks: Sequence[Task], progress: Progress, *, inputs: bool) -> None:
         if self._kind == "cache":
-            wanted = [self._files(task) for task in tasks]
+            # A new split's answers come out of the old inputs.
+            wanted = {self._source_files(task): inputs or self._is_split_anew(task) for task in tasks}
             try:
-                source.fetch(self._root, wanted, progress, inputs=inputs)
+                source.fetch(self._root, wanted, progress)
             except DataError as problem:
-                if not any(source.is_fetched(files, inputs=inputs) for files in wanted):
+                if not any(source.is_fetched(files, inputs=given) for files, given in wanted.items()):
                     raise
                 self._download_problem = f" {problem}"
                 progress(f"modeling tasks that are not in the cache will be errors. {problem}")
+        for task in filter(self._is_split_anew, tasks):
+            with suppress(DataError):  # It is that task's error alone.
+                self._splits.made(self._competition(task), progress)
         for layers in map(self._layers, tasks if inputs else ()):
             if layers not in self._ready:
                 backend = self.context.backend()
@@ -136,8 +144,15 @@ class Modeling(Suite):
                 self._ready.add(layers)
 
     def prefetch(self, tasks: Sequence[Task], progress: Progress) -> Sequence[str]:
-        needed = [(files.answers, files.inputs / TEST) for files in map(self._files, tasks)]
-        return [f"{path} is missing" for paths in needed for path in paths if not path.is_file()]
+        needed = [(files.answers, files.inputs / TEST) for files in map(self._source_files, tasks)]
+        gaps = [f"{path} is missing" for paths in needed for path in paths if not path.is_file()]
+        for task, paths in zip(tasks, needed, strict=True):
+            try:
+                if all(path.is_file() for path in paths):
+                    self._split(task)
+            except DataError as problem:
+                gaps.append(str(problem))
+        return gaps
 
     def workspace(self, task: Task) -> SandboxSpec:
         spec = SandboxSpec(layers=(BASE,), limits=self._declared(task).sandbox_limits(LIMITS))
@@ -156,7 +171,8 @@ class Modeling(Suite):
 
         competition, files = self._competition(task), self._files(task)
         with self.context.graders.take(SUITE):  # Large tables take seconds, and up to a gigabyte.
-            prompt = write_prompt(competition, files, len(self._checked_answers(task)), sandbox.limits)
+            rows, split = len(self._checked_answers(task)), self._split(task)
+            prompt = write_prompt(competition, files, rows, sandbox.limits, split.note if split else "")
         network = "" if self.context.settings.network else " There is no network, so nothing can be installed."
         packages = (*(competition.declared.packages or PACKAGES), *self._packages)
         bash = bash_tool(sandbox, f"`python` has {', '.join(packages)}.{network}")
@@ -190,6 +206,8 @@ class Modeling(Suite):
         from pytest_dsbench.suites.modeling.sheet import Malformed
 
         competition, answers = self._competition(task), self._answers(task)
+        if split := self._split(task):
+            competition = replace(competition, baseline=split.baseline)
         details: dict[str, Scalar] = {
             "metric": competition.metric,
             "baseline": competition.baseline,
@@ -209,6 +227,15 @@ class Modeling(Suite):
         message = f"{competition.metric} {score:.6g} {relation} the baseline {competition.baseline:.6g}{goal}"
         status = Status.PASSED if reward else Status.WRONG_ANSWER
         return Verdict(status, message, reward, {"raw_score": score, **details})
+
+    def annotated(self, task: Task, verdict: Verdict) -> Verdict:
+        if repair := editions.repairs().get(task.id):
+            add_note = editions.with_repair if self._is_verified else editions.with_known_fault
+            verdict = add_note(verdict, repair)
+        script_score = editions.script_scores(self.context.settings.edition).get(task.id)
+        if script_score is None or checksum(self._source_files(task).answers) != benchmark()[task.id].answers_crc:
+            return verdict
+        return editions.with_script_score(verdict, benchmark()[task.id], script_score)
 
     def write_locks(self, *, upgrade: bool) -> Sequence[Path]:
         locks = {lock.path: lock for lock in map(self._lock_file, self.tasks()) if lock}
@@ -236,6 +263,7 @@ class Modeling(Suite):
         return (
             Metric("rpg", "Relative Performance Gap (RPG)", gap, f"{gap:.2f}"),
             Metric("valid_share", "valid submissions", share, f"{valid} of {len(results)} ({share:.2%})"),
+            *editions.script_figures(results),
         )
 
     @cached_property
@@ -252,13 +280,19 @@ class Modeling(Suite):
 
     @cached_property
     def _inputs_digest(self) -> str:
-        """Task by task, so that a change to one has only that one read again."""
-        total = sha256()
+        """Task by task, so that a change to one has only that one read again. Empty for an unchanged download."""
+        parts = []
         for name, competition in sorted(self._competitions.items()):
             files = files_of(self._root, competition)
-            text = {f"../{files.text.name}": files.text} if files.text else {}
-            total.update(f"{name} {digest_of(files.input_files() | text)}".encode())
-        return total.hexdigest()
+            digests = seals.changes(self._root, files) if self._kind == "cache" else [digest_of(files.all_given())]
+            parts += [f"{name} {digest}" for digest in digests]
+        if self._kind == "cache" and not parts:
+            return ""
+        return sha256("".join(parts).encode()).hexdigest()
+
+    @cached_property
+    def _splits(self) -> Splits:
+        return Splits(self._root, self.context.cache)
 
     def _digest(self) -> str:
         """Of each task's definition, its answers, and the names and sizes of its inputs."""
@@ -296,12 +330,24 @@ class Modeling(Suite):
             raise DataError(f"{self._root} has no task {task.id}")
         return self._competitions[task.id]
 
-    def _files(self, task: Task) -> Files:
+    def _source_files(self, task: Task) -> Files:
         return files_of(self._root, self._competition(task))
 
+    def _files(self, task: Task) -> Files:
+        """Those of the run's edition."""
+        return self._splits.files(self._competition(task)) if self._is_split_anew(task) else self._source_files(task)
+
+    def _is_split_anew(self, task: Task) -> bool:
+        return self._is_verified and task.id in editions.repairs()  # No task of a user's may have such a name.
+
+    def _split(self, task: Task) -> Split | None:
+        """The task's new split, if the run's edition has one. The first call may have to make it."""
+        return self._splits.made(self._competition(task)) if self._is_split_anew(task) else None
+
     def _require_answers(self, task: Task) -> None:
-        if not (path := self._files(task).answers).is_file():
+        if not (path := self._source_files(task).answers).is_file():
             raise DataError(f"{path} is missing, so this task cannot be scored.{self._download_problem}")
+        self._split(task)
 
     def _checked_answers(self, task: Task) -> "Answers":
         """The answers, once the inputs are known to fit them and not to give them away."""
