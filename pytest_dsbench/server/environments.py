@@ -21,7 +21,7 @@ from openreward.environments import (
 )
 from openreward.environments.reconnect import CHUNK_SIZE
 
-from pytest_dsbench.core.errors import Outage, Status
+from pytest_dsbench.core.errors import Outage, SettingsError, Status
 from pytest_dsbench.core.records import Image, Progress, Result, Task, Tool
 from pytest_dsbench.engine.engine import Engine
 from pytest_dsbench.engine.rollouts import typical_brief
@@ -47,6 +47,10 @@ class SuiteEnvironment(Environment):  # type: ignore[misc]
             raise HTTPException(400, f'A task spec needs an id, as in {{"id": "{next(iter(self.tasks))}"}}.')
         if wanted not in self.tasks:
             wanted = one_line(wanted, 100)
+            try:
+                self.capacity.run.engine.refuse_left_out(wanted)
+            except SettingsError as problem:
+                raise HTTPException(404, str(problem)) from None
             raise HTTPException(404, f"{self.name()} has no task {wanted}.{suggestion(wanted, list(self.tasks))}")
         self._task = self.tasks[wanted]
         self._session = Session(self._task, self.capacity)
