@@ -84,6 +84,7 @@ def test_replaying_gpt_35(project):
     assert scores == pytest.approx(published, abs=1e-9, rel=0)
     assert "(RPG): 5.68" in run.output
     assert "valid submissions: 10 of 74" in run.output
+    assert "without a language model: 3 of the 26 tasks" in run.output
 
 
 @pytest.mark.shared

@@ -24,8 +24,6 @@ from pytest_dsbench.extend import (
     Result,
     Sandbox,
     SandboxSpec,
-    Scalar,
-    Status,
     Submission,
     Suite,
     Task,
@@ -37,12 +35,12 @@ from pytest_dsbench.extend import (
     file_tools,
     read_text,
     requirements_in,
-    split_reply,
     tool,
 )
-from pytest_dsbench.suites.modeling import editions, seals, source
+from pytest_dsbench.suites.modeling import editions, grading, seals, source
 from pytest_dsbench.suites.modeling.competitions import SUITE, Competition, benchmark
 from pytest_dsbench.suites.modeling.files import TEST, Files, checksum, competitions_in, files_of
+from pytest_dsbench.suites.modeling.grading import MAX_SUBMISSION_BYTES
 from pytest_dsbench.suites.modeling.libraries import BASE, PACKAGES, check_system_libraries
 from pytest_dsbench.suites.modeling.splits import Split, Splits
 
@@ -51,7 +49,6 @@ if TYPE_CHECKING:
 
 GRADER_VERSION = 2
 """Raise it with any change that can alter a verdict."""
-MAX_SUBMISSION_BYTES = 256 << 20
 LIMITS = Limits(seconds=900, cpus=2, memory_mb=2048, disk_mb=2048, processes=256)
 
 _INSTRUCTIONS = {
@@ -200,33 +197,10 @@ class Modeling(Suite):
 
     def grade(self, task: Task, submission: Submission) -> Verdict:
         with self.context.graders.take(SUITE):
-            return self._grade(task, submission)
-
-    def _grade(self, task: Task, submission: Submission) -> Verdict:
-        from pytest_dsbench.suites.modeling.sheet import Malformed
-
-        competition, answers = self._competition(task), self._answers(task)
-        if split := self._split(task):
-            competition = replace(competition, baseline=split.baseline)
-        details: dict[str, Scalar] = {
-            "metric": competition.metric,
-            "baseline": competition.baseline,
-            "best": competition.best,
-        }
-        content = submission.content
-        try:
-            if len(content) > MAX_SUBMISSION_BYTES:
-                raise Malformed(f"is larger than the limit of {MAX_SUBMISSION_BYTES >> 20} MB")
-            score = answers.score(content if isinstance(content, bytes) else _table_in(content))
-        except Malformed as problem:
-            subject = "no file was handed in with the answer tool, and the reply" if submission.is_reply else ""
-            return Verdict(Status.INVALID, f"{subject or 'the submission'} {problem}", details=details)
-        reward = competition.reward(score)
-        relation = f"closes {reward:.1%} of the gap from" if reward else "does not beat"
-        goal = f" to the best score {competition.best:.6g}" if reward else ""
-        message = f"{competition.metric} {score:.6g} {relation} the baseline {competition.baseline:.6g}{goal}"
-        status = Status.PASSED if reward else Status.WRONG_ANSWER
-        return Verdict(status, message, reward, {"raw_score": score, **details})
+            competition, answers, split = self._competition(task), self._answers(task), self._split(task)
+            if split:
+                competition = replace(competition, baseline=split.baseline)
+            return grading.grade(competition, answers, submission)
 
     def annotated(self, task: Task, verdict: Verdict) -> Verdict:
         if repair := editions.repairs().get(task.id):
@@ -255,16 +229,7 @@ class Modeling(Suite):
 
     @staticmethod
     def metrics(results: Sequence[Result]) -> Sequence[Metric]:
-        if not results:
-            return ()
-        gap = 100 * sum(result.reward or 0.0 for result in results) / len(results)
-        valid = sum("raw_score" in result.details for result in results)
-        share = valid / len(results)
-        return (
-            Metric("rpg", "Relative Performance Gap (RPG)", gap, f"{gap:.2f}"),
-            Metric("valid_share", "valid submissions", share, f"{valid} of {len(results)} ({share:.2%})"),
-            *editions.script_figures(results),
-        )
+        return [*grading.figures(results), *editions.script_figures(results)]
 
     @cached_property
     def _competitions(self) -> Mapping[str, Competition]:
@@ -372,10 +337,3 @@ class Modeling(Suite):
         if competition.folder and (files.inputs / TEST).is_file():  # The benchmark's are in that order already.
             follow_test(competition, files, answers)
         return answers
-
-
-def _table_in(text: str) -> bytes:
-    """A reply is the table itself, or has it in its last code fence."""
-    text = split_reply(text).answer
-    pieces = re.split(r"^```.*\n?", text, flags=re.MULTILINE)
-    return (pieces[1::2] or [text])[-1].encode(errors="replace")
