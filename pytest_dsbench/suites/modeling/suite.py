@@ -37,11 +37,11 @@ from pytest_dsbench.extend import (
     requirements_in,
     tool,
 )
+from pytest_dsbench.extend.libraries import BASE, PACKAGES, check_system_libraries
 from pytest_dsbench.suites.modeling import editions, grading, seals, source
 from pytest_dsbench.suites.modeling.competitions import SUITE, Competition, benchmark
 from pytest_dsbench.suites.modeling.files import TEST, Files, checksum, competitions_in, files_of
 from pytest_dsbench.suites.modeling.grading import MAX_SUBMISSION_BYTES
-from pytest_dsbench.suites.modeling.libraries import BASE, PACKAGES, check_system_libraries
 from pytest_dsbench.suites.modeling.splits import Split, Splits
 
 if TYPE_CHECKING:
