@@ -84,6 +84,7 @@ def test_replaying_gpt_35(project):
     assert scores == pytest.approx(published, abs=1e-9, rel=0)
     assert "(RPG): 5.68" in run.output
     assert "valid submissions: 10 of 74" in run.output
+    assert "without a language model: 3 of the 26 tasks" in run.output
 
 
 @pytest.mark.shared
@@ -121,3 +122,5 @@ def test_the_baseline_agent_on_real_tasks(project):
     run = project.pytest(BASELINE, *ids(*names), data=DATA)
     assert run.results.keys() == set(names)
     assert "valid submissions: 3 of 3" in run.output
+    for result in run.results.values():
+        assert result["details"]["raw_score"] == pytest.approx(result["details"]["script_score"], rel=1e-3)
