@@ -97,6 +97,9 @@ class Ds1000(Suite):
             return self._edition.tasks()
         return [problem.task for problem in self._problems.values()]
 
+    def left_out(self) -> Mapping[str, str]:
+        return self._edition.left_out()
+
     def origin(self) -> Literal["benchmark", "starter", "custom"]:
         if self._kind == "cache" or self._digest == INDEX["digest"]:
             return "benchmark"
@@ -201,9 +204,12 @@ class Ds1000(Suite):
                 f"the {verdict.details[BACKEND_REFUSED]} sandbox refused what others allow, so this answer has no "
                 f"grade. Use --dsbench-sandbox=bwrap or docker. {verdict.message}"
             )
-        if self.origin() == "benchmark":
-            verdict = self._edition.annotated(task, verdict)
+        if problem.is_verified:  # Its libraries and tests are not the official ones.
+            verdict = replace(verdict, details={k: v for k, v in verdict.details.items() if k != "official_passed"})
         return replace(verdict, log=f"--- graded code\n{code}\n--- output\n{verdict.log}")
+
+    def annotated(self, task: Task, verdict: Verdict) -> Verdict:
+        return self._edition.annotated(task, verdict) if self.origin() == "benchmark" else verdict
 
     def audit(self, task: Task, repeats: int) -> Mapping[str, str]:
         problem = self._problem(task)
