@@ -81,6 +81,8 @@ _SKLEARN = (
     "feature_selection", "linear_model", "metrics", "model_selection", "pipeline", "preprocessing", "svm", "tree",
 )  # fmt: skip
 _SCIENCE = (*(f"scipy.{name}" for name in _SCIPY), *(f"sklearn.{name}" for name in _SKLEARN))
+_LATE_TORCH = ("torch.distributed.tensor", "torch._dynamo")
+"""A recent PyTorch takes a second to import each, at the first comparison and at the first optimiser."""
 _PLOTS = ("matplotlib.pyplot", "pandas.plotting._matplotlib", "scipy.stats", "seaborn")
 
 
@@ -132,6 +134,8 @@ def _extras(problem: Problem) -> Sequence[Layer]:
 def _preloaded(problem: Problem, solution: str, layers: Collection[Layer]) -> list[str]:
     tests = problem.tests
     frameworks = [layer.modules[0] for layer in _libraries(problem).extras[:2] if layer in layers]
+    if problem.is_verified and "torch" in frameworks:
+        frameworks += _LATE_TORCH
     if re.search(r"^(import matplotlib\.|from matplotlib import )py(plot|lab)", tests, re.MULTILINE):
         return [*_ALWAYS, *_PLOTS, *frameworks]
     if not frameworks and not {"scipy", "sklearn"}.isdisjoint(imports_in(tests) | imports_in(solution)):
