@@ -12,9 +12,9 @@ from pytest_dsbench.suites.ds1000.inside.data.standard import Parts
 from pytest_dsbench.suites.ds1000.inside.origin import module_of
 
 _DRAWING = """
-    artist axes._axes axes._base axes._secondary_axes axis category cm collections colorbar colors
-    container contour dates figure gridspec image layout_engine legend legend_handler lines markers offsetbox patches
-    patheffects path projections.geo projections.polar quiver scale spines table text ticker transforms
+    artist axes._axes axes._base axes._secondary_axes axis category cm collections colorbar colorizer colors
+    container contour dates figure gridspec image inset layout_engine legend legend_handler lines markers offsetbox
+    patches patheffects path projections.geo projections.polar quiver scale spines table text ticker transforms
     tri._triangulation tri._tricontour
 """
 _TOOLKITS = "mplot3d.art3d mplot3d.axes3d mplot3d.axis3d axes_grid1.axes_divider axes_grid1.inset_locator"
