@@ -19,6 +19,7 @@ from pytest_dsbench.suites.ds1000.inside.difference import describe
 from pytest_dsbench.suites.ds1000.inside.drawing import choose_shortcuts
 from pytest_dsbench.suites.ds1000.inside.failures import MEANS, RESULT, log, rejection
 from pytest_dsbench.suites.ds1000.inside.leniency import lenient
+from pytest_dsbench.suites.ds1000.inside.looks import LOOKS
 from pytest_dsbench.suites.ds1000.inside.memory import Baseline, Topic, can_last
 from pytest_dsbench.suites.ds1000.inside.origin import CHECKER
 from pytest_dsbench.suites.ds1000.inside.picture import keep_pictures_apart, picture_facts
@@ -109,7 +110,7 @@ class Checker:
         return self._strict_outcome(strict) if strict else ("passed", "")
 
     def _load_tests(self) -> dict[str, Any]:
-        tests: dict[str, Any] = {"exec": self._exec}
+        tests: dict[str, Any] = {"exec": self._exec, "looks": LOOKS}
         if self._topic:
             self._topic.load(tests)
             tests["generate_test_case"] = self._topic.once(tests["generate_test_case"])

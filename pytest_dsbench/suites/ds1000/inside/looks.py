@@ -1,0 +1,100 @@
+"""What a plot shows, whichever artists drew it. The verified edition's assertions have these as ``looks``."""
+
+from importlib import import_module
+from types import SimpleNamespace
+from typing import Any
+
+_NO_MARKERS = ("None", "none", "", " ", None)
+_CLEAR = (0, 0, 0, 0)
+
+
+def rgba(color: object, alpha: float | None = None) -> Any:
+    return import_module("matplotlib.colors").to_rgba(color, alpha)
+
+
+def is_red(color: object) -> bool:
+    red, green, blue, alpha = rgba(color)
+    return bool(red > 0.5 and max(green, blue) < 0.3 and alpha)
+
+
+def is_green(color: object) -> bool:
+    red, green, blue, alpha = rgba(color)
+    return bool(green > max(red, blue) + 0.1 and alpha)
+
+
+def is_blue(color: object) -> bool:
+    red, green, blue, alpha = rgba(color)
+    return bool(blue > max(red + 0.1, green) and alpha)
+
+
+def strokes(axes: Any) -> list[tuple[Any, Any, Any]]:
+    """Each line's points in data coordinates, its colour and its artist. The axes must be linear."""
+    found = [(line, line.get_xydata(), line.get_color()) for line in axes.lines if line.get_linestyle() != "None"]
+    for group in _collections(axes, "LineCollection"):
+        colors = group.get_colors()
+        found += [(group, points, colors[place % len(colors)]) for place, points in enumerate(group.get_segments())]
+    to_data = axes.transData.get_affine().inverted().transform
+    return [
+        (to_data(artist.get_transform().transform(points)), rgba(color), artist)
+        for artist, points, color in found
+        if len(points) > 1
+    ]
+
+
+def markers(axes: Any) -> list[tuple[Any, ...]]:
+    """The face and edge colours of each line with markers, and of each scatter plot."""
+    found = [
+        tuple(rgba(color, line.get_alpha()) for color in (line.get_markerfacecolor(), line.get_markeredgecolor()))
+        for line in axes.lines
+        if line.get_marker() not in _NO_MARKERS
+    ]
+    for dots in _collections(axes, "PathCollection"):
+        both = dots.get_facecolor(), dots.get_edgecolor()
+        found.append(tuple(colors[0] if len(colors) else _CLEAR for colors in both))
+    return found
+
+
+def heatmaps(figure: Any) -> list[Any]:
+    """The images and meshes that map values to colours, but for colour bars."""
+    plots = [axes for axes in figure.axes if not hasattr(axes, "_colorbar")]
+    return [artist for axes in plots for artist in (*axes.images, *axes.collections) if artist.get_array() is not None]
+
+
+def shown_labels(axis: Any) -> list[tuple[float, Any]]:
+    """The place and the text object of each major tick label that can be seen, in ascending order."""
+    axis.get_ticklabels()  # This brings their texts up to date.
+    low, high = sorted(axis.get_view_interval())
+    ticks = [tick for tick in _ticks(axis) if low - 1e-9 <= tick.get_loc() <= high + 1e-9]
+    return [
+        (tick.get_loc(), label)
+        for tick in sorted(ticks, key=lambda tick: tick.get_loc())
+        for label in (tick.label1, tick.label2)
+        if label.get_visible() and label.get_text().strip()
+    ]
+
+
+def shown_marks(axis: Any) -> list[Any]:
+    """The major tick marks that can be seen."""
+    marks = [mark for tick in _ticks(axis) if tick.get_visible() for mark in (tick.tick1line, tick.tick2line)]
+    sized = [mark for mark in marks if mark.get_markersize() and mark.get_markeredgewidth()]
+    return [mark for mark in sized if mark.get_visible() and rgba(mark.get_markeredgecolor())[3]]
+
+
+def letters(text: Any) -> list[tuple[str, bool]]:
+    """Each character of a text object as it is typeset, and whether it is bold."""
+    parser, font = import_module("matplotlib.mathtext").MathTextParser("path"), text.get_fontproperties()
+    glyphs = [glyph for line in text.get_text().splitlines() if line for glyph in parser.parse(line, prop=font).glyphs]
+    return [(chr(glyph[2]), "Bold" in glyph[0].postscript_name) for glyph in glyphs if chr(glyph[2]).strip()]
+
+
+def _ticks(axis: Any) -> list[Any]:
+    return axis.get_major_ticks() if axis.axes.axison and axis.get_visible() else []
+
+
+def _collections(axes: Any, kind: str) -> list[Any]:
+    wanted = getattr(import_module("matplotlib.collections"), kind)
+    return [group for group in axes.collections if isinstance(group, wanted)]
+
+
+_OFFERED = (rgba, is_red, is_green, is_blue, strokes, markers, heatmaps, shown_labels, shown_marks, letters)
+LOOKS = SimpleNamespace(**{function.__name__: function for function in _OFFERED})
