@@ -116,6 +116,12 @@ class Engine:
             raise SettingsError(f"There is no suite {suite}.{suggestion(suite, list(self.suites))}")
         return [task for name in ([suite] if suite else self.suites) for task in checked_tasks(self.suites[name])]
 
+    def refuse_left_out(self, name: str) -> None:
+        """Raise if this task id, or ``SUITE/ID``, is one that the run's edition leaves out."""
+        for suite in self.suites.values():
+            if reason := suite.left_out().get(name.removeprefix(f"{suite.name}/")):
+                raise SettingsError(f"The {self.settings.edition} edition leaves out {name}: {reason}.")
+
     def agents_named(self, names: Sequence[str]) -> list[tuple[str, Combination | None]]:
         """What ``load_agent`` takes, for each agent that these values of ``--agent`` stand for."""
         return agents_named(names, self._folders)

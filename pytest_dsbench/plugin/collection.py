@@ -61,7 +61,7 @@ class Collection:
         repeats = product(engine.tasks(), sorted(set().union(*epochs.values())), members)
         entries = (Entry(task, epoch, name) for task, epoch, name in repeats if epoch in epochs[name])
         everything = {entry.nodeid: entry for entry in entries}
-        self.entries = _named(everything, args) if args else everything
+        self.entries = _named(everything, args, engine) if args else everything
         self.plans = dict.fromkeys(members, Plan())
         """By agent. Known after collection."""
 
@@ -142,7 +142,7 @@ class _Folder(pytest.Directory):
             yield module
 
 
-def _named(entries: dict[str, Entry], args: Sequence[str]) -> dict[str, Entry]:
+def _named(entries: dict[str, Entry], args: Sequence[str], engine: Engine) -> dict[str, Entry]:
     wanted: set[str] = set()
     ids = [(nodeid, nodeid) for nodeid in entries]
     ids += [(replace(entry, agent="").nodeid, nodeid) for nodeid, entry in entries.items() if entry.agent]
@@ -151,6 +151,7 @@ def _named(entries: dict[str, Entry], args: Sequence[str]) -> dict[str, Entry]:
         starts = (f"{arg}/", f"{arg}::", f"{arg}[", f"{arg.removesuffix(']')}@")
         found = [nodeid for name, nodeid in ids if name == arg or name.startswith(starts)]
         if not found:
+            engine.refuse_left_out(split_item(arg.partition("[")[2].removesuffix("]"))[0])
             known = [*entries, *(f"dsbench/{name}" for name in SUITES)]
             raise SettingsError(f"{arg} is not a task of this data.{suggestion(arg, known)}")
         wanted.update(found)
