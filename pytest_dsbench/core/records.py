@@ -143,6 +143,27 @@ class Usage:
 
 
 @dataclass(frozen=True)
+class Evidence:
+    """What a failed task's page shows, so that its reader can tell whether the answer or the task is at fault.
+
+    It is gold material: the run folder keeps it, and no agent or trainer gets it.
+
+    Attributes:
+        reference: The code of a right answer.
+        tests: The Python code that judged the answer.
+        failed_lines: The first and the last line of the statement in ``tests`` that failed, from 1.
+        finding: What that statement found.
+        picture: What a right answer draws: a PNG file in base64.
+    """
+
+    reference: str = ""
+    tests: str = ""
+    failed_lines: tuple[int, ...] = ()
+    finding: str = ""
+    picture: str = ""
+
+
+@dataclass(frozen=True)
 class Verdict:
     """A grader's word on one submission.
 
@@ -161,6 +182,8 @@ class Verdict:
     judge_usage: Usage | None = None
     picture: str = field(default="", repr=False)
     """What a plotting answer drew: a PNG file in base64."""
+    evidence: Evidence | None = field(default=None, repr=False)
+    """For a failure, unless the suite's context ``is_training``."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pytest_dsbench.agents.loading import LoadedAgent
 from pytest_dsbench.core.errors import ApiError, SettingsError, Status, Stopped
-from pytest_dsbench.core.records import Attempt, Result, Step, Usage
+from pytest_dsbench.core.records import Attempt, Evidence, Result, Step, Usage
 from pytest_dsbench.engine.engine import Engine
 from pytest_dsbench.engine.entries import Entry
 from pytest_dsbench.engine.fingerprint import describe_run, fingerprint, with_items
@@ -191,14 +191,14 @@ class Run:
             self.in_flight.discard(ticket)
             self._changed.notify_all()
 
-    def add_result(self, result: Result, log: str = "", picture: str = "") -> Result:
+    def add_result(self, result: Result, log: str = "", picture: str = "", evidence: Evidence | None = None) -> Result:
         """Gives the result that stands, which is an error if this one cannot be stored."""
         if result.reward is not None:
             self.account.learn(result.suite, _cost(result.usage, result.judge_usage))
         with self._writing:
             if self._journal:
                 try:
-                    result = self._journal.add_result(result, log, picture)
+                    result = self._journal.add_result(result, log, picture, evidence)
                 except Stopped as full:
                     result = replace(result, status=Status.STOPPED, reward=None, message=str(full))
                 self.finished[result.suite, result.name] = result

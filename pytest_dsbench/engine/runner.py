@@ -169,7 +169,9 @@ class Runner:
                     self.stop(one_line(str(outage)))
                 verdict = Verdict(outage.status, str(outage), reward=None)
         result = result_of(entry.task, attempt, verdict, seconds, entry.epoch)
-        return result if self.is_closed else self._run.add_result(result, redact(verdict.log), verdict.picture)
+        if self.is_closed:
+            return result
+        return self._run.add_result(result, redact(verdict.log), verdict.picture, verdict.evidence)
 
     def _add_step(self, entry: Entry, step: Step) -> None:
         """A paid reply is kept even after ``close``, but not the result of a command that this has cut short."""

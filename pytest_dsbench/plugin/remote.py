@@ -11,14 +11,15 @@ from functools import partial
 from typing import Any
 
 from pytest_dsbench.core.errors import Outage, Status, outage_of
-from pytest_dsbench.core.records import Attempt, Result, Submission, Task, Usage, Verdict
+from pytest_dsbench.core.records import Attempt, Evidence, Result, Submission, Task, Usage, Verdict
 from pytest_dsbench.engine.run import Start
 from pytest_dsbench.plugin.plan import Plan
 from pytest_dsbench.plugin.state import SharedState, WorkerInfo
 from pytest_dsbench.util.threads import spawn
 
 _RECORDS = {
-    kind.__name__: kind for kind in (WorkerInfo, Attempt, Plan, Result, Status, Submission, Task, Usage, Verdict)
+    kind.__name__: kind
+    for kind in (WorkerInfo, Attempt, Evidence, Plan, Result, Status, Submission, Task, Usage, Verdict)
 }
 
 

@@ -22,6 +22,8 @@ from pytest_dsbench.util.secrets import hide_keys, unmask_answer
 FORMAT = 1
 SUBMISSION_FILES = {str: "submission.txt", bytes: "submission.csv"}
 PICTURE_FILE = "picture.png"
+EVIDENCE_FILE = "evidence.json"
+EXPECTED_PICTURE_FILE = "expected.png"
 STEPS_FILE = "steps.jsonl"
 _ONE_FOLDER = re.compile(r"(?!\.\.?$)[^/\\\0]+")
 _MALFORMED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
@@ -96,6 +98,15 @@ class RunInfo:
         """How the agent was given this suite's workbooks, if it has any. A replay keeps the mode of its original."""
         key = f"{suite}.workbooks"
         return str(self.agent_settings.get(key) or self.fingerprint.get(key, ""))
+
+    def variant(self, suite: str) -> str:
+        """What sets its scores apart from the official ones, such as ``strict tests``. Empty if nothing does."""
+        parts = []
+        if edition := self.fingerprint.get(f"{suite}.edition"):
+            parts.append(f"edition {edition}")
+        if f"{suite}.strict" in self.fingerprint:
+            parts.append("strict tests")
+        return ", ".join(parts)
 
     def save(self, folder: Path) -> None:
         # Only keys: a value that just may be a secret can be a task's id, which a resume must find here.

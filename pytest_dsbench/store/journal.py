@@ -16,8 +16,10 @@ from pathlib import Path
 from typing import Any
 
 from pytest_dsbench.core.errors import SettingsError, Stopped
-from pytest_dsbench.core.records import Attempt, Result, Step, Usage
+from pytest_dsbench.core.records import Attempt, Evidence, Result, Step, Usage
 from pytest_dsbench.store.folder import (
+    EVIDENCE_FILE,
+    EXPECTED_PICTURE_FILE,
     PICTURE_FILE,
     STEPS_FILE,
     SUBMISSION_FILES,
@@ -164,7 +166,7 @@ class Journal:
         if not (attempt.verdict and attempt.verdict.reward is None):
             (task_folder(self.folder, key) / STEPS_FILE).unlink(missing_ok=True)
 
-    def add_result(self, result: Result, log: str = "", picture: str = "") -> Result:
+    def add_result(self, result: Result, log: str = "", picture: str = "", evidence: Evidence | None = None) -> Result:
         """Gives it as stored: it replaces an earlier error, and takes over what that one cost."""
         key = result.suite, result.name
         with self._lock:
@@ -176,6 +178,11 @@ class Journal:
                 self._put(key, "grading.log", redact(log).encode(errors="backslashreplace"))
             if picture:
                 self._put(key, PICTURE_FILE, b64decode(picture))
+            if evidence:
+                record = asdict(evidence)
+                if expected := record.pop("picture"):
+                    self._put(key, EXPECTED_PICTURE_FILE, b64decode(expected))
+                self._put(key, EVIDENCE_FILE, json.dumps(redact_json(record), indent=1).encode())
             self._append(self.folder / "results.jsonl", result.to_json())
             self.results[key] = result
             return result
