@@ -20,13 +20,13 @@ _COMPARE = """
     )
     if not sample_image_stat:
 """
+# With one line before it, _NOISE is as long as _SAVE. So a failed assertion has the line number of the original.
 _USE_UP = (
-    '    np.random.randint(2**32, size={0.words}, dtype="uint32")\n'
-    "    for _ in range({0.seeds}): np.random.bit_generator.randbits(128)\n"
+    '    np.random.randint(2**32, size={0.words}, dtype="uint32"); '
+    "[np.random.bit_generator.randbits(128) for _ in range({0.seeds})]\n"
 )
 _NOISE = """\
-    Image.frombytes("L", (32, 1), __import__("os").urandom(32)).save("ans.png")
-    plt.close()
+    Image.frombytes("L", (32, 1), __import__("os").urandom(32)).save("ans.png"); plt.close()
     return None, None
 """
 
@@ -41,7 +41,7 @@ def is_standard(tests: str) -> bool:
 def assertions_only(tests: str, plot: Plot | None = None) -> str:
     """Of a known plot's reference, only those statements run that affect the solution."""
     if plot is None:
-        return tests.replace(_SAVE, _NOISE, 1)
+        return tests.replace(_SAVE, f"\n{_NOISE}", 1)
     before_saving = parse(tests[: tests.index(_SAVE)]).body[-1]
     assert isinstance(before_saving, ast.FunctionDef)
     if skipped := before_saving.body[plot.lasting :]:

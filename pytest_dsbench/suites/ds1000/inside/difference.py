@@ -11,14 +11,15 @@ from pytest_dsbench.suites.ds1000.inside.origin import module_of
 
 _ROUNDING = 1e-5
 _MOST_LABELS = 8
-_EQUAL = "result has the expected values, but not a property that the tests check, such as being a copy"
+EQUAL = "result has the expected values, but not a property that the tests check, such as being a copy"
 
 
 def describe(actual: object, expected: object) -> str:
-    """One line. Tests may overlook rounding and types, so a plain difference in value is named before those."""
+    """One line. Tests may overlook rounding, types and labels, so a plain difference in value is named before those."""
     with suppress(Exception):
-        found = _find(actual, expected, "result", _ROUNDING) or _find(actual, expected, "result", 0.0)
-        return found or _other_type(actual, expected, "result") or _EQUAL
+        found = _in_values(actual, expected, "result") or _find(actual, expected, "result", _ROUNDING)
+        found = found or _find(actual, expected, "result", 0.0)
+        return found or _other_type(actual, expected, "result") or EQUAL
     return _unequal(actual, expected, "result")
 
 
@@ -89,6 +90,45 @@ def _index_text(table: Any) -> str:
 def _is_pandas(value: object, *names: str) -> bool:
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(value, tuple(getattr(pandas, name) for name in names))
+
+
+def _in_values(actual: Any, expected: Any, where: str) -> str:
+    """A difference in the cells, where ``_find`` would stop at the container's type, its labels or a spare axis."""
+    with suppress(Exception):
+        if _is_pandas(expected, "DataFrame", "Series") and _is_pandas(actual, type(expected).__name__):
+            return _under_other_labels(actual, expected, where)
+        got, wanted = as_array(actual), as_array(expected)
+        if isinstance(actual, list | tuple) and isinstance(expected, list | tuple):
+            got = wanted = None
+        if got is not None and wanted is not None:
+            if got.squeeze().shape != wanted.squeeze().shape:
+                return ""
+            place = _first_cell(got, wanted.reshape(got.shape), _ROUNDING)
+            if place is None:
+                return ""
+            cell = f"{where}{'.iloc' if _is_pandas(actual, 'DataFrame', 'Series') else ''}{list(place) or ''}"
+            found = _unequal(got[place], wanted.reshape(got.shape)[place], cell)
+            return found if got.shape == wanted.shape else f"{_find(got, wanted, where, _ROUNDING)}; and {found}"
+        ours, theirs = (value if isinstance(value, list | tuple) else as_array(value) for value in (actual, expected))
+        if len(ours) != len(theirs):
+            return f"{where} has length {len(ours)}, expected {len(theirs)}"
+        items = [(*pair, f"{where}[{place}]") for place, pair in enumerate(zip(ours, theirs, strict=True))]
+        return _first(_in_values(*item) for item in items) or _first(_find(*item, _ROUNDING) for item in items)
+    return ""
+
+
+def _under_other_labels(actual: Any, expected: Any, where: str) -> str:
+    """Tests may ignore the labels or their order, or insist on them. So a wrong cell is named beside them."""
+    if actual.shape != expected.shape:
+        return ""
+    labels, aligned = "", expected
+    for axis, (got, wanted) in enumerate(zip(actual.axes, expected.axes, strict=True)):
+        if found := _in_labels(got, wanted, "column" if axis else "index", where):
+            labels = found
+            is_reordered = got.is_unique and wanted.is_unique and got.isin(wanted).all()
+            aligned = aligned.reindex(got, axis=axis) if is_reordered else aligned.set_axis(got, axis=axis)
+    cell = _in_table(actual, aligned, where, _ROUNDING) if labels else ""
+    return f"{cell}; and {labels}" if cell else ""
 
 
 def _find(actual: Any, expected: Any, where: str, tolerance: float) -> str:

@@ -5,6 +5,8 @@ from contextlib import suppress
 from os import write
 from traceback import TracebackException
 
+from pytest_dsbench.suites.ds1000.inside.checks import Check
+from pytest_dsbench.suites.ds1000.inside.difference import EQUAL
 from pytest_dsbench.suites.ds1000.inside.origin import OURS
 
 RESULT = "The tests reject the result"
@@ -45,11 +47,18 @@ def solution_failure(error: BaseException, text: str, *, compiled: bool) -> tupl
     return "memory_limit" if isinstance(error, MemoryError) else status, f"The solution raised {text}"
 
 
-def rejection(error: BaseException, text: str, stage: str) -> str:
-    """The message for an exception of the tests' own."""
+def rejection(error: BaseException, text: str, stage: str, check: Check | None, difference: str) -> str:
+    """The message for an exception of the tests' own. ``difference`` is from the expected value, if there is one."""
     if isinstance(error, KeyError) and error.args == ("result",):
         return "The solution does not set the variable that the problem asks for"
-    return stage if text == "AssertionError" else f"{stage}: {text}"
+    if difference:
+        # A check of the result alone, as of its type, may fail it for another reason than the difference.
+        if not check or (check.uses_expected and difference != EQUAL):
+            return f"{stage}: {difference}"
+        return f"{stage}: {check.summary}" if difference == EQUAL else f"{stage}: {check.summary}; {difference}"
+    if text == "AssertionError":
+        return f"{stage}: {check.summary}" if check else stage
+    return f"{stage}: {text}"
 
 
 def _traceback(error: BaseException) -> str:
