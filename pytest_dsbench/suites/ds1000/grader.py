@@ -3,6 +3,7 @@
 import re
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from pytest_dsbench.extend import (
     BrokenEnvironment,
     DataError,
     Landlock,
+    Outage,
     Scalar,
     Status,
     Verdict,
@@ -18,6 +20,7 @@ from pytest_dsbench.extend import (
     with_own_tmp,
 )
 from pytest_dsbench.suites.ds1000 import pictures
+from pytest_dsbench.suites.ds1000.evidence import evidence_of
 from pytest_dsbench.suites.ds1000.jobs import SEED, Job, Report, is_usual, run
 from pytest_dsbench.suites.ds1000.plots import Plot
 from pytest_dsbench.suites.ds1000.pool import Pool
@@ -57,6 +60,7 @@ class Grader(Pool):
         self._surveys: dict[tuple[str, str], Survey] = {}
         self._allowances: dict[tuple[str, str], float] = {}
         self._timing: dict[tuple[str, str], threading.Lock] = {}
+        self._expected_pictures: dict[tuple[str, str], str] = {}
 
     def grade(
         self,
@@ -68,8 +72,9 @@ class Grader(Pool):
         known: bool = True,
         probe: str = "",
         seed: int = SEED,
+        explains: bool = False,
     ) -> Verdict:
-        """``strict``, ``probe`` and ``seed`` are a ``Job``'s.
+        """``strict``, ``probe``, ``seed`` and ``explains`` are a ``Job``'s. With the last, a failure has evidence.
 
         A ``known`` problem's reference passes apart from its checker, so its survey can wait until a job needs it.
         Its tests may also share a checker with others.
@@ -79,6 +84,7 @@ class Grader(Pool):
         job = Job(
             problem, solution, strict=strict, probe=probe, seed=seed, shares_checker=known and self.reuses_checkers
         )
+        job = replace(job, explains=explains)
         if self._has_short_limit:
             # The reference is timed only once an answer needs more than the least.
             job = replace(job, seconds=self._allowances.get(_key(problem), LEAST_SECONDS))
@@ -95,7 +101,12 @@ class Grader(Pool):
             details["official_passed"] = report.passes_officially
             if report.status == Status.PASSED:
                 details.setdefault("strict_inputs", 0)
-        return replace(report, details=details).verdict()
+        verdict = replace(report, details=details).verdict()
+        if not explains or verdict.status is Status.PASSED:
+            return verdict
+        if report.picture and not report.expected_picture:
+            report = replace(report, expected_picture=self._expected_picture(problem))
+        return replace(verdict, evidence=evidence_of(problem, report))
 
     def survey(self, problem: Problem) -> Survey:
         """Runs the reference, once. Raises if the problem cannot be graded apart from its solutions."""
@@ -105,6 +116,17 @@ class Grader(Pool):
         if survey.obstacle:
             raise DataError(f"{problem.task.id} cannot be graded safely, because {survey.obstacle}. {_HOW_TO_SPLIT}")
         return survey
+
+    def _expected_picture(self, problem: Problem) -> str:
+        """Drawn once, for the pages alone. The verdict stands even if it cannot be drawn."""
+        if _key(problem) not in self._expected_pictures:
+            with suppress(Outage):
+                if pictures.is_standard(problem.tests):
+                    report = run(self, Job(replace(problem, tests=pictures.picture_only(problem.tests)), ""))
+                else:
+                    report = self._check(Job(problem, problem.reference), problem)
+                self._expected_pictures[_key(problem)] = report.picture
+        return self._expected_pictures.get(_key(problem), "")
 
     def _allowance(self, job: Job, plot: Plot | None) -> float:
         """The short time limit of the job's problem."""
@@ -175,7 +197,9 @@ class Grader(Pool):
         drawing = run(self, Job(replace(problem, tests=pictures.picture_only(problem.tests)), "", seed=job.seed))
         if not drawing.pixels:
             raise BrokenEnvironment(f"the reference picture could not be drawn: {drawing.message}")
-        return replace(report, status=Status.PASSED) if report.pixels == drawing.pixels else report
+        if report.pixels == drawing.pixels:
+            return replace(report, status=Status.PASSED)
+        return replace(report, expected_picture=drawing.picture)
 
 
 def _key(problem: Problem) -> tuple[str, str]:

@@ -50,6 +50,8 @@ class Job:
     """Its time limit, if not the sandbox's."""
     shares_checker: bool = False
     """Whether its tests are known to leave nothing behind that ``inside/memory.py`` would miss."""
+    explains: bool = False
+    """Whether a failure's report must say which statement of the tests failed."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,10 @@ class Report:
     details: Mapping[str, Scalar] = field(default_factory=dict)
     seconds: float = 0.0
     """What it was charged against its time limit."""
+    failed_lines: Sequence[int] = ()
+    finding: str = ""
+    expected_picture: str = ""
+    """These three are for a failure's ``Evidence``."""
 
     @property
     def passes_officially(self) -> bool:
@@ -150,6 +156,7 @@ def _payload(job: Job) -> dict[str, Any]:
         "is_reference": job.is_reference,
         "permitted": job.permitted,
         "write_back": job.write_back,
+        "explains": job.explains,
         "strict": job.strict if usual and all(name in tests for name in _STRICT_NEEDS) else None,
         "probe": job.probe and _probe(job.probe, usual=usual),
     }

@@ -186,12 +186,13 @@ class Ds1000(Suite):
             code = extract.robust(code, problem.prompt, problem.template)
         elif submission.is_reply:
             code = extract.official(code)
-        verdict = self._grade(problem, code)
+        explains = not self.context.is_training
+        verdict = self._grade(problem, code, explains=explains)
         if verdict.status is Status.FORBIDDEN and self._kind == "cache" and (missing := self._missing_tables(code)):
             # Whether a table is cached must not decide a verdict.
             for table in missing:
                 source.fetch_table(self._folder, table, lambda line: None)
-            verdict = self._grade(problem, code)
+            verdict = self._grade(problem, code, explains=explains)
         # Only in a measured run. In training, a policy could provoke the error to escape its penalty.
         if not self.context.is_training and BACKEND_REFUSED in verdict.details:
             raise SandboxError(
@@ -247,13 +248,17 @@ class Ds1000(Suite):
     def _digest(self) -> str:
         return digest(self._problems.values())
 
-    def _grade(self, problem: Problem, code: str, *, probe: str = "", seed: int = SEED) -> Verdict:
+    def _grade(
+        self, problem: Problem, code: str, *, probe: str = "", seed: int = SEED, explains: bool = False
+    ) -> Verdict:
         settings, origin = self._settings, self.origin()
         strict = None
         if settings.tests == "strict":
             strict = strictness.options_for(problem, code, settings.test_seed, is_benchmark=origin == "benchmark")
         plot = self._plot(problem) if seed == SEED else None
-        return self._grader.grade(problem, code, plot, strict=strict, known=origin != "custom", probe=probe, seed=seed)
+        return self._grader.grade(
+            problem, code, plot, strict=strict, known=origin != "custom", probe=probe, seed=seed, explains=explains
+        )
 
     def _plot(self, problem: Problem) -> Plot | None:
         """What is known holds for the benchmark's own problems and tables alone."""

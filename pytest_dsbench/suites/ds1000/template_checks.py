@@ -20,6 +20,9 @@ def tests_for_checker(problem: Problem) -> str:
         return problem.tests
     # Modules do not come back from the solution's process.
     imports = "".join(f"{line[0]}\n" for line in _IMPORT.finditer(head) if re.search(rf"\b{line[1]}\b", tail))
+    # Blank lines give the assertions the numbers that their lines have in the tests.
+    above = problem.tests.partition("\n[insert]\n")[0].count("\n") + 2
+    imports += "\n" * (above - imports.count("\n"))
     ending = f"""
         exec_context, _, _checks = exec_context.partition("\\n[insert]\\n")
         exec_context += "\\n[insert]\\n"

@@ -15,12 +15,13 @@ from typing import Any, NoReturn
 from pytest_dsbench.sandbox.inside.job import RETIRED, Job
 from pytest_dsbench.sandbox.inside.kernel import memfd_create
 from pytest_dsbench.suites.ds1000.inside.channel import Channel
+from pytest_dsbench.suites.ds1000.inside.checks import Watcher, failed_check
 from pytest_dsbench.suites.ds1000.inside.difference import describe
 from pytest_dsbench.suites.ds1000.inside.drawing import choose_shortcuts
 from pytest_dsbench.suites.ds1000.inside.failures import MEANS, RESULT, log, rejection
 from pytest_dsbench.suites.ds1000.inside.memory import Baseline, Topic, can_last
 from pytest_dsbench.suites.ds1000.inside.origin import CHECKER
-from pytest_dsbench.suites.ds1000.inside.picture import keep_pictures_apart, picture_facts
+from pytest_dsbench.suites.ds1000.inside.picture import OUTPUT_PICTURE, keep_pictures_apart, picture_facts
 from pytest_dsbench.suites.ds1000.inside.preload import load_libraries, on_missing
 from pytest_dsbench.suites.ds1000.inside.proxies import Permissions
 from pytest_dsbench.suites.ds1000.inside.rehearsal import rehearse
@@ -78,6 +79,9 @@ class Checker:
         self._started = self._passed_official = False
         self._difference: Callable[[], str] | None = None
         self._details: dict[str, Any] = {}
+        self._evidence: dict[str, Any] = {}
+        self._watcher = Watcher()
+        self._own_tests: str | None = None
 
     def check(self) -> str:
         """Report on the job, and give its status."""
@@ -94,6 +98,7 @@ class Checker:
         try:
             seed_all(start["seed"])
             tests = self._load_tests()
+            self._own_tests = tests["SOURCE"] if "IMPORTS_SOLUTION" in tests else None
             strict = payload["strict"] and StrictTests(tests, **payload["strict"])
             if "exec_test" in tests:
                 tests["exec_test"] = self._explained(tests["exec_test"])
@@ -155,7 +160,12 @@ class Checker:
         def exec_test(*arguments: Any, **keywords: Any) -> Any:
             if len(arguments) == 2 and arguments[1] is not None:
                 self._difference = lambda: describe(*arguments)
-            outcome = test(*arguments, **keywords)
+            self._watcher = Watcher()
+            # A plot's assertions are never caught, and watching would slow its drawing.
+            if self._payload["explains"] and OUTPUT_PICTURE not in self._payload["tests"]:
+                outcome = self._watcher.call(test, *arguments, **keywords)
+            else:
+                outcome = test(*arguments, **keywords)
             if outcome:
                 self._difference = None
             return outcome
@@ -168,11 +178,12 @@ class Checker:
         text = log(error)
         if not self._started:
             return "environment_error", f"the problem's own set-up failed: {text}"
-        if self._difference:
-            return "wrong_answer", f"{stage}: {self._difference()}"
-        if text == "AssertionError" and (line := _failed_line(error, self._payload["tests"])):
-            return "wrong_answer", f"{stage}: `{line}` failed"
-        return "wrong_answer", rejection(error, text, stage)
+        check = None
+        if self._payload["explains"]:
+            check = failed_check(error, self._watcher, self._payload["tests"], self._own_tests)
+        if check:
+            self._evidence = {"failed_lines": check.lines, "finding": check.finding()}
+        return "wrong_answer", rejection(error, text, stage, check, self._difference() if self._difference else "")
 
     def _finish(self, status: str, message: str) -> NoReturn:
         """Report from the middle of the tests, and end this checker."""
@@ -188,6 +199,7 @@ class Checker:
             "used": sorted(self._permissions.used),
             "changed_arguments": self._remote.changed_arguments,
             "details": self._details,
+            **self._evidence,
         }
         text = f"{self._payload['token']}\n{status}\n{pixels}\n{picture}\n{json.dumps(facts)}\n{message[:2000]}"
         with suppress(Exception):
@@ -206,14 +218,3 @@ def _is_making_a_case(frame: FrameType | None) -> bool:
     while frame and frame.f_code.co_name not in ("generate_test_case", "generate_ans"):
         frame = frame.f_back
     return frame is not None
-
-
-def _failed_line(error: BaseException, tests: str) -> str:
-    """The assertion, unless it is the one that only calls ``exec_test``."""
-    trace = error.__traceback__
-    while trace and trace.tb_next:
-        trace = trace.tb_next
-    if not trace or trace.tb_frame.f_code.co_filename != CHECKER:
-        return ""
-    line = tests.split("\n")[trace.tb_lineno - 1].strip()
-    return "" if "exec_test(" in line or line.endswith("(") else line
