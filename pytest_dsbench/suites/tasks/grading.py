@@ -19,6 +19,7 @@ from pytest_dsbench.extend import (
 )
 from pytest_dsbench.suites.tasks.answers import grade_answer
 from pytest_dsbench.suites.tasks.evidence import exhibits_of
+from pytest_dsbench.suites.tasks.explaining import evidence_of
 from pytest_dsbench.suites.tasks.folders import TaskFolder
 from pytest_dsbench.suites.tasks.grader import Crash, parameters_of, run_grader
 from pytest_dsbench.suites.tasks.judging import Hearing, InstructsTheJudge, require_judge
@@ -81,6 +82,14 @@ class Grading:
 
     def _by_script(self, folder: TaskFolder, submission: Submission, hearing: Hearing) -> Verdict:
         outcome, log = self._run(folder, submission, hearing)
+        verdict = self._ruling(folder, submission, outcome, log, hearing)
+        if verdict.reward in (None, 1) or self._context.is_training:
+            return verdict
+        return replace(verdict, evidence=evidence_of(folder, outcome.line if isinstance(outcome, Crash) else None))
+
+    def _ruling(
+        self, folder: TaskFolder, submission: Submission, outcome: Marks | Crash, log: str, hearing: Hearing
+    ) -> Verdict:
         if isinstance(outcome, Marks):
             return outcome.verdict(log)
         if fault := self._graders_fault(folder, submission, outcome, hearing):
