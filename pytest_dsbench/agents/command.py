@@ -18,6 +18,7 @@ from pytest_dsbench.core.tools import is_path
 from pytest_dsbench.providers.config import expanded
 from pytest_dsbench.sandbox.programs import BINS, Packages, ensure_installed
 from pytest_dsbench.sandbox.tools import about_sandbox
+from pytest_dsbench.store.finding import find_runs
 from pytest_dsbench.util.secrets import keep_named_secrets, redact
 from pytest_dsbench.util.text import one_line
 
@@ -42,7 +43,7 @@ class CommandAgent(DeclaredAgent):
         for name, source in self._mounts.items():
             if not (source.is_file() or source.is_dir()):
                 raise SettingsError(f"{path}: mounts: {name} names {source}, which is no file or folder.")
-            for folder in map(Path.resolve, private):
+            for folder in map(Path.resolve, [*private, *find_runs(source)]):
                 if folder.is_relative_to(source) or source.is_relative_to(folder):
                     raise SettingsError(f"{path}: mounts: {name} would show the agent the answers in {folder}.")
 

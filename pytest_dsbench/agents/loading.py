@@ -271,7 +271,8 @@ def _command_agent(config: "CommandConfig", path: Path, settings: Settings) -> L
             "Name its model there, and the bridge will count."
         )
     keep_secrets_in(config.command)
-    private = answer_paths(settings)
+    # A failed task's folder has its reference, which the next epoch must not find.
+    private = [*answer_paths(settings), Path(settings.out, "tasks").expanduser() if settings.out else Path("reports")]
     agent = BridgedAgent(config, path, private, settings) if config.model else CommandAgent(config, path, private)
     hidden: dict[str, Any] = {"env": True, "mounts": True, "model": {"base_url", "headers"}}
     public = config.model_dump(mode="json", exclude_defaults=True, exclude=hidden)
