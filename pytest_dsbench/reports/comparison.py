@@ -13,6 +13,7 @@ from pytest_dsbench.reports.statistics import Interval, difference_interval, sig
 from pytest_dsbench.store.folder import RunInfo, StoredRun, differences
 
 FALSE_ALARM_RATE = 0.05
+OFFICIAL = "the official edition and tests"
 FEWEST_TO_TELL = 5
 """With fewer units, even a drop in all of them is more likely than the false alarm rate."""
 
@@ -127,7 +128,7 @@ def p_text(value: float) -> str:
 
 
 def check_comparable(before: RunInfo, after: RunInfo, here: str, there: str) -> list[str]:
-    """Refuse runs on other data, whose ids may name other tasks. Gives the lesser differences."""
+    """Refuse runs on other data, tests or editions, whose scores mean other things. Gives the lesser differences."""
     shared = {"sandbox", "settings", *(before.suites.keys() & after.suites.keys())}
     old, new = (
         {key: value for key, value in info.fingerprint.items() if key.partition(".")[0] in shared}
@@ -135,6 +136,10 @@ def check_comparable(before: RunInfo, after: RunInfo, here: str, there: str) -> 
     )
     if other_data := differences(_data(old), _data(new), here, there):
         raise SettingsError(f"The runs cannot be compared: {'; '.join(other_data)}.")
+    for suite in sorted(before.suites.keys() & after.suites.keys()):
+        if before.variant(suite) != after.variant(suite):
+            ours, theirs = (info.variant(suite) or OFFICIAL for info in (before, after))
+            raise SettingsError(f"The runs cannot be compared: {suite} has {ours} {here}, but {theirs} {there}.")
     return differences(old, new, here, there)
 
 

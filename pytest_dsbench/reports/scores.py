@@ -78,7 +78,7 @@ def suite_scores(run: StoredRun) -> list[SuiteScore]:
         suite = SUITES.get(name)  # The run may have a suite that is not installed here.
         breakdowns = {tag: parts for tag in (suite.breakdowns_for(own) if suite else ()) if (parts := _split(own, tag))}
         figures = [*(suite.metrics(graded) if suite else ()), *_parts(graded), *_pass_at_k(graded, selection.epochs)]
-        published = suite.published if suite else {}
+        published = suite.published if suite and not run.info.variant(name) else {}
         scores.append(SuiteScore(name, selection, Counts.of(own), breakdowns, statuses, figures, published))
     return scores
 
