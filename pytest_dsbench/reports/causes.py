@@ -10,7 +10,16 @@ from typing import Any
 from pytest_dsbench.core.errors import Status
 from pytest_dsbench.core.records import Result, Usage
 from pytest_dsbench.core.registry import SUITES
-from pytest_dsbench.reports.comparison import Comparison, Pair, Tries, graded_tasks, mean_reward, paired, verdict
+from pytest_dsbench.reports.comparison import (
+    OFFICIAL,
+    Comparison,
+    Pair,
+    Tries,
+    graded_tasks,
+    mean_reward,
+    paired,
+    verdict,
+)
 from pytest_dsbench.reports.scores import caveats
 from pytest_dsbench.reports.statistics import holm
 from pytest_dsbench.store.folder import RunInfo, StoredRun
@@ -19,8 +28,10 @@ Json = dict[str, Any]
 
 _EXCEPTION = re.compile(r"\braised (?:\w+\.)*(\w+)")
 _SELECTING = ("epochs", "sample", "seed", "shard")
+_FAULTS = ("known_fault", "repair", "repair_reason")
 _OF_EPISODES = ("turns", "agent_seconds", "model_seconds")
 _MOST_EXCEPTIONS = 8
+_MOST_NAMED = 5
 
 
 def explain(before: StoredRun, after: StoredRun) -> Json:
@@ -31,6 +42,9 @@ def explain(before: StoredRun, after: StoredRun) -> Json:
         old, new = graded_tasks(before, suite), graded_tasks(after, suite)
         if len(set(data)) > 1:
             skipped[suite] = "the runs are on other data, where one id may name two tasks"
+        elif len(data) > 1 and before.info.variant(suite) != after.info.variant(suite):
+            variants = sorted(run.info.variant(suite) or OFFICIAL for run in (before, after))
+            skipped[suite] = f"one run has {variants[0]} and the other {variants[1]}, so their scores mean other things"
         elif pairs := paired(old, new, mean_reward):
             suites.append(_suite(Comparison.of(suite, pairs), old, new) | _gaps(before, after, suite))
         else:
@@ -45,11 +59,28 @@ def _setup(before: RunInfo, after: RunInfo) -> list[Json]:
     if bool(before.agent_settings) != bool(after.agent_settings):
         for facts, info in ((old, before), (new, after)):
             facts["agent's settings"] = "recorded" if info.agent_settings else "not recorded"
-    return [
+    rows = [
         {"name": name, "before": old.get(name), "after": new.get(name)}
         for name in {**old, **new}
         if old.get(name) != new.get(name) and name.partition(".")[0] not in suites
     ]
+    return [*rows, *_selections(before, after)]
+
+
+def _selections(before: RunInfo, after: RunInfo) -> Iterator[Json]:
+    """From the tasks themselves, whether ``-k``, ``-m``, node ids or a sample chose them."""
+    for suite in {**before.suites, **after.suites}:
+        old, new = (info.suites[suite].tasks if suite in info.suites else set() for info in (before, after))
+        if old != new:
+            yield {"name": f"{suite}.selection", "before": _selection(old, new), "after": _selection(new, old)}
+
+
+def _selection(tasks: set[str], others: set[str]) -> str:
+    text = f"{len(tasks):,} {'task' if len(tasks) == 1 else 'tasks'}"
+    if own := sorted(tasks - others):
+        more = f" and {len(own) - _MOST_NAMED:,} more" if len(own) > _MOST_NAMED else ""
+        text += f" (only here: {', '.join(own[:_MOST_NAMED])}{more})"
+    return text
 
 
 def _facts(info: RunInfo, *, with_agent: bool) -> Iterator[tuple[str, str]]:
@@ -73,7 +104,7 @@ def _suite(whole: Comparison, old: Tries, new: Tries) -> Json:
     suite, shared = SUITES.get(whole.suite), [pair.task for pair in whole.pairs]
     old, new = ({task: tries[task] for task in shared} for tries in (old, new))
     tags = suite.breakdowns_for([tries[0] for tries in new.values()]) if suite else ()
-    exceptions = _causes(whole.suite, old, new, _exception)[:_MOST_EXCEPTIONS]
+    exceptions = _causes(whole.suite, old, new, exception_of)[:_MOST_EXCEPTIONS]
     return {
         "suite": whole.suite,
         **_change(whole, whole.p_value),
@@ -135,7 +166,8 @@ def _causes(suite: str, old: Tries, new: Tries, cause_of: Callable[[Result], str
     return sorted(rows, key=lambda row: -abs(row["after"] - row["before"]))
 
 
-def _exception(result: Result) -> str | None:
+def exception_of(result: Result) -> str | None:
+    """The name of the exception behind a ``runtime_error``."""
     found = _EXCEPTION.search(result.message) if result.status is Status.RUNTIME_ERROR else None
     return found[1] if found else None
 
@@ -171,7 +203,18 @@ def _flip(pair: Pair, old: Tries, new: Tries) -> Json:
 
 
 def _side(result: Result, reward: float) -> Json:
-    return {"item": result.name, "reward": reward, "status": result.status.value, "message": result.message}
+    return {
+        "item": result.name,
+        "reward": reward,
+        "status": result.status.value,
+        "message": result.message,
+    } | faults_of(result)
+
+
+def faults_of(result: Result) -> Json:
+    """What is known to be wrong with its task, or to have been repaired."""
+    faults = {name: str(result.details[name]) for name in _FAULTS if name in result.details}
+    return {"faults": faults} if faults else {}
 
 
 def _gaps(before: StoredRun, after: StoredRun, suite: str) -> Json:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pytest_dsbench.core.errors import Status
 from pytest_dsbench.core.records import Result
 from pytest_dsbench.core.registry import SUITES
+from pytest_dsbench.reports.causes import faults_of
 from pytest_dsbench.reports.comparison import FEWEST_TO_TELL, two_sided, verdict
 from pytest_dsbench.reports.scores import caveats
 from pytest_dsbench.reports.statistics import Interval, score_interval, sign_flip_test
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Json = dict[str, Any]
+_UNANSWERED = {Status.NO_ANSWER, Status.TRUNCATED, Status.TURN_LIMIT, Status.TOKEN_LIMIT, Status.CONTEXT_LIMIT}
 
 
 class Tries(NamedTuple):
@@ -33,6 +35,7 @@ class Tries(NamedTuple):
     statuses: Sequence[Status]
     rewards: Sequence[float | None]
     messages: Sequence[str]
+    faults: Sequence[Json | None]
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class Entry:
     suite: str
     data: str
     origin: str
+    variant: str
+    """As ``RunInfo.variant`` gives it."""
     grader: str
     workbooks: str
     caveats: Sequence[str]
@@ -54,6 +59,13 @@ class Entry:
     score: float | None
     cost: float | None
     seconds: float
+    selected: int
+    """The number of its items, with or without a result."""
+
+    @property
+    def board(self) -> str:
+        """Names the runs that may be ranked and tested together."""
+        return f"{self.data}, {self.variant}" if self.variant else self.data
 
     # These wait until a page needs them: the first one shows a single suite.
 
@@ -94,15 +106,20 @@ def entries_of(run: StoredRun, name: str) -> list[Entry]:
 
 
 def by_data(entries: Iterable[Entry]) -> list[list[Entry]]:
-    """On other data an id may name another task, so such runs share none. The benchmark's own data comes first."""
+    """Runs on other data, tests or editions share no task, though they may share ids. The official ones come first."""
     parts = defaultdict(list)
     for entry in entries:
-        parts[entry.data].append(entry)
-    return sorted(parts.values(), key=lambda part: (part[0].origin != "benchmark", -len(part), part[0].data))
+        parts[entry.board].append(entry)
+    return sorted(parts.values(), key=lambda p: (p[0].origin != "benchmark", bool(p[0].variant), -len(p), p[0].board))
+
+
+def heading(entry: Entry) -> Json:
+    """What all runs of one part of ``by_data`` have in common."""
+    return {"board": entry.board, "data": entry.data, "origin": entry.origin, "variant": entry.variant}
 
 
 def leaderboard(entries: Sequence[Entry]) -> Json:
-    """For runs on one suite and one data set, best first.
+    """For one part of ``by_data``, best first.
 
     Only scores that mean the same get a rank: those of complete runs on the same tasks with the same grader. The
     other runs follow, with ``marks`` that say why. Every test is on the tasks that its two runs have both graded.
@@ -122,13 +139,15 @@ def leaderboard(entries: Sequence[Entry]) -> Json:
                     **_figures(entry),
                     "rank": ahead + 1 if part is ranked else None,
                     "marks": _marks(entry, standard),
+                    "gaps": _gaps(entry),
                     "next": _test(entry, following) if following else None,
                     "leader": _test(entry, leader) if entry is not leader else None,
                 }
             )
-    suite = SUITES.get(first.suite) if first.origin == "benchmark" else None
+    suite = SUITES.get(first.suite) if first.origin == "benchmark" and not first.variant else None
     published = dict(suite.published) if suite else {}
-    return {"suite": first.suite, "data": first.data, "origin": first.origin, "rows": rows, "published": published}
+    tasks = len(standard.rewards) if standard else 0
+    return {"suite": first.suite, **heading(first), "ranked_tasks": tasks, "rows": rows, "published": published}
 
 
 def _entry(run: StoredRun, name: str, suite: str, results: Sequence[Result]) -> Entry:
@@ -140,6 +159,7 @@ def _entry(run: StoredRun, name: str, suite: str, results: Sequence[Result]) -> 
         [result.status for result in results],
         [result.reward for result in results],
         [result.message for result in results],
+        [faults_of(result).get("faults") if result.details else None for result in results],
     )
     rewards = [reward for reward in tries.rewards if reward is not None]
     ungraded = len(selection.items) - len(rewards)
@@ -151,7 +171,8 @@ def _entry(run: StoredRun, name: str, suite: str, results: Sequence[Result]) -> 
         suite=suite,
         data=info.fingerprint.get(f"{suite}.data", ""),
         origin=selection.origin,
-        grader=info.fingerprint.get(f"{suite}.grader", ""),
+        variant=info.variant(suite),
+        grader=" ".join(filter(None, (info.fingerprint.get(f"{suite}.{part}") for part in ("grader", "strict")))),
         workbooks=info.workbooks(suite),
         caveats=caveats(selection, ungraded),
         is_complete=not ungraded,
@@ -159,6 +180,7 @@ def _entry(run: StoredRun, name: str, suite: str, results: Sequence[Result]) -> 
         score=fmean(rewards) if rewards else None,
         cost=sum(filter(None, costs)) if costs and None not in costs else None,
         seconds=sum(result.agent_seconds + result.model_seconds for result in results),
+        selected=len(selection.items),
     )
 
 
@@ -187,6 +209,20 @@ def _marks(entry: Entry, standard: Entry | None) -> list[str]:
     return marks
 
 
+def _gaps(entry: Entry) -> list[Json]:
+    """Why tries have no answer or no grade: each such status, with its count and its most common message."""
+    statuses, gaps = entry.tries.statuses, []
+    for status, number in Counter(statuses).most_common():
+        if status in _UNANSWERED or status.outcome == "error":
+            messages = Counter(text for own, text in zip(statuses, entry.tries.messages, strict=True) if own is status)
+            message = messages.most_common(1)[0][0]
+            gaps.append({"status": status.value, "outcome": status.outcome, "count": number, "message": message})
+    if missing := entry.selected - len(statuses):
+        message = "the run has not reached them"
+        gaps.append({"status": "unfinished", "outcome": "unfinished", "count": missing, "message": message})
+    return gaps
+
+
 def _figures(entry: Entry) -> Json:
     return {
         "run": entry.run,
@@ -195,6 +231,7 @@ def _figures(entry: Entry) -> Json:
         "score": entry.score,
         "interval": entry.interval,
         "results": len(entry.tries.tasks),
+        "selected": entry.selected,
         "cost": entry.cost,
         "seconds": entry.seconds,
     }

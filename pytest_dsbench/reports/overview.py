@@ -6,8 +6,8 @@ from statistics import median
 from typing import Any
 
 from pytest_dsbench.core.errors import Status
-from pytest_dsbench.core.records import PART, Result
-from pytest_dsbench.reports.causes import flattened
+from pytest_dsbench.core.records import PART, Result, Scalar
+from pytest_dsbench.reports.causes import exception_of, faults_of, flattened
 from pytest_dsbench.reports.scores import SuiteScore
 from pytest_dsbench.reports.table import dollars, duration, tokens, usage_lines
 from pytest_dsbench.store.folder import Key, StoredRun, total_usage
@@ -22,7 +22,10 @@ def overview(run: StoredRun, scores: Sequence[SuiteScore]) -> dict[str, Any]:
         "started": info.started,
         "version": info.version,
         "gates": [asdict(gate) for gate in info.gates],
-        "suites": [_suite(score, [r for r in run.results if r.suite == score.name]) for score in scores],
+        "suites": [
+            _suite(score, [r for r in run.results if r.suite == score.name]) | {"variant": info.variant(score.name)}
+            for score in scores
+        ],
         "setup": [*flattened("agent", info.agent_settings), *info.fingerprint.items(), *usage],
         "rows": [item_row(key, results.get(key)) for key in info.items],
     }
@@ -36,6 +39,11 @@ def item_row(key: Key, result: Result | None) -> dict[str, object]:
     parts = {key: value for key, value in result.details.items() if key.startswith(PART) and not isinstance(value, str)}
     if parts:
         row["parts"] = [(key.removeprefix(PART), float(value)) for key, value in parts.items()]
+    if exception := exception_of(result):
+        row["exception"] = exception
+    faults = faults_of(result)
+    row |= faults
+    shown_apart = {*parts, *faults.get("faults", ())}
     return row | {
         "outcome": result.status.outcome,
         "status": result.status.value,
@@ -45,8 +53,15 @@ def item_row(key: Key, result: Result | None) -> dict[str, object]:
         "seconds": round(result.seconds, 2),
         "cost": usage and usage.cost,
         "tags": result.tags,
-        "details": {name: str(value) for name, value in result.details.items() if name not in parts},
+        "details": {name: _readable(value) for name, value in result.details.items() if name not in shown_apart},
     }
+
+
+def _readable(value: Scalar) -> str:
+    """A measurement gets six digits, or all that it has before the point."""
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.6g}"
 
 
 def _suite(score: SuiteScore, results: Sequence[Result]) -> dict[str, Any]:

@@ -23,6 +23,9 @@ def configure(parser: ArgumentParser) -> None:
     how = parser.add_mutually_exclusive_group()
     how.add_argument("--port", type=int, metavar="N", help=f"on 127.0.0.1; default: {PORT}, or a free one; 0: any")
     how.add_argument("--export", type=Path, metavar="DIR", help="write the same pages as a static site, and end")
+    parser.add_argument(
+        "--no-gold", action="store_true", help="leave out references, tests, gold answers and the graders' words"
+    )
     parser.add_argument("--all-users", action="store_true", help="let the other users of this machine read the runs")
 
 
@@ -32,8 +35,10 @@ def run(arguments: Namespace) -> int:
         cause = "is not a folder" if folder.exists() else "does not exist"
         raise SettingsError(f"{folder} {cause}. Name a folder that holds runs, or that will.")
     if arguments.export:
-        _export(folder, arguments.export.expanduser())
+        _export(folder, arguments.export.expanduser(), with_gold=not arguments.no_gold)
         return 0
+    if arguments.no_gold:
+        raise SettingsError("--no-gold applies to an export. Add --export DIR.")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's threads would only spin beside sums this small.
     admits = None if arguments.all_users else own_user_check()
     with _listen(folder, arguments.port, admits) as viewer:
@@ -57,11 +62,11 @@ def _listen(folder: Path, port: int | None, admits: PeerCheck | None) -> "Viewer
         raise SettingsError(f"Port {port or PORT} cannot be used: {problem.strerror}. Try --port=0.") from None
 
 
-def _export(folder: Path, target: Path) -> None:
+def _export(folder: Path, target: Path, *, with_gold: bool) -> None:
     from pytest_dsbench.reports.viewer.catalog import Catalog
     from pytest_dsbench.reports.viewer.site import export
 
-    catalog = Catalog(folder)
+    catalog = Catalog(folder, with_gold=with_gold)
     catalog.scan()
     if not catalog.listings:
         raise SettingsError(f"{folder} holds no run: no folder under it has a run.json.")
@@ -74,3 +79,5 @@ def _export(folder: Path, target: Path) -> None:
         say(f"listed, but not read: {cause}")
     count = len(catalog.listings) - len(problems)
     say(f"wrote {count} {'run' if count == 1 else 'runs'} to {target / 'index.html'}")
+    if with_gold:
+        say("It shows references and gold answers. To publish it without them, add --no-gold.")

@@ -12,6 +12,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from pytest_dsbench.core.errors import DataError
+from pytest_dsbench.reports.gold import without_gold
 from pytest_dsbench.reports.leaderboard import Entry, entries_of
 from pytest_dsbench.store.finding import find_runs, is_being_written, lies_in
 from pytest_dsbench.store.folder import NewerFormat, StoredRun, read_run
@@ -45,11 +46,11 @@ class Listing:
 
 
 class Catalog:
-    def __init__(self, root: Path) -> None:
-        self.root = root.resolve()
+    def __init__(self, root: Path, *, with_gold: bool = True) -> None:
+        self.root, self.with_gold = root.resolve(), with_gold
         self._listings: dict[str, Listing] = {}
         self._scanning = threading.Lock()
-        self._read = lru_cache(_RUNS_KEPT_WHOLE)(lambda path, stamp: _read_run(self.root, self.root / path))
+        self._read = lru_cache(_RUNS_KEPT_WHOLE)(lambda path, stamp: _read_run(self.root, path, with_gold))
 
     @property
     def listings(self) -> Mapping[str, Listing]:
@@ -61,7 +62,9 @@ class Catalog:
             known = {(listing.path, listing.stamp): listing for listing in self._listings.values()}
             found = [(folder.relative_to(self.root).as_posix(), _stamp(folder)) for folder in find_runs(self.root)]
             changed = [key for key in found if key not in known]
-            known |= {(listing.path, listing.stamp): listing for listing in _list_all(self.root, changed)}
+            known |= {
+                (listing.path, listing.stamp): listing for listing in _list_all(self.root, changed, self.with_gold)
+            }
             self._listings = {known[key].id: self._with_state(known[key]) for key in found}
 
     def run(self, name: str) -> StoredRun:
@@ -75,14 +78,14 @@ class Catalog:
         return replace(listing, state="running" if is_being_written(self.root / listing.path) else ended)
 
 
-def _list_all(root: Path, runs: Sequence[tuple[str, str]]) -> list[Listing]:
+def _list_all(root: Path, runs: Sequence[tuple[str, str]], with_gold: bool) -> list[Listing]:
     """Many are read on several cores, if this process has no other thread and so can be forked.
 
     A pool's workers would wait for ever once this process is killed. These get their share at birth, and only write.
     """
 
     def read(share: Sequence[tuple[str, str]]) -> list[Listing]:
-        return [_listing(root, *run) for run in share]
+        return [_listing(root, *run, with_gold) for run in share]
 
     if len(runs) < _RUNS_WORTH_FORKING or sys.platform != "linux" or threading.active_count() > 1:
         return read(runs)
@@ -119,10 +122,10 @@ def _fork(work: Callable[[], list[Listing]]) -> Callable[[], list[Listing]]:
     return collect
 
 
-def _listing(root: Path, path: str, stamp: str) -> Listing:
+def _listing(root: Path, path: str, stamp: str, with_gold: bool) -> Listing:
     name = _id_of(path)
     try:
-        run = _read_run(root, root / path)
+        run = _read_run(root, path, with_gold)
     except (DataError, OSError) as problem:
         state = "newer format" if isinstance(problem, NewerFormat) else "damaged"
         # The page may be published, so it does not say where the viewed folder is.
@@ -140,13 +143,15 @@ def _listing(root: Path, path: str, stamp: str) -> Listing:
     )
 
 
-def _read_run(root: Path, folder: Path) -> StoredRun:
+def _read_run(root: Path, place: str, with_gold: bool) -> StoredRun:
+    folder = root / place
     for path in (folder, *(folder / name for name in _RECORDS)):
         if not lies_in(path, root):
             raise DataError(f"{path} is a link to a place outside the viewed folder, so it is not read")
         if path != folder and path.exists() and not path.is_file():
             raise DataError(f"{path} is not a file")
-    return read_run(folder)
+    run = read_run(folder)
+    return run if with_gold else without_gold(run)
 
 
 def _id_of(path: str) -> str:

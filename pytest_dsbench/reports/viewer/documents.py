@@ -1,19 +1,25 @@
 """The JSON that the viewer's page asks for. A request names runs and tasks that the catalog lists, never a file."""
 
-from collections import Counter
+import os
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from hashlib import sha256
+from itertools import combinations, product
 from typing import Any
 
 from pytest_dsbench.core.errors import Status
 from pytest_dsbench.core.records import item_name
+from pytest_dsbench.reports import evidence
 from pytest_dsbench.reports.causes import explain
 from pytest_dsbench.reports.excerpts import excerpts
-from pytest_dsbench.reports.leaderboard import Entry, by_data, leaderboard
+from pytest_dsbench.reports.gold import item_without_gold
+from pytest_dsbench.reports.leaderboard import Entry, by_data, heading, leaderboard
 from pytest_dsbench.reports.overview import overview
 from pytest_dsbench.reports.page import html, run_excerpts
 from pytest_dsbench.reports.scores import suite_scores
-from pytest_dsbench.reports.viewer.catalog import Catalog
+from pytest_dsbench.reports.viewer.catalog import Catalog, Listing
+from pytest_dsbench.store.folder import EVIDENCE_FILE, EXPECTED_PICTURE_FILE, StoredRun, task_folder
 
 _SCRIPTS = ("charts", "board", "diff", "compare", "tasks", "viewer")
 _IMAGE_CHARACTERS = 30_000_000
@@ -49,15 +55,18 @@ class Documents:
                 run = self.catalog.run(name)
                 return overview(run, suite_scores(run))
             case ["texts", name] if name in runs:
-                items = run_excerpts(self.catalog.run(name), 0)
-                return {f"{suite}/{item}": [b["text"] for b in shown["blocks"]] for (suite, item), shown in items}
+                run = self.catalog.run(name)
+                return {"/".join(key): _texts(self._shown(item, run)) for key, item in run_excerpts(run, 0)}
             case ["item", name, suite, item] if name in runs:
                 run = self.catalog.run(name)
                 if suite in run.info.suites and item in run.info.suites[suite].items:
-                    return excerpts(run.folder, (suite, item), self._allowance, _IMAGE_CHARACTERS)
+                    return self._shown(excerpts(run.folder, (suite, item), self._allowance, _IMAGE_CHARACTERS), run)
             case ["compare", before, after] if before in runs and after in runs:
                 return explain(self.catalog.run(before), self.catalog.run(after))
         raise NotFound(f"This folder has no {' '.join(path)}.")
+
+    def _shown(self, item: dict[str, Any], run: StoredRun) -> dict[str, Any]:
+        return item if self.catalog.with_gold else item_without_gold(item, run.info)
 
     def _index(self) -> dict[str, Any]:
         listings = list(self.catalog.listings.values())
@@ -66,9 +75,11 @@ class Documents:
             "folder": self.catalog.root.name,
             "stamp": sha256(ascii([(found.id, found.stamp, found.state) for found in listings]).encode()).hexdigest(),
             "suites": [suite for suite, _ in suites.most_common()],
+            "pair": _latest_pair(listings),
             "runs": [
                 {name: getattr(listing, name) for name in _LISTED}
-                | {"scores": [(entry.suite, entry.score, entry.caveats) for entry in listing.entries]}
+                | {"scores": [(e.suite, e.score, [*filter(None, [e.variant]), *e.caveats]) for e in listing.entries]}
+                | {"boards": {entry.suite: entry.board for entry in listing.entries}}
                 for listing in listings
             ],
         }
@@ -78,25 +89,42 @@ class Documents:
 
     def _tasks(self, entries: Sequence[Entry]) -> dict[str, Any]:
         """A run solves a task if any try passes. One without a grade for it has not tried it."""
-        first = entries[0]
         tried = Counter(task for entry in entries for task in entry.rewards)
         solved = Counter(task for entry in entries for task in _passed(entry))
         tags = self._tags(entries, tried)
+        statuses: dict[str, set[str]] = defaultdict(set)
+        faults: dict[str, dict[str, Any]] = {}
+        for entry in entries:
+            for task, status, found in zip(entry.tries.tasks, entry.tries.statuses, entry.tries.faults, strict=True):
+                statuses[task].add(status)
+                if found:
+                    faults[task] = found
         rows = [
-            {"task": task, "tags": tags.get(task, {}), "tried": tried[task], "solved": solved[task]} for task in tried
+            {"task": task, "tags": tags.get(task, {}), "tried": tried[task], "solved": solved[task]}
+            | {"statuses": sorted(statuses[task]), "faults": faults.get(task)}
+            for task in tried
         ]
-        return {"data": first.data, "origin": first.origin, "runs": len(entries), "tasks": rows}
+        return {**heading(entries[0]), "runs": len(entries), "tasks": rows}
 
     def _task(self, entries: Sequence[Entry], task: str) -> dict[str, Any]:
-        first = entries[0]
         tries = [
-            _try(entry.run, item_name(task, epoch), status, reward, message)
+            _try(entry.run, item_name(task, epoch), status, reward, message) | {"faults": faults}
             for entry in entries
-            for name, _, epoch, status, reward, message in zip(*entry.tries, strict=True)
+            for name, _, epoch, status, reward, message, faults in zip(*entry.tries, strict=True)
             if name == task
         ]
         tags = self._tags(entries, [task]).get(task, {})
-        return {"data": first.data, "origin": first.origin, "tags": tags, "tries": tries}
+        example = self._example(entries[0].suite, tries)
+        return {**heading(entries[0]), "tags": tags, "tries": tries, "example": example}
+
+    def _example(self, suite: str, tries: Sequence[Mapping[str, Any]]) -> tuple[str, str] | None:
+        """The run and the item whose folder shows most of the task."""
+        for name in (EXPECTED_PICTURE_FILE, EVIDENCE_FILE, "grading.log", "episode.json"):
+            for found in tries:
+                folder = self.catalog.root / self.catalog.listings[found["run"]].path
+                if os.path.exists(task_folder(folder, (suite, found["name"])) / name):
+                    return found["run"], found["name"]
+        return None
 
     def _tags(self, entries: Sequence[Entry], tasks: Iterable[str]) -> dict[str, Mapping[str, str]]:
         """From as few runs as have these tasks."""
@@ -107,6 +135,29 @@ class Documents:
                 tags |= {r.task: r.tags for r in self.catalog.run(entry.run).results if r.suite == entry.suite}
                 wanted -= entry.groups.keys()
         return tags
+
+
+def _texts(item: Mapping[str, Any]) -> list[str]:
+    """For a search in transcripts, which would be misled by the words of a reference."""
+    return [block["text"] for block in item["blocks"] if block["kind"] not in evidence.KINDS]
+
+
+def _latest_pair(listings: Sequence[Listing]) -> tuple[str, str] | None:
+    """The latest two runs that have a graded task in common, the earlier one first."""
+    for later, earlier in combinations(sorted(listings, key=start_of, reverse=True), 2):
+        for ours, theirs in product(earlier.entries, later.entries):
+            is_alike = (ours.suite, ours.board) == (theirs.suite, theirs.board)
+            if is_alike and not ours.rewards.keys().isdisjoint(theirs.rewards):
+                return earlier.id, later.id
+    return None
+
+
+def start_of(listing: Listing) -> float:
+    """As a timestamp, since runs come from different time zones. 0 if it is unknown."""
+    try:
+        return datetime.fromisoformat(listing.started).timestamp()
+    except ValueError:
+        return 0.0
 
 
 def _passed(entry: Entry) -> set[str]:

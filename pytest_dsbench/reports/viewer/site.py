@@ -5,15 +5,15 @@ A document is a script, because a page that is opened from disk may load those b
 
 import shutil
 from collections.abc import Iterator, Sequence
-from itertools import pairwise, permutations
+from itertools import combinations, pairwise
 from pathlib import Path
 
 from pytest_dsbench.core.errors import SettingsError
 from pytest_dsbench.reports.page import MOST_PER_TASK, to_json
 from pytest_dsbench.reports.viewer.catalog import Catalog, Listing
-from pytest_dsbench.reports.viewer.documents import Documents
+from pytest_dsbench.reports.viewer.documents import Documents, start_of
 
-MOST_RUNS_ALL_COMPARED = 12
+MOST_RUNS_ALL_COMPARED = 20
 _DATA = "dsbench-data"
 
 
@@ -43,14 +43,19 @@ def _paths(documents: Documents) -> Iterator[Sequence[str]]:
     for listing in runs:
         yield from (["run", listing.id], ["texts", listing.id])
         yield from (["item", listing.id, *key] for key in catalog.run(listing.id).info.items)
-    yield from (["compare", *pair] for pair in sorted(_pairs(documents, runs, suites)))
+    # In one order only: the page turns a comparison round.
+    yield from (
+        ["compare", *pair] for pair in sorted({tuple(sorted(pair)) for pair in _pairs(documents, runs, suites)})
+    )
 
 
 def _pairs(documents: Documents, runs: Sequence[Listing], suites: Sequence[str]) -> set[tuple[str, str]]:
-    """Among many runs, those that a leaderboard links to, and each of an agent's runs with its next."""
+    """Among many runs, those that the pages link to, and each of an agent's runs with its next."""
     if len(runs) <= MOST_RUNS_ALL_COMPARED:
-        return {(before.id, after.id) for before, after in permutations(runs, 2)}
+        return {(before.id, after.id) for before, after in combinations(runs, 2)}
     rows = [row for suite in suites for board in documents.get(["board", suite]) for row in board["rows"]]
     linked = {(test["run"], row["run"]) for row in rows for test in (row["next"], row["leader"]) if test}
-    in_time = pairwise(sorted(runs, key=lambda listing: (listing.agent, listing.started)))
+    in_time = pairwise(sorted(runs, key=lambda listing: (listing.agent, start_of(listing))))
+    if latest := documents.get(["index"])["pair"]:
+        linked.add(latest)
     return linked | {(before.id, after.id) for before, after in in_time if before.agent == after.agent}
