@@ -19,6 +19,7 @@ from pytest_dsbench.suites.ds1000.inside.checks import Watcher, failed_check
 from pytest_dsbench.suites.ds1000.inside.difference import describe
 from pytest_dsbench.suites.ds1000.inside.drawing import choose_shortcuts
 from pytest_dsbench.suites.ds1000.inside.failures import MEANS, RESULT, log, rejection
+from pytest_dsbench.suites.ds1000.inside.leniency import lenient
 from pytest_dsbench.suites.ds1000.inside.memory import Baseline, Topic, can_last
 from pytest_dsbench.suites.ds1000.inside.origin import CHECKER
 from pytest_dsbench.suites.ds1000.inside.picture import OUTPUT_PICTURE, keep_pictures_apart, picture_facts
@@ -99,6 +100,8 @@ class Checker:
             seed_all(start["seed"])
             tests = self._load_tests()
             self._own_tests = tests["SOURCE"] if "IMPORTS_SOLUTION" in tests else None
+            if payload["ignored"]:
+                tests["exec_test"] = lenient(tests["exec_test"], payload["ignored"])
             strict = payload["strict"] and StrictTests(tests, **payload["strict"])
             if "exec_test" in tests:
                 tests["exec_test"] = self._explained(tests["exec_test"])
