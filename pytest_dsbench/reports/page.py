@@ -21,7 +21,7 @@ MOST_PER_TASK = 200_000
 _EMBEDDED_CHARACTERS = 30_000_000
 _EMBEDDED_IMAGE_CHARACTERS = 20_000_000
 _ASSETS = Path(__file__).with_name("assets")
-_SHARED = ("dom", "address", "text", "transcript", "run")
+_SHARED = ("dom", "address", "text", "evidence", "transcript", "run")
 
 
 def write_page(path: Path, run: StoredRun, scores: Sequence[SuiteScore]) -> None:

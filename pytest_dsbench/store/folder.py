@@ -103,7 +103,8 @@ class RunInfo:
         """What sets its scores apart from the official ones, such as ``strict tests``. Empty if nothing does."""
         parts = []
         if edition := self.fingerprint.get(f"{suite}.edition"):
-            parts.append(f"edition {edition}")
+            name, _, version = edition.partition(" ")
+            parts.append(f"{name} edition {version}".strip())
         if f"{suite}.strict" in self.fingerprint:
             parts.append("strict tests")
         return ", ".join(parts)

@@ -1,6 +1,7 @@
 """One run's page in a real browser: as ``report.html``, and in ``dsbench view``."""
 
 import json
+import re
 import shutil
 import struct
 import zlib
@@ -9,13 +10,15 @@ import pytest
 from model_server import KEY, ModelServer, calls, say
 from playwright.sync_api import expect
 from runs.kit import write_agent, write_quiz
-from view.kit import ATTACK, PHONE, chromium, hidden_or_cut, tab, viewing
+from view.kit import ATTACK, PHONE, chromium, hidden_or_cut, reused, tab, viewing
 
+from pytest_dsbench.cli import main
 from pytest_dsbench.store.data import STARTER
 from support import Project
 
 pytestmark = pytest.mark.slow
 WRONG_CODE = {"pandas-000": "result = df['none']", "pandas-001": "result = 1 / 0", "numpy-007": "result = {}['none']"}
+WRONG_CODE |= {"numpy-008": "result = (a / a.sum()).tolist()", "matplotlib-012": "plt.plot(day, visits)"}
 PLOT = {
     "prompt": "Draw a line.",
     "reference_code": "plt.figure(figsize=(3, 2)).gca().plot([1, 2])",
@@ -64,6 +67,7 @@ def site(tmp_path_factory):
     project.write("agents/model.yaml", "model: test-model\ntemperature: 0.25\nprices: {input: 10000, output: 0}\n")
     with ModelServer(think_look_and_submit) as server:
         run("model", "--agent=model", "-k", "pandas-000", env=server.env)
+    assert main(["view", str(project.path / "runs/replay"), "--export", str(project.path / "site")]) == 0
     with viewing(project, "runs") as address:
         yield project.path / "runs", address
 
@@ -74,16 +78,21 @@ def browser():
         yield browser
 
 
+@pytest.fixture(scope="module")
+def only_tab(browser):
+    with tab(browser, timezone_id="Asia/Tokyo") as page:
+        yield page
+
+
 @pytest.fixture(params=["report", "viewer"])
-def visit(request, site, browser):
-    """Opens a run in either page, once for each test."""
+def visit(request, site, only_tab):
+    """Opens a run in either page, once for each test. The export has only the run ``replay``."""
     folder, address = site
-    with tab(browser) as page:
+    with reused(only_tab) as page:
 
         def visit(name, task=None):
-            page.goto(
-                (folder / name / "report.html").as_uri() if request.param == "report" else f"{address}#/run/{name}"
-            )
+            starts = {"report": (folder / name / "report.html").as_uri(), "viewer": f"{address}#/run/{name}"}
+            page.goto(starts.get(request.param, f"{(folder.parent / 'site/index.html').as_uri()}#/run/run"))
             expect(page.locator("h1")).to_contain_text({"quiz": "solver"}.get(name, name))
             expect(page.locator("#count")).to_be_visible()
             if task:
@@ -93,7 +102,7 @@ def visit(request, site, browser):
 
         visit.is_report = request.param == "report"
         yield visit
-        own = folder.as_uri() if visit.is_report else address
+        own = address if request.param == "viewer" else folder.parent.as_uri()
         assert [url for url in page.requests if not url.startswith((own, "data:"))] == []
 
 
@@ -128,7 +137,7 @@ def test_a_reply_stays_text_even_without_the_pages_policy(site, browser):
         with tab(browser, bypass_csp=True) as page:
             page.goto(f"{start}?task=analysis/c01-q01@2")
             expect(page.locator("dialog")).to_be_visible()
-            assert page.locator("dialog pre").all_inner_texts().count(ATTACK) == 2, "as the reply, and as the answer"
+            assert page.locator("dialog pre").all_inner_texts().count(ATTACK) == 1
 
 
 def test_the_report_has_its_scores_where_scripts_are_blocked(site, browser):
@@ -151,6 +160,25 @@ def test_a_plotting_answer_shows_its_picture(visit):
     ]
 
 
+@pytest.mark.parametrize("visit", ["report", "viewer", "export"], indirect=True)
+def test_a_failure_shows_the_reference_the_check_and_both_pictures(visit):
+    page = visit("replay", "matplotlib-012")
+    expect(page.locator("[data-kind=reference] pre")).to_have_text("plt.plot(day, visits) plt.yscale('log')")
+    expect(page.locator("[data-kind=check] pre")).to_contain_text("def exec_test")
+    expect(page.locator("[data-kind=check] mark")).to_have_text(re.compile(r"^\s*assert .*get_yscale.*\s*$"))
+    ours, theirs = (page.locator(f"[data-kind={kind}] img") for kind in ("picture", "expected"))
+    assert theirs.evaluate("image => image.decode().then(() => image.naturalWidth)") > 300
+    assert ours.get_attribute("src") != theirs.get_attribute("src")
+    assert ours.bounding_box()["y"] == theirs.bounding_box()["y"]
+    assert page.locator("dialog pre").all_inner_texts().count(WRONG_CODE["matplotlib-012"]) == 1
+    page.set_viewport_size(PHONE)
+    assert hidden_or_cut(page, "dialog") == []
+    page.click("#close")
+    expect(page.locator("tr", has_text="numpy-008").locator(".message")).to_have_text(
+        re.compile(r"^result\[0, 0\] is 0\.\d{1,7}, expected 0\.\d{1,7}$")
+    )
+
+
 def test_an_address_survives_a_reload_and_back_closes_the_task(visit):
     page = visit("quiz")
     page.fill("#search", "c02-q03")
@@ -168,6 +196,7 @@ def test_an_address_survives_a_reload_and_back_closes_the_task(visit):
         expect(shown.locator("dialog")).to_be_hidden()
         expect(shown.locator("#search")).to_have_value("c02-q03")
         shown.wait_for_url(lambda url: "task=" not in url)
+    copy.close()
 
 
 def test_controls_and_table_agree_after_leaving_and_coming_back(visit):
@@ -193,6 +222,11 @@ def test_search_takes_tags_words_and_node_ids(visit):
         ("KeyError library:Pandas", ["pandas-000"]),
         ("dsbench/ds1000::test_task[pandas-001]", ["pandas-001"]),
         ("library:Pan", []),
+        ("ds1000/pandas-001", ["pandas-001"]),
+        ("test_task[numpy-007]", ["numpy-007"]),
+        ("status:wrong_answer library:Numpy", ["numpy-008"]),
+        ("outcome:failure exception:ZeroDivisionError", ["pandas-001"]),
+        ('"division by zero"', ["pandas-001"]),
     ):
         page.fill("#search", query)
         expect(page.locator("td.name")).to_have_text(names)
@@ -275,14 +309,17 @@ def test_a_models_turns_show_reasoning_calls_results_and_usage(visit, site):
         [
             "Turn 1100 tokens in (40 cached) · 20 out (5 reasoning) · $1.00 · finish reason: tool_calls",
             "Look before answering.",
-            '{"command":',
             "echo $((6 * 7))",
             "42",
+            '{"command":',
             "error: the arguments are not one valid JSON object",
             "Turn 2250 tokens in · 31 out · $2.50 · finish reason: stop",
             "<code>result = df.groupby('branch')['days'].sum()</code>",
         ]
     )
+    expect(page.locator("[data-kind=call]")).to_have_count(2)
+    expect(page.locator("[data-kind=request]")).to_be_hidden()
+    assert page.inner_text("dialog").count("<code>result = df.groupby") == 1
     assert page.locator("[data-kind=model] .string").all_inner_texts() == ["'branch'", "'days'"]
     assert "agent.temperature\n0.25" in page.inner_text("main")
     assert KEY not in (site[0] / "model/run.json").read_text() + page.content()

@@ -14,6 +14,7 @@ from pytest_dsbench.store.journal import Journal, write_records
 from support import DATA, SHARED
 
 ATTACK = "</script><script>window.hacked = 1</script><img src=x onerror='window.hacked = 1'><!--"
+DESKTOP = {"width": 1280, "height": 720}
 PHONE = {"width": 390, "height": 800}
 LIBRARIES = ("Pandas", "Numpy")
 
@@ -26,12 +27,14 @@ def result(number, status="passed", **more):
     return Result("ds1000", f"t{number:03d}", status, **fields)
 
 
-def write_run(folder, results, *, agent=None, day=1, available=None, unfinished=(), settings=None, **facts):
+def write_run(
+    folder, results, *, agent=None, day=1, zone="+00:00", available=None, unfinished=(), settings=None, **facts
+):
     """``facts`` are the suite's part of the fingerprint."""
     items = [*(found.name for found in results), *unfinished]
     selection = Selection("benchmark", available or len({item.partition("@")[0] for item in items}), items)
     fingerprint = {f"ds1000.{key}": value for key, value in {"data": "same", "grader": "v1", **facts}.items()}
-    started = f"2026-01-{day:02d}T00:00:00+00:00"
+    started = f"2026-01-{day:02d}T00:00:00{zone}"
     info = RunInfo(agent or folder.name, started, "0", {}, fingerprint, {"ds1000": selection})
     run = StoredRun(folder, replace(info, agent_settings=settings or {}), results)
     folder.mkdir(parents=True)
@@ -100,7 +103,7 @@ def tab(browser, **options):
 
     expect.set_options(timeout=60_000)
     page, problems = browser.new_context(**options).new_page(), []
-    page.requests = []
+    page.requests, page.problems = [], problems
     page.on("request", lambda request: page.requests.append(request.url))
     page.on("pageerror", problems.append)
     page.on("console", lambda message: "Failed to load" in message.text or problems.append(message.text))
@@ -109,6 +112,17 @@ def tab(browser, **options):
         assert (problems, page.evaluate("window.hacked")) == ([], None)
     finally:
         page.context.close()
+
+
+@contextmanager
+def reused(page):
+    """One test's turn in a ``tab``, which takes long to open."""
+    page.goto("about:blank")
+    page.set_viewport_size(DESKTOP)
+    page.requests.clear()
+    page.problems.clear()
+    yield page
+    assert (page.problems, page.evaluate("window.hacked")) == ([], None)
 
 
 def hidden_or_cut(page, within="main"):

@@ -9,6 +9,8 @@ import signal
 import socket
 import subprocess
 import sys
+from base64 import b64encode
+from dataclasses import replace
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
@@ -16,11 +18,14 @@ import pytest
 from view.kit import passing, result, viewing, write_answers, write_run
 
 from pytest_dsbench.cli import main
-from pytest_dsbench.reports.comparison import compare
+from pytest_dsbench.core.errors import SettingsError
+from pytest_dsbench.core.records import Attempt, Evidence, Submission
+from pytest_dsbench.reports.comparison import check_comparable, compare
 from pytest_dsbench.reports.viewer.catalog import Catalog
 from pytest_dsbench.reports.viewer.documents import Documents
 from pytest_dsbench.reports.viewer.site import MOST_RUNS_ALL_COMPARED
 from pytest_dsbench.store.folder import read_run
+from pytest_dsbench.store.journal import Journal
 from support import ROOT
 
 SECRET = "kept-outside-the-folder"
@@ -136,6 +141,73 @@ def test_only_complete_runs_on_the_same_tasks_and_grader_are_ranked(tmp_path):
     assert (rows["started"]["score"], rows["started"]["leader"]) == (None, None)
 
 
+@pytest.mark.parametrize(
+    ("facts", "variant"),
+    [({"strict": "v1 seed=0"}, "strict tests"), ({"edition": "verified v1"}, "verified edition v1")],
+)
+def test_other_tests_or_editions_are_never_ranked_or_tested_with_official_runs(tmp_path, facts, variant):
+    official, other = write_run(tmp_path / "a", passing(5)), write_run(tmp_path / "b", passing(30), **facts)
+    documents = documents_of(tmp_path)
+    boards = documents.get(["board", "ds1000"])
+    assert [(b["variant"], [row["run"] for row in b["rows"]], bool(b["published"])) for b in boards] == [
+        ("", ["a"], True),
+        (variant, ["b"], False),
+    ]
+    assert [part["runs"] for part in documents.get(["tasks", "ds1000"])] == [1, 1]
+    assert (documents.get(["run", "b"])["suites"][0]["published"], documents.get(["index"])["pair"]) == ([], None)
+    comparison = documents.get(["compare", "a", "b"])
+    assert (comparison["suites"], variant in comparison["skipped"]["ds1000"]) == ([], True)
+    with pytest.raises(SettingsError, match=f"but {variant} there"):
+        check_comparable(official.info, other.info, "here", "there")
+
+
+def test_an_export_without_gold_has_none_anywhere(tmp_path):
+    gold, picture = "the-gold", b64encode(b"the-gold picture").decode()
+    details = {"strict_expected": gold, "expected": 987654, "repair": "weak", "repair_reason": gold, "part.a": 0.5}
+    results = [
+        result(0, "wrong_answer", message=gold, details=details | {"known_fault": gold}),
+        result(1, message=gold),
+    ]
+    for name, answer in (("model", "its own answer"), ("reference", gold)):
+        run = write_run(tmp_path / "runs" / name, results[: 1 + (name == "model")])
+        info = replace(run.info, fingerprint={**run.info.fingerprint, "agent.identity": name})
+        journal = Journal(replace(run, info=info), print)
+        journal.add_attempt(("ds1000", "t000"), Attempt(Submission(answer), None, [{"kind": "reply", "text": answer}]))
+        evidence = Evidence(gold, f"assert '{gold}'", (1, 1), gold, picture)
+        journal.add_result(results[0], f"--- gold answer\n{gold}\n--- judge\n{gold}", "", evidence)
+        journal.close()
+    for options, has_gold in (([], True), (["--no-gold"], False)):
+        assert main(["view", str(tmp_path / "runs"), "--export", str(tmp_path / "site"), *options]) == 0
+        written = "".join(path.read_text() for path in (tmp_path / "site").rglob("*.js"))
+        assert [text in written for text in (gold, picture, "987654", "its own answer")] == [has_gold] * 3 + [True]
+
+
+def test_a_transcript_has_each_call_once_and_no_terminal_codes(tmp_path):
+    def asks(*arguments):
+        return {"kind": "model", "tool_calls": [{"name": "bash", "arguments": text} for text in arguments]}
+
+    def made(**arguments):
+        return {"kind": "tool_call", "name": "bash", "arguments": arguments}
+
+    printed = {"kind": "tool_result", "name": "bash", "text": "\x1b[1;31mred\x1b[0m\r\n1%\r99%\x1b[K\n\x07"}
+    events = [asks('{"command": "a\nb"}', "{broken"), {"kind": "note", "text": "retry"}, made(command="a\nb"), printed]
+    events += [asks('{"command": "never made"}'), made()]
+    journal = Journal(write_run(tmp_path / "run", passing(1, 1)), print)
+    journal.add_attempt(("ds1000", "t000"), Attempt(None, None, events))
+    journal.close()
+    blocks = documents_of(tmp_path).get(["item", "run", "ds1000", "t000"])["blocks"]
+    texts = [block["text"] for block in blocks if block["kind"] != "turn"]
+    assert texts == ["retry", "a\nb", "red\n99%\n\\x07", "never made", "{broken"]
+
+
+@pytest.mark.parametrize("text", ["{", "[]", '{"tests": 3}'])
+def test_damaged_evidence_says_so_and_keeps_the_answer(tmp_path, text):
+    write_answers(write_run(tmp_path / "run", passing(0, 1)), {"t000": "result = 1"})
+    (tmp_path / "run/tasks/ds1000/t000/evidence.json").write_text(text)
+    _, answer, error = documents_of(tmp_path).get(["item", "run", "ds1000", "t000"])["blocks"]
+    assert ("evidence.json is damaged" in error["text"], answer["text"]) == (True, "result = 1")
+
+
 def test_samples_of_the_same_tasks_are_ranked_among_themselves(tmp_path):
     for name, results in (("a", passing(5, 10)), ("b", passing(7, 10)), ("c", passing(15, 15)[5:])):
         write_run(tmp_path / name, results, available=40)
@@ -169,13 +241,13 @@ def test_a_folder_of_format_1_opens_whole(tmp_path):
 
 def test_an_export_of_many_runs_has_the_comparisons_that_it_links_to(tmp_path):
     for number in range(MOST_RUNS_ALL_COMPARED + 1):
-        write_run(tmp_path / f"runs/r{number}", passing(number, 20))
+        write_run(tmp_path / f"runs/r{number}", passing(number, 21))
     command = ["view", str(tmp_path / "runs"), "--export", str(tmp_path / "site")]
     assert main(command) == 0
     data = tmp_path / "site/dsbench-data"
-    linked = {
-        (t["run"], name) for name, row in board_of(tmp_path / "runs").items() for t in (row["next"], row["leader"]) if t
-    }
+    rows = board_of(tmp_path / "runs")
+    pairs = [(t["run"], name) for name, row in rows.items() for t in (row["next"], row["leader"]) if t]
+    linked = {tuple(sorted(pair)) for pair in [*pairs, documents_of(tmp_path / "runs").get(["index"])["pair"]]}
     assert {(path.parent.name, path.stem) for path in data.glob("compare/*/*")} == linked
     shutil.rmtree(tmp_path / "runs/r0")
     assert main(command) == 0
@@ -192,6 +264,7 @@ def test_the_command_names_what_is_wrong(tmp_path, capsys):
             ([tmp_path / "site", "--export", tmp_path / "out"], "holds no run"),
             ([tmp_path / "runs", "--export", tmp_path / "site"], "is not from an earlier export"),
             ([tmp_path / "runs", "--port", taken.getsockname()[1]], "cannot be used"),
+            ([tmp_path / "runs", "--no-gold"], "applies to an export"),
             ([tmp_path / "runs", "--port", 70000], "must be from 0 to 65535"),
         ):
             assert main(["view", *map(str, arguments)]) == 2

@@ -3,6 +3,8 @@
 import json
 import random
 import re
+import shutil
+from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect
@@ -14,6 +16,7 @@ from view.kit import (
     hidden_or_cut,
     passing,
     result,
+    reused,
     tab,
     viewing,
     write_answers,
@@ -21,22 +24,28 @@ from view.kit import (
     write_run,
 )
 
+from pytest_dsbench.cli import main
 from pytest_dsbench.core.records import Usage
+from pytest_dsbench.reports.causes import explain
+from pytest_dsbench.store.folder import read_run
 from support import Project
 
 pytestmark = pytest.mark.slow
+LONG_CHECK = (
+    '`assert ax.spines["bottom"].get_edgecolor() == "dark red"' + " or it is some other colour" * 9 + "` failed"
+)
 ODD_NAME = "a b#c%2F&é"
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
+def only_tab():
+    with chromium() as browser, tab(browser, timezone_id="Asia/Tokyo") as page:
+        yield page
 
 
 @pytest.fixture
-def page(browser):
-    with tab(browser) as page:
+def page(only_tab):
+    with reused(only_tab) as page:
         yield page
 
 
@@ -55,9 +64,30 @@ def checkpoints(tmp_path_factory):
     write_run(root / "elsewhere", passing(40), day=5, data="other")
     project.write("runs/broken/run.json", "{")
     project.write("runs/later/run.json", json.dumps({"format": 2}))
-    assert project.dsbench("view", root, "--export", "site").code == 0
+    assert main(["view", str(root), "--export", str(project.path / "site")]) == 0
     with viewing(project, root) as address:
-        yield {"served": address, "exported": (project.path / "site/index.html").as_uri()}
+        yield {"served": address, "exported": (project.path / "site/index.html").as_uri(), "root": root}
+
+
+@pytest.fixture(scope="module")
+def crowd(tmp_path_factory):
+    """The export of 17 runs on 12 of 74 tasks, kept without their answers, and of some that do not go with them."""
+    root = tmp_path_factory.mktemp("crowd") / "runs"
+    failures = [
+        result(10, "wrong_answer", message=f"The tests reject the result: {LONG_CHECK}", details={"raw": 1 / 3}),
+        result(11, "runtime_error", message="The solution raised KeyError: 1", details={"known_fault": "Says 100."}),
+    ]
+    for number in range(15):
+        results = [replace(own, usage=Usage(cost=0.1)) for own in (*passing(min(number, 10), 10), *failures)]
+        write_run(root / f"r{number:02d}", results, day=number + 2, zone="+02:00", available=74)
+    write_run(root / "blank", [*passing(2, 2), *(result(n, "no_answer") for n in range(2, 12))], available=74)
+    write_run(root / "denied", [*passing(1, 9), result(9, "forbidden"), *failures], available=74)
+    write_answers(write_run(root / "few", passing(2, 3), available=74), {"t001": "result = 1"})
+    repaired = result(11, details={"repair": "hidden_input", "repair_reason": "Now 500."})
+    write_run(root / "verified", [repaired, result(1, "api_error")], day=20, edition="verified")
+    write_answers(write_run(root / "starter", passing(1, 1), day=21, data="starter"), {"t000": "x"}, {"t000": "Ours."})
+    assert main(["view", str(root), "--export", str(root.parent / "site")]) == 0
+    return root, (root.parent / "site/index.html").as_uri()
 
 
 @pytest.fixture(params=["served", "exported"])
@@ -114,8 +144,8 @@ def test_a_run_that_starts_later_appears_and_its_count_rises(project, page):
             page.click(".running a")
             page.fill("#search", "q01")
             page.get_by_role("link", name="c01-q01").click()
-            expect(page.locator("[data-kind=reply] pre")).to_have_text("202")
-            page.locator("[data-kind=reply] pre").select_text()
+            expect(page.locator("[data-kind=submission] pre")).to_have_text("202")
+            page.locator("[data-kind=submission] pre").select_text()
             project.write("open/2", "")
             expect(page.locator("header .done")).to_have_text("8 of 24")
             assert (page.input_value("#search"), page.evaluate("String(getSelection())")) == ("q01", "202")
@@ -131,7 +161,9 @@ def test_runs_that_cannot_be_ranked_or_read_are_marked_and_hide_no_other(home, p
     page.goto(home)
     expect(page.locator("main .notice b")).to_have_text(["broken: damaged.", "later: newer format."])
     first, second = page.locator("section.card").all()
-    expect(first.locator(".ranked td.name small")).to_have_text(["1", "published", "published", "2"])
+    expect(first.locator(".ranked td.name small")).to_have_text(["1", "2", re.compile("^17 of 40 unanswered")])
+    expect(first.locator(".published td.name")).to_have_text(["gpt-4-0613", "gpt-3.5-turbo-0125"])
+    expect(first.locator(".ranked .opponent")).to_have_text(["than ours/2", "than ours/1"])
     partial, regraded = first.locator(".unranked tr[data-run]").all()
     expect(partial).to_contain_text("partial: 10 of 40 tasks selected")
     expect(partial).to_contain_text("0.0 on 10 shared tasks")
@@ -206,6 +238,108 @@ def test_every_view_reloads_to_itself_and_fits_a_phone(checkpoints, page):
     ):
         page.goto(f"{checkpoints['served']}#/{view}")
         expect(page.locator("main")).to_contain_text(message)
+
+
+def test_the_leaderboard_states_its_rule_and_why_a_run_is_short_of_answers(crowd, page):
+    page.goto(crowd[1])
+    official, verified, _ = (page.locator("section.card").nth(place) for place in range(3))
+    expect(official.locator(".rule")).to_contain_text("these ranks are for 12 tasks only")
+    expect(verified.locator("h2")).to_have_text("The benchmark's data, verified edition")
+    expect(verified.locator(".rule")).to_contain_text("No run here has a grade for all its tasks")
+    expect(verified.locator(".gap")).to_have_text("1 of 2 without a grade (api_error): it was api_error")
+    expect(verified.locator(".badge, .published")).to_have_count(0)
+    official.get_by_role("link", name="10 of 12 unanswered (no_answer)").click()
+    expect(page.locator("#count")).to_have_text("10 of 12")
+
+
+def test_every_point_is_named_by_keyboard_and_all_times_are_utc(crowd, page):
+    page.goto(crowd[1])
+    chart = page.locator("svg.chart").nth(1)
+    expect(chart.locator("a")).to_have_count(18)
+    chart.locator("[data-key=r10] a").focus()
+    page.keyboard.press("Tab")
+    expect(chart.locator(".name:visible")).to_have_text("r11: 83.3%, 2026-01-12 22:00 UTC")
+    page.keyboard.press("Enter")
+    expect(page.locator("header")).to_contain_text("Started 2026-01-12 22:00 UTC")
+    page.get_by_role("link", name="Runs", exact=True).click()
+    expect(page.locator("[data-run=r11] .started")).to_have_text("2026-01-12 22:00 UTC")
+
+
+def test_failures_are_whole_and_can_be_searched_and_known_faults_stand_out(crowd, page):
+    page.goto(f"{crowd[1]}#/run/r10?outcome=failure")
+    expect(page.locator("td.message")).to_have_text([LONG_CHECK, "KeyError: 1Known fault Says 100."])
+    assert hidden_or_cut(page) == []
+    for query, name in (('ax.spines["bottom"]', "t010"), ("known_fault", "t011"), ('== "dark red"', "t010")):
+        page.fill("#search", query)
+        expect(page.locator("td.name")).to_have_text([name])
+    page.click("a[data-task]")
+    expect(page.locator("dialog .facts dd").last).to_have_text("0.333333")
+    page.goto(f"{crowd[1]}#/task/ds1000/t011")
+    expect(page.locator("p.fault")).to_have_text(["Known fault: Says 100.", "Repaired (hidden input): Now 500."])
+    page.goto(f"{crowd[1]}#/run/verified?task=ds1000/t011")
+    expect(page.locator("dialog p.fault")).to_have_text("Repaired (hidden input): Now 500.")
+    page.goto(f"{crowd[1]}#/tasks/ds1000?q=status:forbidden")
+    expect(page.locator("td.name")).to_have_text(["t009"])
+
+
+def test_a_run_without_its_answers_says_so_and_a_selection_is_a_difference(crowd, page):
+    page.goto(f"{crowd[1]}#/compare/r01/few?task=t001")
+    expect(page.locator("[data-side=A] .notice").last).to_contain_text("Not kept in this folder")
+    expect(page.locator("[data-side=B] pre").first).to_have_text("result = 1")
+    expect(page.locator(".diff")).to_have_count(0)
+    expect(page.locator("#setup tr").last.locator("td")).to_have_text(
+        ["ds1000.selection", "12 tasks (only here: t003, t004, t005, t006, t007 and 4 more)", "3 tasks"]
+    )
+    page.goto(f"{crowd[1]}#/run/r01?task=ds1000/t000")
+    expect(page.locator("dialog")).to_contain_text("Not kept in this folder")
+
+
+def test_an_export_compares_two_runs_in_either_order(crowd, page):
+    root, address = crowd
+    page.goto(address)
+    for name in ("r10", "r03"):
+        page.get_by_label(f"Compare {name}").check()
+    page.click("#compare")
+    expect(page.locator(".total")).to_have_text("+58.3")
+    turned = page.evaluate("fetchDocument(['compare', 'r10', 'r03'])")
+    whole = json.loads(json.dumps(explain(read_run(root / "r10"), read_run(root / "r03"))))
+    for part in (turned, whole):
+        for row in (part["suites"][0], *part["suites"][0]["breakdowns"]["library"]):
+            row["interval"] = [round(end, 9) for end in row["interval"]]
+    assert turned == whole
+
+
+def test_compare_opens_runs_that_compare_and_a_count_leads_to_its_tasks(crowd, page):
+    page.goto(f"{crowd[1]}#/compare")
+    page.wait_for_url(re.compile("#/compare/r13/r14$"))
+    page.goto(f"{crowd[1]}#/compare/r01/denied")
+    for cause, task in (("KeyError", "t011"), ("forbidden", "t009")):
+        page.get_by_role("button", name=cause).click()
+        expect(page.locator(".flips td.name")).to_have_text([task])
+    page.click("a[data-task]")
+    expect(page.locator("[data-side] .notice.failure b")).to_have_text(["wrong_answer", "forbidden"])
+
+
+def test_a_link_from_a_task_on_other_data_opens_that_task(crowd, page):
+    page.goto(f"{crowd[1]}#/run/starter?task=ds1000/t000")
+    page.get_by_role("link", name="This task in all runs").click()
+    expect(page.locator(".tries td.name")).to_have_text(["starter"])
+    expect(page.locator("main [data-kind=prompt] pre")).to_have_text("Ours.")
+
+
+def test_the_focus_stays_on_its_row_while_a_table_changes(checkpoints, page):
+    root = checkpoints["root"]
+    page.goto(f"{checkpoints['served']}#/board/ds1000")
+    link = page.locator("tr[data-run=regraded] a.run")
+    link.focus()
+    try:
+        for name in ("new", "newer"):  # With them, its grader becomes the usual one, and its row changes tables.
+            write_run(root / name, passing(39), grader="v2")
+        expect(page.locator(".ranked a.run")).to_have_text(["new", "newer", "regraded"])
+        expect(link).to_be_focused()
+    finally:
+        for name in ("new", "newer"):
+            shutil.rmtree(root / name)
 
 
 def test_highlighting_and_diffs_lose_no_character(checkpoints, page):

@@ -35,7 +35,9 @@ async function draw() {
   const content = here.query.task && panel ? await panel().catch((problem) => [h("h2", here.query.task), notice("error", problem.message)]) : null;
   if (mine !== drawings) return;
   document.title = `dsbench: ${title}`;
+  const restoreFocus = keepFocus();
   morph($("#page"), h("div", body));
+  restoreFocus();
   const path = link(here.path);
   if (drawnPath && drawnPath !== path) {
     if (!$("#page").contains(document.activeElement)) $("main").focus({ preventScroll: true });
@@ -72,7 +74,7 @@ function taskRow(task, name, ...rest) {
     event.preventDefault();
     if (address().query.task !== task) change({ task }, { step: true });
   };
-  return h("tr.opens", { onclick }, cells(h("a", { href: linkWith({ task }), "data-task": task }, name), ...rest));
+  return h("tr.opens", { onclick, "data-key": task }, cells(h("a", { href: linkWith({ task }), "data-task": task }, name), ...rest));
 }
 
 // Controls that show one part of the address, and set it.
@@ -92,20 +94,27 @@ function choice(name, label, everything, options) {
   return h("select.control", { id: name, autocomplete: "off", "aria-label": label, value, oninput: setter(name) }, items);
 }
 
-// Every word must match. `tag:value` matches that tag alone, and quotes keep a value's spaces.
+// Every word must match. `tag:value` matches that tag alone. Quotes around a word or a tag's value keep its spaces,
+// and any others are part of the word. The matcher's `fields` are pairs, such as ["status", "timeout"], that count as tags.
 function matcher(query = "") {
-  const node = /(?:\S*\/)?(\w+)::test_task\[([^\]]+)\]/g;
+  const node = /(?:(?:\S*\/)?(\w+)::)?test_task\[([^\]]+)\]/g;
   const ids = [...query.toLowerCase().matchAll(node)];
-  const words = (query.toLowerCase().replace(node, " ").match(/(?:[^\s"]|"[^"]*"?)+/g) ?? []).map((word) => word.replaceAll('"', ""));
-  return (suite, name, tags, texts) => {
-    if (ids.length && !ids.some((id) => id[1] === suite.toLowerCase() && id[2] === name.toLowerCase())) return false;
+  const parts = query.toLowerCase().replace(node, " ").matchAll(/([\w.-]+:)?"([^"]*)(?:"(?!\S)|$)|\S+/g);
+  const words = [...parts].map(([whole, tag = "", quoted]) => (quoted == null ? whole : tag + quoted));
+  return (suite, name, tags, texts, fields = []) => {
+    if (ids.length && !ids.some(([, own, item]) => (!own || own === suite.toLowerCase()) && item === name.toLowerCase())) return false;
     if (!words.length) return true;
-    const tagged = Object.entries(tags ?? {}).map((pair) => pair.join(":").toLowerCase());
-    const text = [suite, name, ...tagged, ...texts].join("\n").toLowerCase();
-    const isTag = (word) => /^\w+:./.test(word) && tagged.some((tag) => tag.startsWith(word.match(/^\w+:/)[0]));
+    const own = Object.entries(tags ?? {}).map((pair) => pair.join(":"));
+    const tagged = [...own, `suite:${suite}`, `task:${name}`, ...fields.map((pair) => pair.join(":"))].map((tag) => tag.toLowerCase());
+    const text = [`${suite}/${name}`, ...own, ...texts].join("\n").toLowerCase();
+    const isTag = (word) => /^[\w.-]+:./.test(word) && tagged.some((tag) => tag.startsWith(word.match(/^[\w.-]+:/)[0]));
     return words.every((word) => (isTag(word) ? tagged.includes(word) : text.includes(word)));
   };
 }
+
+// What a search can name of a try, beside its task's tags.
+const fieldsOf = (row) => ["status", "outcome", "exception"].filter((name) => row[name]).map((name) => [name, row[name]]);
+const textsOf = (row) => [row.status, row.message, ...Object.entries(row.faults ?? {}).map((pair) => pair.join(":"))];
 
 const tagQuery = (tag, value) => `${tag}:${/\s/.test(value) ? `"${value}"` : value}`;
 

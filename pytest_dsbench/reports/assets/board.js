@@ -4,7 +4,8 @@ const VERDICT_TONES = { better: "pass", worse: "failure", fewer: "pass", more: "
 const STATE_TONES = { running: "live", unfinished: "error", damaged: "failure", "newer format": "error" };
 const pText = (p) => (p < 0.001 ? "p < 0.001" : `p = ${p.toFixed(3)}`);
 const verdictBadge = (verdict) => badge(VERDICT_TONES[verdict] ?? "unfinished", verdict);
-const dataHeading = (part) => [h("h2", ORIGINS[part.origin] ?? part.origin), h("span.quiet", part.data)];
+const dataName = (part) => [ORIGINS[part.origin] ?? part.origin, part.variant].filter(Boolean).join(", ");
+const dataHeading = (part) => [h("h2", dataName(part)), h("span.quiet", part.data)];
 
 // The default folders start with the agent's name, which stands above.
 const placeOf = ({ agent, path }) => path !== agent && h("small", path.startsWith(`${agent}/`) ? path.slice(agent.length + 1) : path);
@@ -23,7 +24,7 @@ async function boardView(suite, query) {
     body: [
       h("header", h("h1", "Leaderboard"), suiteTabs("board", suite)),
       h("div", troubled.map(runNotice)),
-      boards.length ? boards.map((board, place) => boardCard(board, place > 0, query)) : h("p.card.empty", `There is no run to rank under ${index.folder}.${waiting}`),
+      boards.length ? boards.map((board) => boardCard(board, boards[0], query)) : h("p.card.empty", `There is no run to rank under ${index.folder}.${waiting}`),
       pickBar(query),
     ],
   };
@@ -31,7 +32,7 @@ async function boardView(suite, query) {
 
 function runNotice(run) {
   if (run.problem) return notice(STATE_TONES[run.state], h("b", `${run.path}: ${run.state}. `), run.problem);
-  return h("p.notice.live.running", { "data-run": run.id }, runLink(run.id), progress(run));
+  return h("p.notice.live.running", { "data-run": run.id, "data-key": run.id }, runLink(run.id), progress(run));
 }
 
 function progress(run) {
@@ -39,41 +40,53 @@ function progress(run) {
   return h("span.progress", run.state !== "finished" && badge(STATE_TONES[run.state], run.state), run.state === "running" && track(run.results / run.items), h("span.done", text));
 }
 
-function boardCard(board, isOtherData, query) {
+function boardCard(board, top, query) {
   const ranked = board.rows.filter((row) => row.rank);
   const others = board.rows.filter((row) => !row.rank);
-  const published = Object.entries(board.published).map(([agent, score]) => ({ agent, score }));
-  const isWhole = ranked.length > 0 && !ranked[0].marks.length;
-  const lines = (rows) => rows.map((row) => (row.run ? boardRow(row, board, query) : publishedRow(row)));
-  const columns = (first) => [["pick", ""], ["rank", first === "Run" ? "#" : ""], ["name", first], ["value", "Score"], ["plot", "95% interval"], ["test", "Against the next"], ["test", "Against the first"], ["cost", "Cost"], ["seconds", "Time"]];
-  const first = isWhole ? [...ranked, ...published].sort((a, b) => b.score - a.score) : ranked;
-  const second = isWhole ? others : [...others, ...published];
+  const lines = (rows) => rows.map((row) => boardRow(row, board, query));
+  const columns = (first) => [["pick", ""], ["rank", first === "Run" ? "#" : ""], ["name", first], ["value", "Score"], ["plot", "95% interval"], ["test", "Against the next run"], ["test", "Against the top run"], ["cost", "Cost"], ["seconds", "Time"]];
+  const hasPublished = Object.keys(board.published).length > 0;
+  const apart = board.data === top.data ? "Other tests or another edition: a pass means something else here" : "Other data: one id may name another task here";
   return h(
     "section.card",
-    { "data-key": board.data },
+    { "data-key": board.board },
     h("div.filters", dataHeading(board)),
-    isOtherData && notice("error", "Other data: one id may name another task here, so these runs are not compared with those above."),
-    first.length > 0 && table("board.ranked", columns("Run"), lines(first)),
-    second.length > 0 && table("board.unranked", columns("Not ranked"), lines(second)),
-    h(
-      "p.quiet.footnote",
-      "Two runs differ if a paired two-sided test on the tasks that both have graded gives p ≤ 0.05. Time is the agent's, summed over tasks.",
-      published.length > 0 && " Published rows are the authors' figures for the whole benchmark, with their own prompts and grading.",
-    ),
+    board !== top && notice("error", `${apart}, so these runs are neither ranked nor tested against those above.`),
+    h("p.quiet.rule", rankingRule(board, ranked)),
+    ranked.length > 0 && h("div", { "data-key": "ranked" }, table("board.ranked", columns("Run"), lines(ranked))),
+    others.length > 0 && h("div", { "data-key": "unranked" }, table("board.unranked", columns("Not ranked"), lines(others))),
+    publishedTable(board.published),
+    h("p.quiet.footnote", "Two runs differ if a paired two-sided test on the tasks that both have graded gives p ≤ 0.05. Differences are in points. Time is the agent's, summed over tasks.", hasPublished && " Published scores are the authors' own, for the whole benchmark with their prompts and grading."),
     boardCharts(board, query),
   );
 }
 
-function boardRow(row, board, query) {
-  const run = runOf(row.run);
-  const name = [runLink(row.run, { suite: run.scores.length > 1 && board.suite }), placeOf(run), row.marks.map((mark) => h("small.mark", mark))];
-  const interval = [track(row.score, row.interval), h("small", span(row.interval))];
-  const leader = row === board.rows[0] ? lead(board) : testView(row, row.leader, board);
-  return h("tr", { "data-run": row.run }, cells(pickBox(run, query), row.rank, name, h("b", percent(row.score)), interval, testView(row, row.next, board), leader, dollars(row.cost), duration(row.seconds)));
+function rankingRule(board, ranked) {
+  const rule = "A run is ranked if each of its tasks has a grade, and it has the same tasks and grader as the other ranked runs. An error is no grade; a missing answer counts as 0.";
+  if (!ranked.length) return `${rule} No run here has a grade for all its tasks.`;
+  const isPartial = ranked[0].marks.some((mark) => mark.startsWith("partial"));
+  return isPartial ? `${rule} No complete run has the whole suite, so these ranks are for ${plural(board.ranked_tasks, "task")} only: the largest set that one has.` : rule;
 }
 
-function publishedRow({ agent, score }) {
-  return h("tr.paper", cells("", "", [h("span", agent), h("small", "published")], percent(score), track(score, null, "published"), "", "", "", ""));
+function boardRow(row, board, query) {
+  const run = runOf(row.run);
+  const gap = ({ status, outcome, count: number, message }) => {
+    const what = { failure: "unanswered", error: "without a grade" }[outcome];
+    const href = link(["run", row.run], { suite: board.suite, status });
+    return h("small.gap", h("a", { href }, `${count(number)} of ${count(row.selected)} ${what ? `${what} (${status})` : status}`), `: ${message}`);
+  };
+  const name = [runLink(row.run, { suite: run.scores.length > 1 && board.suite }), placeOf(run), row.marks.map((mark) => h("small.mark", mark)), row.gaps.map(gap)];
+  const interval = [track(row.score, row.interval), h("small", span(row.interval))];
+  const leader = row === board.rows[0] ? row.rank && lead(board) : testView(row, row.leader, board);
+  return h("tr", { "data-run": row.run, "data-key": row.run }, cells(pickBox(run, query), row.rank, name, h("b", percent(row.score)), interval, testView(row, row.next, board), leader, dollars(row.cost), duration(row.seconds)));
+}
+
+// Apart from the runs, as nothing is ranked or tested against them.
+function publishedTable(published) {
+  const line = ([agent, score]) => h("tr.paper", cells("", "", agent, percent(score), track(score, null, "published"), "", "", "", ""));
+  const columns = [["pick", ""], ["rank", ""], ["name", "Published, not ranked"], ["value", "Score"], ...["plot", "test", "test", "cost", "seconds"].map((name) => [name, ""])];
+  const rows = Object.entries(published).sort((a, b) => b[1] - a[1]);
+  return rows.length > 0 && h("div", { "data-key": "published" }, table("board.published", columns, rows.map(line)));
 }
 
 function testView(row, test, board) {
@@ -82,14 +95,15 @@ function testView(row, test, board) {
   const shared = (!row.rank || !other.rank) && ` on ${plural(test.tasks, "shared task")}`;
   return h(
     "a.paired",
-    { href: link(["compare", test.run, row.run], { suite: board.suite }), "aria-label": `${test.verdict}: compare with ${runName(test.run)}` },
+    { href: link(["compare", test.run, row.run], { suite: board.suite }) },
     verdictBadge(test.verdict),
+    h("small.opponent", `${VERDICT_TONES[test.verdict] ? "than" : "from"} ${runName(test.run)}`),
     h("small", `${signed(100 * test.difference)}`, shared, ", ", h("span.whole", pText(test.p))),
   );
 }
 
 function lead(board) {
-  const rivals = board.rows.slice(1).filter((row) => row.leader && Boolean(row.rank) === Boolean(board.rows[0].rank));
+  const rivals = board.rows.slice(1).filter((row) => row.leader && row.rank);
   const beaten = rivals.filter((row) => row.leader.verdict === "worse").length;
   if (!rivals.length) return "";
   return h("span.paired", badge(beaten ? "pass" : "unfinished", "first"), h("small", `better than ${beaten} of ${plural(rivals.length, "other")}`));
@@ -97,22 +111,25 @@ function lead(board) {
 
 function boardCharts(board, query) {
   const rows = board.rows.filter((row) => row.score != null);
-  const point = (row, x, label) => ({ x, label, score: row.score, interval: row.interval, isRanked: Boolean(row.rank), href: link(["run", row.run]) });
-  const priced = rows.filter((row) => row.cost != null).map((row) => point(row, row.cost / row.results, runName(row.run)));
+  const point = (row, x, xText, label) => {
+    const name = `${runName(row.run)}: ${percent(row.score)}, ${xText}`;
+    return { key: row.run, x, name, label, score: row.score, interval: row.interval, isRanked: Boolean(row.rank), href: link(["run", row.run]) };
+  };
+  const priced = rows.filter((row) => row.cost != null).map((row) => point(row, row.cost / row.results, dollars(row.cost / row.results), runName(row.run)));
   const isLatest = (row) => !rows.some((other) => other.rank && other.agent === row.agent && Date.parse(other.started) > Date.parse(row.started));
   const label = (row) => (query.agent ? percent(row.score) : (!row.rank || isLatest(row)) && row.agent);
   const dated = rows
     .filter((row) => (!query.agent || row.agent === query.agent) && Date.parse(row.started))
-    .map((row) => ({ ...point(row, Date.parse(row.started), label(row)), series: row.rank && row.agent }));
+    .map((row) => ({ ...point(row, Date.parse(row.started), when(row.started), label(row)), series: row.rank && row.agent }));
   const chart = (caption, points, axis, empty, ...controls) =>
-    figure([h("span", caption), controls], points.length ? scatter(caption, points, axis(points.map(({ x }) => x))) : h("p.empty", empty));
+    h("figure", { "data-key": caption }, h("figcaption", h("span", caption), controls), points.length ? scatter(caption, points, axis(points.map(({ x }) => x))) : h("p.empty", empty));
   const agents = choice("agent", "Agent", "All agents", [...new Set(rows.map((row) => row.agent))].sort());
   return (
     rows.length > 1 &&
     h(
       "div.charts",
       chart("Score against cost for one task", priced, costAxis, "No run has a known cost. Give the model's prices in its agent file."),
-      chart("Score over time", dated, timeAxis, "This agent has no score on this data.", agents),
+      chart("Score over time, in UTC", dated, timeAxis, "This agent has no score on this data.", agents),
     )
   );
 }
@@ -138,7 +155,7 @@ function runsView(query) {
   const line = (run) =>
     h(
       "tr",
-      { "data-run": run.id },
+      { "data-run": run.id, "data-key": run.id },
       run.problem
         ? cells("", h("b", run.path), "", badge(STATE_TONES[run.state], run.state), run.problem)
         : cells(pickBox(run, query), [runLink(run.id), placeOf(run)], when(run.started), progress(run), run.scores.map(score)),

@@ -1,6 +1,6 @@
 // A score with its interval against another quantity. Every figure in a chart is also in the table beside it.
-const CHART_HEIGHT = 250;
-const MARGIN = { left: 42, right: 16, top: 14, bottom: 26 };
+const CHART_HEIGHT = 262;
+const MARGIN = { left: 42, right: 16, top: 26, bottom: 26 };
 const LABEL = { character: 6.6, height: 14 };
 
 function roundTicks(low, high, most) {
@@ -27,10 +27,11 @@ function timeAxis(times) {
   const room = Math.max((last - first) * 0.06, 60e3);
   const parts = last - first > 3 * 86400e3 ? { year: "numeric", month: "short", day: "numeric" } : { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
   const ticks = last - first < 180e3 ? [first] : [first, (first + last) / 2, last];
-  return { ends: [first - room, last + room], ticks: ticks.map((time) => [time, new Date(time).toLocaleString("en", parts)]) };
+  return { ends: [first - room, last + room], ticks: ticks.map((time) => [time, new Date(time).toLocaleString("en", { ...parts, timeZone: "UTC" })]) };
 }
 
-// `points` have x, score, interval, label, href and isRanked. Those with the same `series` are joined.
+// `points` have key, x, score, interval, href and isRanked. Those with the same `series` are joined.
+// A `label` shows if it has room. The `name` stands above the chart while the point has the pointer or the focus.
 function scatter(description, points, axis) {
   const inner = Math.min(document.documentElement.clientWidth, 1240) - (innerWidth > 720 ? 90 : 50);
   const width = inner > 888 ? (inner - 48) / 2 : inner;
@@ -45,7 +46,7 @@ function scatter(description, points, axis) {
   const anchor = (at) => (at > width - 50 ? "end" : at < 70 ? "start" : "middle");
   return h(
     "svg.chart",
-    { viewBox: `0 0 ${width} ${CHART_HEIGHT}`, role: "img", "aria-label": description },
+    { viewBox: `0 0 ${width} ${CHART_HEIGHT}`, role: "group", "aria-label": description },
     ticks.map((tick) => [
       h("line.grid", { x1: MARGIN.left, x2: width - MARGIN.right, y1: y(tick), y2: y(tick) }),
       h("text", { x: MARGIN.left - 6, y: y(tick) + 4, "text-anchor": "end" }, `${count(100 * tick, 1)}%`),
@@ -55,9 +56,10 @@ function scatter(description, points, axis) {
     points.map((point) =>
       h(
         point.isRanked ? "g.point" : "g.point.unranked",
-        { onclick: () => location.assign(point.href) },
+        { "data-key": point.key },
         h("line", { x1: x(point.x), x2: x(point.x), y1: y(point.interval[0]), y2: y(point.interval[1]) }),
-        h("circle", { cx: x(point.x), cy: y(point.score), r: 4.5 }),
+        h("svg:a", { href: point.href, "aria-label": point.name }, h("circle", { cx: x(point.x), cy: y(point.score), r: 4.5 })),
+        h("text.name", { x: 0, y: 12, "aria-hidden": "true" }, point.name),
         point.label && pointLabel(point.label, x(point.x), y(point.score), width, taken),
       ),
     ),

@@ -2,7 +2,7 @@
 const embedded = new Map(JSON.parse($("#data").textContent));
 const embeddedSource = {
   item: (row) => embedded.get(keyOf(row)),
-  texts: () => Object.fromEntries([...embedded].map(([key, item]) => [key, item.blocks?.map((block) => block.text)])),
+  texts: () => Object.fromEntries([...embedded].map(([key, item]) => [key, item.blocks?.filter((block) => !EVIDENCE.includes(block.kind)).map((block) => block.text)])),
 };
 
 start(async (here) => {

@@ -11,7 +11,7 @@ async function runView(run, source, { query }) {
     h(
       "header",
       h("h1", run.agent),
-      h("p.quiet", `Started ${run.started.replace("T", " ")} · pytest-dsbench ${run.version}`),
+      h("p.quiet", `Started ${when(run.started)} · pytest-dsbench ${run.version}`),
       source.extra,
       run.gates.map((gate) => notice(gate.passed ? "pass" : "failure", h("b", `Gate ${gate.passed ? "passed" : "failed"}`), `, ${gate.suite}: ${gate.message}`)),
     ),
@@ -44,7 +44,7 @@ function suiteCard(suite) {
     { "data-suite": suite.name },
     h(
       "div.headline",
-      h("div", h("h2", suite.name), h("p", h("span.total", percent(suite.score)), " ", h("span.quiet", `95% interval ${span(suite.interval)}`))),
+      h("div", h("h2", suite.name, " ", suite.variant && badge("live", suite.variant)), h("p", h("span.total", percent(suite.score)), " ", h("span.quiet", `95% interval ${span(suite.interval)}`))),
       facts([...counts.map(([name, number]) => [name, count(number)]), ...suite.costs]),
     ),
     suite.caveats.length > 0 && notice("error", suite.caveats.join("; ")),
@@ -69,21 +69,25 @@ function tasksCard(rows, texts, query) {
   const found = rows.filter(
     (row) =>
       ["suite", "outcome", "status"].every((name) => !query[name] || row[name] === query[name]) &&
-      matches(row.suite, row.name, row.tags, [row.status, row.message, ...(texts[keyOf(row)] ?? [])]),
+      matches(row.suite, row.name, row.tags, [...textsOf(row), ...(texts[keyOf(row)] ?? [])], fieldsOf(row)),
   );
   const sorted = query.sort?.replace("-", "");
   const sign = query.sort?.startsWith("-") ? -1 : 1;
   const value = (row) => row[sorted] ?? -1;
   if (sorted) found.sort((a, b) => sign * ((value(a) > value(b)) - (value(a) < value(b))));
-  const columns = Object.entries(RUN_COLUMNS).map(([name, label]) => [
+  // A column with nothing to tell would only take room from the messages.
+  const shown = Object.entries(RUN_COLUMNS).filter(([name]) => !["turns", "cost"].includes(name) || rows.some((row) => row[name]));
+  const columns = shown.map(([name, label]) => [
     name,
     h("button", { "data-sort": name, onclick: () => change({ sort: query.sort === name ? `-${name}` : name }) }, label),
     { "aria-sort": sorted === name && (sign > 0 ? "ascending" : "descending") },
   ]);
   const values = (name) => [...new Set(rows.map((row) => row[name]))];
   const deep = { id: "deep", type: "checkbox", autocomplete: "off", checked: Boolean(query.deep), oninput: (event) => change({ deep: event.target.checked && "1" }) };
-  const line = (row) =>
-    taskRow(keyOf(row), row.name, badge(row.outcome, row.status), row.message, rewardText(row.reward), row.turns, row.seconds?.toFixed(2), row.cost != null && dollars(row.cost));
+  const line = (row) => {
+    const all = { name: row.name, status: badge(row.outcome, row.status), message: messageCell(row), reward: rewardText(row.reward), turns: row.turns, seconds: row.seconds?.toFixed(2), cost: row.cost != null && dollars(row.cost) };
+    return taskRow(keyOf(row), ...shown.map(([name]) => all[name]));
+  };
   return listCard({
     title: "Tasks",
     controls: [
@@ -96,6 +100,6 @@ function tasksCard(rows, texts, query) {
     names: RUN_FILTERS,
     found,
     total: rows.length,
-    draw: (shown) => table("items", columns, shown.map(line)),
+    draw: (page) => table("items", columns, page.map(line)),
   });
 }

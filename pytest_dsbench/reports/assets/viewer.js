@@ -2,7 +2,7 @@
 const POLL_MS = 1000;
 const MOST_CACHED = 24;
 const cache = new Map();
-let index = { folder: "", stamp: "", suites: [], runs: [] };
+let index = { folder: "", stamp: "", suites: [], runs: [], pair: null };
 let outage = "";
 
 // A document is loaded again once its `stamp` has changed.
@@ -20,8 +20,9 @@ function load(path, stamp = index.stamp) {
 }
 
 // A board can name a run that has started since the index was read.
-const runOf = (id) => index.runs.find((run) => run.id === id) ?? { id, agent: id, path: id, stamp: "", scores: [] };
+const runOf = (id) => index.runs.find((run) => run.id === id) ?? { id, agent: id, path: id, stamp: "", scores: [], boards: {} };
 const loadItem = (id, suite, name) => load(["item", id, suite, name], runOf(id).stamp);
+const taskOf = (item) => item.replace(/@\d+$/, "");
 const runLink = (id, query) => h("a.run", { href: link(["run", id], query) }, runOf(id).agent);
 
 function runName(id) {
@@ -41,7 +42,7 @@ async function listedRunView(id, here) {
   const source = {
     item: (row) => loadItem(id, row.suite, row.name),
     texts: () => load(["texts", id], listed.stamp),
-    links: (row) => row.outcome !== "unfinished" && taskLink(row.suite, row.name.replace(/@\d+$/, "")),
+    links: (row) => row.outcome !== "unfinished" && taskLink(row.suite, taskOf(row.name), id),
     extra: h("p.links", h("span.quiet", listed.path), listed.state && listed.state !== "finished" && progress(listed)),
   };
   return runView(await load(["run", id], listed.stamp), source, here);

@@ -122,9 +122,9 @@ class Grader(Pool):
         if _key(problem) not in self._expected_pictures:
             with suppress(Outage):
                 if pictures.is_standard(problem.tests):
-                    report = run(self, Job(replace(problem, tests=pictures.picture_only(problem.tests)), ""))
+                    report = run(self, _drawing(problem, SEED, explains=True))
                 else:
-                    report = self._check(Job(problem, problem.reference), problem)
+                    report = self._check(Job(problem, problem.reference, explains=True), problem)
                 self._expected_pictures[_key(problem)] = report.picture
         return self._expected_pictures.get(_key(problem), "")
 
@@ -194,12 +194,17 @@ class Grader(Pool):
         if plot and plot.rules_out(report.pixels):
             return report
         # Even with no pixels to compare: whatever stopped the solution may stop the reference too.
-        drawing = run(self, Job(replace(problem, tests=pictures.picture_only(problem.tests)), "", seed=job.seed))
+        drawing = run(self, _drawing(problem, job.seed, explains=job.explains))
         if not drawing.pixels:
             raise BrokenEnvironment(f"the reference picture could not be drawn: {drawing.message}")
         if report.pixels == drawing.pixels:
             return replace(report, status=Status.PASSED)
         return replace(report, expected_picture=drawing.picture)
+
+
+def _drawing(problem: Problem, seed: int, *, explains: bool) -> Job:
+    """The job whose report has the reference's picture."""
+    return Job(replace(problem, tests=pictures.picture_only(problem.tests)), "", seed=seed, explains=explains)
 
 
 def _key(problem: Problem) -> tuple[str, str]:

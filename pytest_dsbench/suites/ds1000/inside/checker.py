@@ -19,7 +19,7 @@ from pytest_dsbench.suites.ds1000.inside.checks import Watcher, failed_check
 from pytest_dsbench.suites.ds1000.inside.difference import describe
 from pytest_dsbench.suites.ds1000.inside.drawing import choose_shortcuts
 from pytest_dsbench.suites.ds1000.inside.failures import MEANS, RESULT, log, rejection
-from pytest_dsbench.suites.ds1000.inside.leniency import lenient
+from pytest_dsbench.suites.ds1000.inside.leniency import conformed, lenient
 from pytest_dsbench.suites.ds1000.inside.memory import Baseline, Topic, can_last
 from pytest_dsbench.suites.ds1000.inside.origin import CHECKER
 from pytest_dsbench.suites.ds1000.inside.picture import OUTPUT_PICTURE, keep_pictures_apart, picture_facts
@@ -162,7 +162,7 @@ class Checker:
     def _explained(self, test: Callable[..., Any]) -> Callable[..., Any]:
         def exec_test(*arguments: Any, **keywords: Any) -> Any:
             if len(arguments) == 2 and arguments[1] is not None:
-                self._difference = lambda: describe(*arguments)
+                self._difference = lambda: self._describe(*arguments)
             self._watcher = Watcher()
             # A plot's assertions are never caught, and watching would slow its drawing.
             if self._payload["explains"] and OUTPUT_PICTURE not in self._payload["tests"]:
@@ -174,6 +174,13 @@ class Checker:
             return outcome
 
         return exec_test
+
+    def _describe(self, result: object, expected: object) -> str:
+        """Without what a lenient comparison overlooks."""
+        if self._payload["ignored"]:
+            with suppress(Exception):
+                result = conformed(result, expected, self._payload["ignored"])
+        return describe(result, expected)
 
     def _explain(self, error: BaseException, stage: str) -> tuple[str, str]:
         if id(error) in self._remote.raised:
@@ -197,7 +204,7 @@ class Checker:
             os._exit(1)
 
     def _report(self, status: str, message: str) -> None:
-        picture, pixels = picture_facts(status)
+        picture, pixels = picture_facts(status, shrinks=self._payload["explains"])
         facts = {
             "used": sorted(self._permissions.used),
             "changed_arguments": self._remote.changed_arguments,

@@ -48,6 +48,11 @@ class Check:
         return any(re.search(r"(?<![a-z])(ans|expected)", name) for name in self.names)
 
     @property
+    def only_returns(self) -> bool:
+        """Whether it hands on a constant or a flag, so that something earlier has decided."""
+        return isinstance(self.node, ast.Return) and isinstance(self.node.value, ast.Constant | ast.Name | None)
+
+    @property
     def summary(self) -> str:
         """What a message says of it."""
         if isinstance(self.node, ast.If):
@@ -72,6 +77,7 @@ class Watcher:
     def __init__(self) -> None:
         self.caught: Place | None = None
         self.returned: Place | None = None
+        self._depth = 0
 
     def call(self, test: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         sys.settrace(self._enter)
@@ -81,14 +87,18 @@ class Watcher:
             sys.settrace(None)
 
     def _enter(self, frame: FrameType, event: str, argument: Any) -> Any:
-        if frame.f_code.co_filename != CHECKER:
+        # Only the first comparison is of the result as it stands. A lenient one goes on to try others.
+        if frame.f_code.co_filename != CHECKER or self.returned:
             return None
+        self._depth += 1
         frame.f_trace_lines = False
         return self._follow
 
     def _follow(self, frame: FrameType, event: str, argument: Any) -> Any:
         if event == "return":
-            self.returned = Place(frame.f_lineno, dict(frame.f_locals))
+            self._depth -= 1
+            if not self._depth:
+                self.returned = Place(frame.f_lineno, dict(frame.f_locals))
         # An exception is seen in each frame that it passes, and first in the one that raised it.
         elif argument[0] is not StopIteration and not (self.caught and self.caught.error is argument[1]):
             self.caught = Place(frame.f_lineno, dict(frame.f_locals), argument[1])
@@ -109,7 +119,7 @@ def failed_check(error: BaseException, watcher: Watcher, tests: str, own_tests: 
 
 def _inside_test(watcher: Watcher, source: str) -> Check | None:
     check = _check_at(watcher.returned, source) if watcher.returned else None
-    if check and isinstance(check.node, ast.Return) and not check.names and watcher.caught:
+    if check and check.only_returns and watcher.caught:
         return _check_at(watcher.caught, source)
     return check
 

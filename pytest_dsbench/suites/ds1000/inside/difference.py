@@ -11,6 +11,7 @@ from pytest_dsbench.suites.ds1000.inside.origin import module_of
 
 _ROUNDING = 1e-5
 _MOST_LABELS = 8
+_LONG_FLOAT = re.compile(r"-?\d{1,6}\.\d{7,}(e[-+]\d+)?")
 EQUAL = "result has the expected values, but not a property that the tests check, such as being a copy"
 
 
@@ -266,7 +267,12 @@ def _wrong_type(actual: object, expected: object, where: str) -> str:
 
 
 def _unequal(actual: object, expected: object, where: str) -> str:
-    return f"{where} is {show(actual)}, expected {show(expected)}"
+    texts = [show(actual), show(expected)]
+    short = [f"{float(text):.6g}" if _LONG_FLOAT.fullmatch(text) else text for text in texts]
+    with suppress(ValueError):
+        if float(short[0]) != float(short[1]):  # Then six digits tell them apart.
+            texts = short
+    return f"{where} is {texts[0]}, expected {texts[1]}"
 
 
 def _first(findings: Iterable[str]) -> str:

@@ -53,7 +53,7 @@ def rejection(error: BaseException, text: str, stage: str, check: Check | None, 
         return "The solution does not set the variable that the problem asks for"
     if difference:
         # A check of the result alone, as of its type, may fail it for another reason than the difference.
-        if not check or (check.uses_expected and difference != EQUAL):
+        if not check or check.only_returns or (check.uses_expected and difference != EQUAL):
             return f"{stage}: {difference}"
         return f"{stage}: {check.summary}" if difference == EQUAL else f"{stage}: {check.summary}; {difference}"
     if text == "AssertionError":

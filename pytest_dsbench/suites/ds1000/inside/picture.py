@@ -15,6 +15,7 @@ from pytest_dsbench.sandbox.inside.kernel import memfd_create
 EXPECTED_PICTURE = "ans.png"
 OUTPUT_PICTURE = "output.png"
 _LARGEST_SHOWN = 180_000  # In base64, it must fit the part of a report that the worker keeps.
+_MOST_SHRUNK_PIXELS = 4_000_000
 
 
 def keep_pictures_apart() -> None:
@@ -35,7 +36,7 @@ def keep_pictures_apart() -> None:
     builtins.open = open_file
 
 
-def picture_facts(status: str) -> tuple[str, str]:
+def picture_facts(status: str, *, shrinks: bool) -> tuple[str, str]:
     """What a plotting problem saved, in base64 for reports. For a wrong answer, also a summary of its pixels."""
     if status not in ("passed", "wrong_answer"):
         return "", ""
@@ -43,7 +44,8 @@ def picture_facts(status: str) -> tuple[str, str]:
         data = _drawn(OUTPUT_PICTURE)
     except OSError:
         return "", ""
-    shown = b2a_base64(data, newline=False).decode() if len(data) <= _LARGEST_SHOWN else ""
+    small = _shrunk(data) if shrinks and len(data) > _LARGEST_SHOWN else data
+    shown = b2a_base64(small, newline=False).decode() if len(small) <= _LARGEST_SHOWN else ""
     return shown, _pixels(data) if status == "wrong_answer" else ""
 
 
@@ -53,6 +55,18 @@ def has_pixels(pixels: str) -> bool:
         return _pixels(_drawn(OUTPUT_PICTURE)) == pixels
     except OSError:
         return False
+
+
+def _shrunk(data: bytes) -> bytes:
+    """With a palette, and no larger than a page shows it. Unchanged if it is so large that reading it takes long."""
+    with suppress(Exception):
+        picture = sys.modules["PIL.Image"].open(BytesIO(data), formats=["PNG"])
+        if picture.width * picture.height <= _MOST_SHRUNK_PIXELS:
+            picture.thumbnail((900, 900))
+            file = BytesIO()
+            picture.quantize().save(file, "PNG")
+            return file.getvalue()
+    return data
 
 
 def _drawn(path: Any) -> bytes:
