@@ -5,7 +5,8 @@ import struct
 
 import pytest
 
-from pytest_dsbench import Bench, SettingsError
+from pytest_dsbench import Bench
+from pytest_dsbench.core.errors import SettingsError
 from pytest_dsbench.extend import Submission
 from support import DATA, SHARED, Project
 
@@ -54,11 +55,11 @@ KINDS = [
     ("    return int((result == ans).all())", "", WRONG, "return int((result == ans).all())", DIFFERENCE),
     ("    if result.sum() > 6:\n        return 0\n    return 1", "", WRONG, "if result.sum() > 6:", DIFFERENCE),
     (
-        "    assert result.base is None\n    return 1",
+        "    assert result.sum() == 7\n    return 1",
         "",
-        "result = np.arange(4)[1:]",
-        "assert result.base is None",
-        "None` failed",
+        "result = np.arange(1, 4)",
+        "assert result.sum() == 7",
+        "== 7` failed",
     ),
     (
         "    return 1",

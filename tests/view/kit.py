@@ -56,7 +56,10 @@ def write_answers(run, answers, prompts=None):
 
 
 def write_recorded_runs(root):
-    """The three recorded DS-1000 sets with their known verdicts. Grading them again would take minutes."""
+    """The three recorded DS-1000 sets with their known verdicts. Grading them again would take minutes.
+
+    Only the first tasks have their answers.
+    """
     recorded = SHARED / "recorded/ds1000"
     with Bench(data=str(DATA)) as bench:
         tasks = {int(task.id[-3:]): task for task in bench.tasks("ds1000")}
@@ -67,7 +70,7 @@ def write_recorded_runs(root):
         ]
         lines = map(json.loads, (recorded / f"{model}-answers.jsonl").read_text().splitlines())
         answers = {tasks[line["metadata"]["problem_id"]].id: line["code"] for line in lines}
-        texts = {task: code if isinstance(code, str) else code[0] for task, code in answers.items()}
+        texts = {task: code if isinstance(code, str) else code[0] for task, code in list(answers.items())[:40]}
         write_answers(write_run(root / model, results, day=day), texts)
 
 

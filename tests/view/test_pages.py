@@ -242,7 +242,7 @@ def test_every_view_reloads_to_itself_and_fits_a_phone(checkpoints, page):
 
 def test_the_leaderboard_states_its_rule_and_why_a_run_is_short_of_answers(crowd, page):
     page.goto(crowd[1])
-    official, verified, _ = (page.locator("section.card").nth(place) for place in range(3))
+    official, verified = page.locator("section.card").first, page.locator("section.card").last
     expect(official.locator(".rule")).to_contain_text("these ranks are for 12 tasks only")
     expect(verified.locator("h2")).to_have_text("The benchmark's data, verified edition")
     expect(verified.locator(".rule")).to_contain_text("No run here has a grade for all its tasks")
@@ -306,7 +306,7 @@ def test_an_export_compares_two_runs_in_either_order(crowd, page):
     for part in (turned, whole):
         for row in (part["suites"][0], *part["suites"][0]["breakdowns"]["library"]):
             row["interval"] = [round(end, 9) for end in row["interval"]]
-    assert turned == whole
+    assert turned == whole, (json.dumps(turned), json.dumps(whole))
 
 
 def test_compare_opens_runs_that_compare_and_a_count_leads_to_its_tasks(crowd, page):
@@ -335,7 +335,7 @@ def test_the_focus_stays_on_its_row_while_a_table_changes(checkpoints, page):
     try:
         for name in ("new", "newer"):  # With them, its grader becomes the usual one, and its row changes tables.
             write_run(root / name, passing(39), grader="v2")
-        expect(page.locator(".ranked a.run")).to_have_text(["new", "newer", "regraded"])
+        expect(page.locator(".ranked a.run")).to_have_text(["new", "newer", "regraded", "elsewhere"])
         expect(link).to_be_focused()
     finally:
         for name in ("new", "newer"):

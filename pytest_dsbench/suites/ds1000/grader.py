@@ -104,7 +104,9 @@ class Grader(Pool):
         verdict = replace(report, details=details).verdict()
         if not explains or verdict.status is Status.PASSED:
             return verdict
-        if report.picture and not report.expected_picture:
+        if not report.picture and verdict.status is Status.WRONG_ANSWER and _reads_figures(problem):
+            verdict = replace(verdict, picture=self._picture_of(problem, solution))
+        if verdict.picture and not report.expected_picture:
             report = replace(report, expected_picture=self._expected_picture(problem))
         return replace(verdict, evidence=evidence_of(problem, report))
 
@@ -118,15 +120,18 @@ class Grader(Pool):
         return survey
 
     def _expected_picture(self, problem: Problem) -> str:
-        """Drawn once, for the pages alone. The verdict stands even if it cannot be drawn."""
+        """Drawn once for each problem."""
         if _key(problem) not in self._expected_pictures:
-            with suppress(Outage):
-                if pictures.is_standard(problem.tests):
-                    report = run(self, _drawing(problem, SEED, explains=True))
-                else:
-                    report = self._check(Job(problem, problem.reference, explains=True), problem)
-                self._expected_pictures[_key(problem)] = report.picture
-        return self._expected_pictures.get(_key(problem), "")
+            self._expected_pictures[_key(problem)] = self._picture_of(problem, problem.reference)
+        return self._expected_pictures[_key(problem)]
+
+    def _picture_of(self, problem: Problem, code: str) -> str:
+        """From a job of its own, for the pages alone. The verdict stands even if nothing can be drawn."""
+        with suppress(Outage):
+            if code == problem.reference and pictures.is_standard(problem.tests):
+                return run(self, _drawing(problem, SEED, explains=True)).picture
+            return self._check(Job(problem, code + pictures.SAVE_ANY_FIGURE, explains=True), problem).picture
+        return ""
 
     def _allowance(self, job: Job, plot: Plot | None) -> float:
         """The short time limit of the job's problem."""
@@ -200,6 +205,11 @@ class Grader(Pool):
         if report.pixels == drawing.pixels:
             return replace(report, status=Status.PASSED)
         return replace(report, expected_picture=drawing.picture)
+
+
+def _reads_figures(problem: Problem) -> bool:
+    """Whether its tests look at a figure without saving it, as a user's own may."""
+    return "matplotlib.pyplot" in problem.tests and "output.png" not in problem.tests
 
 
 def _drawing(problem: Problem, seed: int, *, explains: bool) -> Job:

@@ -11,6 +11,12 @@ import re
 from pytest_dsbench.suites.ds1000.plots import Plot
 from pytest_dsbench.suites.ds1000.syntax import parse
 
+SAVE_ANY_FIGURE = """
+import matplotlib.pyplot
+if matplotlib.pyplot.get_fignums():
+    matplotlib.pyplot.gcf().savefig("output.png", bbox_inches="tight")
+"""
+"""Follows a solution whose picture a page is to show."""
 _SAVE = '    plt.savefig("ans.png", bbox_inches="tight")\n    plt.close()\n    return None, None\n'
 _COMPARE = """
     code_img = np.array(Image.open("output.png"))
