@@ -302,11 +302,9 @@ def test_an_export_compares_two_runs_in_either_order(crowd, page):
     page.click("#compare")
     expect(page.locator(".total")).to_have_text("+58.3")
     turned = page.evaluate("fetchDocument(['compare', 'r10', 'r03'])")
-    whole = json.loads(json.dumps(explain(read_run(root / "r10"), read_run(root / "r03"))))
-    for part in (turned, whole):
-        for row in (part["suites"][0], *part["suites"][0]["breakdowns"]["library"]):
-            row["interval"] = [round(end, 9) for end in row["interval"]]
-    assert turned == whole, (json.dumps(turned), json.dumps(whole))
+    whole = explain(read_run(root / "r10"), read_run(root / "r03"))
+    rounded = [json.loads(json.dumps(part), parse_float=lambda text: round(float(text), 9)) for part in (turned, whole)]
+    assert rounded[0] == rounded[1]
 
 
 def test_compare_opens_runs_that_compare_and_a_count_leads_to_its_tasks(crowd, page):

@@ -137,9 +137,9 @@ def _check_at(place: Place, source: str) -> Check | None:
     lines = source.split("\n")
     around = _statements_around(ast.parse(source), place.line)
     match around:
-        case [ast.Assign(value=ast.Constant(value=str(template)) as text)] if "\n[insert]\n" in template:
+        case [ast.Assign(value=ast.Constant(value=str(template)) as constant)] if "\n[insert]\n" in template:
             head, _, tail = template.partition("\n[insert]\n")
-            around = _statements_around(ast.parse("\n" * (text.lineno + head.count("\n") + 1) + tail), place.line)
+            around = _statements_around(ast.parse("\n" * (constant.lineno + head.count("\n") + 1) + tail), place.line)
         case [*_, ast.If(), ast.Return(value=ast.Constant())]:  # The condition is what decided.
             around.pop()
     if not around:
