@@ -31,7 +31,7 @@ def without_gold(run: StoredRun) -> StoredRun:
 def item_without_gold(item: dict[str, Any], info: RunInfo) -> dict[str, Any]:
     """Of an item's excerpts. The reference agent's answers are gold themselves."""
     blocks = [block for block in item["blocks"] if block["kind"] not in _GOLD_KINDS]
-    if info.fingerprint.get("agent.identity") == "reference":
+    if "reference" in (info.agent, info.fingerprint.get("agent.identity")):
         blocks = [block for block in blocks if block["kind"] in _TASKS_KINDS]
     return item | {"blocks": blocks, "without_gold": True}
 
