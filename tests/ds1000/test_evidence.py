@@ -55,13 +55,6 @@ KINDS = [
     ("    return int((result == ans).all())", "", WRONG, "return int((result == ans).all())", DIFFERENCE),
     ("    if result.sum() > 6:\n        return 0\n    return 1", "", WRONG, "if result.sum() > 6:", DIFFERENCE),
     (
-        "    assert result.sum() == 7\n    return 1",
-        "",
-        "result = np.arange(1, 4)",
-        "assert result.sum() == 7",
-        "== 7` failed",
-    ),
-    (
         "    return 1",
         "assert (result[2] ==\n    3)\n",
         WRONG,

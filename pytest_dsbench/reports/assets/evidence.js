@@ -19,11 +19,12 @@ const faultLines = (faults) => faultsOf(faults ?? {}).map(([tone, title, reason]
 const faultNotices = (faults) => faultsOf(faults ?? {}).map(([tone, title, reason]) => h(`p.notice.fault.${tone}`, h("b", title), reason && `: ${reason}`));
 const goldNotice = (item) => item.without_gold && h("p.quiet.cut", "References, gold answers and the graders' words are left out of this export.");
 
+const sideBySide = (left, right) => (left.length && right.length ? h("div.sides", h("div", left), h("div", right)) : [left, right]);
+
 function besideReference(item) {
   const [answer, reference] = [answerView(item).flat().filter(Boolean), ofKind(item, "reference").map(blockView)];
-  const both = (ours, theirs) => (ours.length && theirs.length ? h("div.sides", h("div", ours), h("div", theirs)) : [ours, theirs]);
   const pictures = ["picture", "expected"].map((kind) => ofKind(item, kind).map(blockView));
-  return answer.length + reference.length > 0 && section(reference.length ? "Answer and reference" : "Answer", [both(answer, reference), both(...pictures)]);
+  return answer.length + reference.length > 0 && section(reference.length ? "Answer and reference" : "Answer", [sideBySide(answer, reference), sideBySide(...pictures)]);
 }
 
 function checkView(item) {
@@ -39,4 +40,7 @@ function checkView(item) {
 const testsView = (item) => ofKind(item, "tests").map((block) => folded("All of the tests, with their inputs", blockView(block)));
 
 // What is the task's own, for a page that has several answers.
-const referenceView = (item) => [section("What was expected", ofKind(item, "reference", "expected").map(blockView)), testsView(item)];
+function referenceView(item) {
+  const parts = ["reference", "expected"].map((kind) => ofKind(item, kind).map(blockView));
+  return [parts.flat().length > 0 && section("What was expected", [sideBySide(...parts)]), testsView(item)];
+}

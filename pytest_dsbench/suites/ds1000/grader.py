@@ -152,7 +152,7 @@ class Grader(Pool):
     def _survey(self, problem: Problem) -> Survey:
         if not re.search(r"(?<![\w.])exec\(", problem.tests):
             return Survey(obstacle="its tests do not run the solution with exec(code, variables)")
-        report = run(self, Job(problem, problem.reference, is_reference=True))
+        report = run(self, Job(problem, problem.reference, is_reference=True, explains=True))
         if report.status == "unsendable":
             return Survey(obstacle=report.message)
         if report.status in _FAILED and problem.reference.strip() and not problem.is_folder:

@@ -192,13 +192,12 @@ class Ds1000(Suite):
             code = extract.robust(code, problem.prompt, problem.template)
         elif submission.is_reply:
             code = extract.official(code)
-        explains = not self.context.is_training
-        verdict = self._grade(problem, code, explains=explains)
+        verdict = self._grade(problem, code)
         if verdict.status is Status.FORBIDDEN and self._kind == "cache" and (missing := self._missing_tables(code)):
             # Whether a table is cached must not decide a verdict.
             for table in missing:
                 source.fetch_table(self._folder, table, lambda line: None)
-            verdict = self._grade(problem, code, explains=explains)
+            verdict = self._grade(problem, code)
         # Only in a measured run. In training, a policy could provoke the error to escape its penalty.
         if not self.context.is_training and BACKEND_REFUSED in verdict.details:
             raise SandboxError(
@@ -268,14 +267,13 @@ class Ds1000(Suite):
     def _digest(self) -> str:
         return digest(self._problems.values())
 
-    def _grade(
-        self, problem: Problem, code: str, *, probe: str = "", seed: int = SEED, explains: bool = False
-    ) -> Verdict:
+    def _grade(self, problem: Problem, code: str, *, probe: str = "", seed: int = SEED) -> Verdict:
         settings, origin = self._settings, self.origin()
         strict = None
         if self._is_strict:
             strict = strictness.options_for(problem, code, settings.test_seed, is_benchmark=origin == "benchmark")
         plot = self._plot(problem) if seed == SEED else None
+        explains = not (self.context.is_training or probe)
         return self._grader.grade(
             problem, code, plot, strict=strict, known=origin != "custom", probe=probe, seed=seed, explains=explains
         )
