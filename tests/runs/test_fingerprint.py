@@ -34,7 +34,7 @@ REFUSING = {
     "shard": ("1/2", QUIZ, "--dsbench-shard"),
 }
 HARMLESS = {"max_cost": 5, "concurrency": 3, "max_sandboxes": 3, "graders": 1, "fail_under": "analysis:0"}
-TESTED_ELSEWHERE = {"suite_option", "out", "resume", "baseline"}
+TESTED_ELSEWHERE = {"edition", "suite_option", "out", "resume", "baseline"}
 
 
 @pytest.fixture(scope="module")

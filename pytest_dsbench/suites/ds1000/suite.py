@@ -273,7 +273,10 @@ class Ds1000(Suite):
         if self._is_strict:
             strict = strictness.options_for(problem, code, settings.test_seed, is_benchmark=origin == "benchmark")
         plot = self._plot(problem) if seed == SEED else None
-        return self._grader.grade(problem, code, plot, strict=strict, known=origin != "custom", probe=probe, seed=seed)
+        explains = not (self.context.is_training or probe)
+        return self._grader.grade(
+            problem, code, plot, strict=strict, known=origin != "custom", probe=probe, seed=seed, explains=explains
+        )
 
     def _plot(self, problem: Problem) -> Plot | None:
         """What is known holds for the benchmark's own problems and tables alone."""
