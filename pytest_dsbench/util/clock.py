@@ -71,6 +71,12 @@ def queueing() -> Iterator[None]:
         yield
 
 
+def charged() -> float:
+    """The seconds on the current clock, if there is one."""
+    clock = _current.get()
+    return clock.seconds if clock else 0.0
+
+
 def exclude(seconds: float) -> None:
     """Take time off the current clock, if there is one."""
     if clock := _current.get():
