@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from io import BufferedIOBase
@@ -84,6 +84,10 @@ class SandboxSpec:
     network: bool = False
     has_output: bool = False
     """Whether the working folder has ``output/``, whose files become part of any answer that the agent hands in."""
+    private: Collection[str] = ()
+    """The names of the inputs that hold answers. A cluster's node has them only while this sandbox lasts."""
+    may_wait: bool = False
+    """Whether a full cluster can keep it waiting, because no other sandbox's end depends on it. The engine sets it."""
 
 
 @dataclass(frozen=True)
