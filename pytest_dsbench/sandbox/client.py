@@ -4,33 +4,33 @@ import io
 import json
 import re
 import tarfile
+import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import asdict, dataclass, field, replace
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from pytest_dsbench.core.errors import BrokenEnvironment, DataError, SandboxError, Status, ToolError
 from pytest_dsbench.core.sandbox import Backend, Finished, Limits, Link, SandboxSpec, Service
 from pytest_dsbench.sandbox.inside.wire import boot_message, pack, unpack
+from pytest_dsbench.sandbox.remote import RemoteLink, SandboxLost
+from pytest_dsbench.sandbox.startup import INSIDE, source_of, sources_of, worker_setup
 from pytest_dsbench.sandbox.tunnel import Tunnel
-from pytest_dsbench.util.clock import exclude, queueing
+from pytest_dsbench.util.clock import Clock, charged, exclude, queueing
 
 SILENCE_SECONDS = 180
 """A working worker sends a pulse each second."""
-_ROOT = Path(__file__).parents[2]
-_INSIDE = "pytest_dsbench.sandbox.inside"
 _OUT_OF_MEMORY = re.compile(r"MemoryError|Cannot allocate memory|can't allocate memory|std::bad_alloc")
-_THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-    "LOKY_MAX_CPU_COUNT",
-    "TF_NUM_INTRAOP_THREADS",
-    "TF_NUM_INTEROP_THREADS",
-)
+_COMMANDS = ("run", "python")
+_CHANGES = (*_COMMANDS, "write")
+"""The requests that leave something behind in a sandbox."""
+_MOST_LOSSES = 4
+_KILLED = (-9, -15, 128 + 9, 128 + 15)
+_SHUTDOWN_SECONDS = 1.0
+
+Answer = tuple[dict[str, Any], bytes]
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,10 @@ class WorkerSandbox:
         self._spec = spec
         self._link: Link | None = None
         self._closed = False
+        self._history: list[tuple[str, bytes, bool]] = []
+        """On a cluster, the requests that rebuild it: each one's name, its bytes and whether it succeeded."""
+        self._is_served = False
+        """Whether it holds a program that talks to the host, which no history can bring back."""
 
     @property
     def limits(self) -> Limits:
@@ -89,14 +93,16 @@ class WorkerSandbox:
                 f"({reply['refused']}). Use --dsbench-sandbox=bwrap or docker.",
                 fatal=True,
             )
+        self._is_served = True
         return int(reply["port"])
 
     def run_served(self, command: str, service: Service) -> Finished:
         if not (link := self._link):
             raise SandboxError("the sandbox has ended")
         request = pack({"op": "run_served"}, command.encode(errors="backslashreplace"))
-        with closing(Tunnel(link, service)) as tunnel:
-            return _finished(*self._exchange(link, request, tunnel))
+        with _room_for_command(link), closing(Tunnel(link, service)) as tunnel:
+            answer = self._exchange(link, request, tunnel)
+        return _finished(*self._confirmed(link, answer))
 
     def read(self, path: str, max_bytes: int) -> bytes:
         reply, data = self._ask("read", path=path, max_bytes=max_bytes)
@@ -123,8 +129,8 @@ class WorkerSandbox:
         if self._ask("warm", key=program.key)[0]["warm"]:
             return
         message = {
-            "boot": _source(f"{_INSIDE}.boot"),
-            "sources": _sources(program.module, f"{_INSIDE}.warm"),
+            "boot": source_of(f"{INSIDE}.boot"),
+            "sources": sources_of(program.module, f"{INSIDE}.warm"),
             "layers": program.layers,
             "arguments": {"program": program.module, "options": program.options},
         }
@@ -149,14 +155,20 @@ class WorkerSandbox:
         ``inputs`` are copied into ``input/`` for this job alone. If it changes the copies, or there is no room for
         them, it has no outcome: run it in a sandbox that has them mounted.
         """
-        self.warm(program)
         text = json.dumps(payload).encode()
         blob = text + _archive(inputs) if inputs else text
         arguments = {"key": program.key, "seconds": seconds, "topic": topic, "payload_size": len(text)}
-        reply, output = self._ask("call", blob, on_slow, **arguments)
-        return None if reply["needs_mount"] else (_finished(reply, output), reply["seconds"])
+        for _ in range(_MOST_LOSSES):
+            reply, output = self._ask("call", blob, on_slow, **arguments)
+            if "cold" not in reply:
+                return None if reply["needs_mount"] else (_finished(reply, output), reply["seconds"])
+            self.warm(program)
+        raise SandboxError("the sandbox's warm parent ends as soon as it has started")
 
     def is_alive(self) -> bool:
+        """Whether it can take another job as a new one would."""
+        if isinstance(self._link, RemoteLink):  # It is rebuilt if it is lost, so there is no need to ask.
+            return self._link.has_current_inputs()
         try:
             self._ask("warm", key="")
         except SandboxError:
@@ -171,28 +183,68 @@ class WorkerSandbox:
 
     def _ask(
         self, op: str, blob: bytes = b"", on_slow: Callable[[], None] | None = None, /, **arguments: object
-    ) -> tuple[dict[str, Any], bytes]:
-        if self._closed:
-            raise SandboxError("the sandbox has ended")
-        if self._link is None:
-            with queueing():
+    ) -> Answer:
+        """If the sandbox is lost with its node, it is rebuilt on another and asked again."""
+        request, losses = pack({"op": op, **arguments}, blob), 0
+        while True:
+            before = charged()
+            try:
+                link = self._started()
+                answer = self._perform(link, op, request, on_slow)
+            except SandboxLost as lost:
+                exclude(charged() - before)
+                if self._closed:
+                    raise
+                losses += 1
+                if losses == _MOST_LOSSES:
+                    self._closed = True
+                    raise SandboxError(f"{lost} It failed {losses} times in a row.") from None
+            else:
+                if isinstance(link, RemoteLink) and op in _CHANGES:
+                    self._history.append((op, request, _has_succeeded(answer)))
+                return answer
+
+    def _started(self) -> Link:
+        if self._link is None and not self._closed:
+            # Under a clock of its own, so that no wait is taken off the caller's twice.
+            with queueing(), Clock().current():
                 self._start()
-        if not (link := self._link):
+        if self._closed or not (link := self._link):
             raise SandboxError("the sandbox has ended")
-        return self._exchange(link, pack({"op": op, **arguments}, blob), on_slow=on_slow)
+        return link
 
     def _start(self) -> None:
-        link = self._link = self._backend().launch(self._spec, _source(f"{_INSIDE}.boot"))
+        link = self._link = self._backend().launch(self._spec, source_of(f"{INSIDE}.boot"))
         if self._closed:  # By another thread, meanwhile.
             self.close()
             return
-        self._exchange(link, boot_message(_sources(f"{_INSIDE}.worker"), _setup(self._spec, link.setup)))
+        self._exchange(link, boot_message(sources_of(f"{INSIDE}.worker"), worker_setup(self._spec, link.setup)))
+        for op, request, had_succeeded in self._history:
+            if not _has_succeeded(self._perform(link, op, request)) and had_succeeded:
+                self._link, self._closed = None, True
+                link.close()
+                raise SandboxLost("the sandbox was lost with its node, and one of its commands failed on the next")
+
+    def _perform(self, link: Link, op: str, request: bytes, on_slow: Callable[[], None] | None = None) -> Answer:
+        with _room_for_command(link) if op in _COMMANDS else nullcontext():
+            return self._confirmed(link, self._exchange(link, request, on_slow=on_slow))
+
+    def _confirmed(self, link: Link, answer: Answer) -> Answer:
+        """A node that is shut down may kill a job first, and live just long enough to report that as the job's end."""
+        if isinstance(link, RemoteLink) and answer[0].get("exit_code") in _KILLED and not answer[0]["limit"]:
+            with queueing():
+                time.sleep(_SHUTDOWN_SECONDS)
+            self._exchange(link, pack({"op": "warm", "key": ""}))
+        return answer
 
     def _exchange(
         self, link: Link, request: bytes, tunnel: Tunnel | None = None, on_slow: Callable[[], None] | None = None
-    ) -> tuple[dict[str, Any], bytes]:
+    ) -> Answer:
         try:
-            link.send(request)
+            if isinstance(link, RemoteLink):
+                link.request(request)
+            else:
+                link.send(request)
             answer = _await_answer(link, tunnel, on_slow)
             if "broken" not in answer[0]:
                 return answer
@@ -204,13 +256,24 @@ class WorkerSandbox:
         except BaseException:
             self.close()  # The answer that is still to come would be taken for the next request's.
             raise
-        self._link, self._closed = None, True
-        raise SandboxError(f"the {self._backend().name} sandbox failed: {cause}. {link.close().strip()}".strip())
+        is_lost = isinstance(link, RemoteLink) and not self._closed
+        self._link = None
+        if not is_lost or self._is_served:
+            self._closed = True
+        with queueing():
+            message = f"the {self._backend().name} sandbox failed: {cause}. {link.close().strip()}".strip()
+        raise SandboxLost(message) if is_lost else SandboxError(message)
 
 
-def _await_answer(
-    link: Link, tunnel: Tunnel | None, on_slow: Callable[[], None] | None
-) -> tuple[dict[str, Any], bytes]:
+def _room_for_command(link: Link) -> AbstractContextManager[object]:
+    return link.commands.take() if isinstance(link, RemoteLink) else nullcontext()
+
+
+def _has_succeeded(answer: Answer) -> bool:
+    return not any(map(answer[0].get, ("exit_code", "limit", "refused")))
+
+
+def _await_answer(link: Link, tunnel: Tunnel | None, on_slow: Callable[[], None] | None) -> Answer:
     """A command's waiting for a CPU comes off the current clock as the worker reports it."""
     excluded = 0.0
     while True:
@@ -243,42 +306,3 @@ def _finished(reply: Mapping[str, Any], output: bytes) -> Finished:
     return Finished(
         output.decode(errors="replace"), reply["exit_code"], limit, reply.get("report", "").encode("latin-1")
     )
-
-
-def _setup(spec: SandboxSpec, places: Mapping[str, Any]) -> dict[str, Any]:
-    temp = places["writable"][1]
-    libraries = [*places.get("libraries", ()), *(f"{layer}/.libs" for layer in places["layers"].values())]
-    env = {
-        "PATH": f"{places['python'].rpartition('/')[0]}:/usr/local/bin:/usr/bin:/bin",
-        "PYTHONPATH": ":".join(places["layers"].values()),
-        "HOME": temp,
-        "TMPDIR": temp,
-        "JOBLIB_TEMP_FOLDER": temp,
-        "USER": "sandbox",
-        "LANG": "C.UTF-8",
-        "TZ": "UTC",
-        "PYTHONHASHSEED": "0",
-        "PYTHONDONTWRITEBYTECODE": "1",
-        "PIP_DISABLE_PIP_VERSION_CHECK": "1",
-        "MPLBACKEND": "Agg",
-        "TF_CPP_MIN_LOG_LEVEL": "3",
-        **dict.fromkeys(_THREAD_VARIABLES, str(spec.limits.cpus)),
-        "LD_LIBRARY_PATH": ":".join(libraries),
-        **{name: value.replace("$INPUT", places["input"]) for name, value in spec.env.items()},
-    }
-    return {**places, "env": env, "limits": asdict(spec.limits), "network": spec.network, "has_output": spec.has_output}
-
-
-@cache
-def _source(module: str) -> str:
-    return _ROOT.joinpath(*module.split(".")).with_suffix(".py").read_text(encoding="utf-8")
-
-
-@cache
-def _sources(*modules: str) -> dict[str, str]:
-    """The modules, each after those of ours that it imports."""
-    ordered: dict[str, str] = {}
-    for module in modules:
-        ordered |= _sources(*re.findall(r"^from (pytest_dsbench\S+) import", _source(module), re.MULTILINE))
-        ordered[module] = _source(module)
-    return ordered

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_dsbench.core.errors import SandboxError
-from pytest_dsbench.core.sandbox import Link, SandboxSpec
+from pytest_dsbench.core.sandbox import Backend, Link, SandboxSpec
 from pytest_dsbench.core.settings import cache_dir
 from pytest_dsbench.sandbox.environment import empty_venv, interpreter, layer_dir
 from pytest_dsbench.sandbox.local import (
@@ -21,6 +21,7 @@ from pytest_dsbench.sandbox.local import (
     require_linux,
 )
 from pytest_dsbench.sandbox.owner import this_owner
+from pytest_dsbench.sandbox.remote import RemoteBackend
 
 SCRATCH_PREFIX = "dsbench-sandbox-"
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/shm")
@@ -86,6 +87,13 @@ class Landlock(Unconfined):
         read += [*setup["layers"].values(), setup["input"], *setup["sources"]]
         paths = {"list": system, "read": read, "write": [*setup["writable"], *_DEVICES]}
         return {"landlock": {right: [str(path) for path in group] for right, group in paths.items()}}
+
+
+def uses_landlock(backend: Backend) -> bool:
+    """Whether any of its sandboxes may have Landlock as their wall."""
+    if isinstance(backend, RemoteBackend):
+        return Landlock.name in backend.isolations()
+    return isinstance(backend, Landlock)
 
 
 def with_own_tmp(code: str) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from pytest_dsbench import Bench
-from pytest_dsbench.sandbox.client import _sources
+from pytest_dsbench.sandbox.startup import sources_of
 from pytest_dsbench.suites.ds1000.inside.data import codec
 
 SCRIPT = Path(__file__).with_name("travelling_values.py")
@@ -32,7 +32,7 @@ def test_round_trips_and_fuzzing_on_current_libraries():
 def test_round_trips_and_fuzzing_on_the_pinned_libraries():
     with Bench(data="starter") as bench, closing(bench.sandbox(task := bench.tasks("ds1000")[0])) as sandbox:
         bench.prepare([task])
-        for module, source in _sources(codec.__name__).items():
+        for module, source in sources_of(codec.__name__).items():
             sandbox.write(module.replace(".", "/") + ".py", source.encode())
         sandbox.write(SCRIPT.name, SCRIPT.read_bytes())
         finished = sandbox.run(f"python {SCRIPT.name} {ROUNDS} --figures", timeout=600)

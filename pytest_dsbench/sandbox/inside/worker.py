@@ -144,6 +144,8 @@ class Worker:
 
     def call(self, blob: bytes, key: str, seconds: float, topic: str, payload_size: int) -> Reply:
         """Run one job below a warm parent, in empty folders. A tar file of inputs may follow the payload."""
+        if not self.warm(b"", key)[0]["warm"]:
+            return {"cold": True}, b""
         parent = self._parents[key] = self._parents.pop(key)  # The most recently used is last.
         payload, archive = blob[:payload_size], blob[payload_size:]
         if archive and not lend(archive, self._setup["input"], self._setup["writable"][1]):
