@@ -1,9 +1,10 @@
-"""How many sandboxes, commands and graders this machine can hold, and a sandbox that keeps to that."""
+"""How many sandboxes, commands and graders this machine or a cluster can hold, and a sandbox that keeps to that."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from pytest_dsbench.core.errors import SandboxError
@@ -11,6 +12,7 @@ from pytest_dsbench.core.sandbox import Backend, Finished, Limits, SandboxSpec
 from pytest_dsbench.core.settings import Settings
 from pytest_dsbench.engine.agent_calls import on_event_loop
 from pytest_dsbench.sandbox.client import WorkerSandbox
+from pytest_dsbench.sandbox.remote import Machine, RemoteBackend
 from pytest_dsbench.util.clock import queueing
 from pytest_dsbench.util.machine import cpu_count, memory_mb
 from pytest_dsbench.util.slots import Slot, Slots
@@ -20,25 +22,54 @@ _WARM_LIBRARIES_MB = 1024
 _IDLE_SANDBOX_MB = 256
 """Its worker, and room for its files."""
 _MOST_SANDBOXES = 512
+"""On one machine."""
 
 
 class Pools:
     def __init__(self, settings: Settings) -> None:
-        memory, job = _USABLE_MEMORY * memory_mb(), Limits().under(settings).memory_mb
-        room = int(memory // (job + _WARM_LIBRARIES_MB))
-        graders = settings.graders or max(1, min(cpu_count(), room))
-        memory -= graders * _WARM_LIBRARIES_MB
-        self.graders = Slots(graders)
-        self.graders.spare = max(1, room - graders)
-        self.sandboxes = Slots(settings.max_sandboxes or max(1, min(_MOST_SANDBOXES, int(memory // _IDLE_SANDBOX_MB))))
-        self.commands = Slots(settings.max_sandboxes or max(1, int(memory // job)))
+        self.settings = settings
+        self.graders, self.sandboxes = Slots(1), Slots(1)
+        self.commands = Slots(1)
         """A sandbox mostly waits for the model. Only while it runs a command can it fill its memory limit."""
+        self._processes = 1
+        self._cluster: RemoteBackend | None = None
+        self._fit([Machine(cpu_count(), int(_USABLE_MEMORY * memory_mb()))])
+
+    @property
+    def cpus(self) -> int:
+        """Of the machines that run sandboxes."""
+        return max(1, sum(machine.cpus for machine in self._machines))
 
     def divide(self, processes: int) -> None:
         """Before first use, leave their shares to the other processes of this run on this machine."""
-        for slots in (self.graders, self.sandboxes, self.commands):
-            slots.size = max(1, slots.size // processes)
-            slots.spare //= processes
+        self._processes = processes
+        self._fit(self._machines)
+
+    def follow(self, backend: Backend) -> Backend:
+        """If this backend is a cluster's, take the sizes from its nodes from now on."""
+        if isinstance(backend, RemoteBackend):
+            here = Pools(replace(self.settings, graders=None))
+            self.graders.local = Slots(min(self.graders.size, here.graders.size))
+            self._cluster = backend
+            backend.watch(self._fit)
+        return backend
+
+    def close(self) -> None:
+        self.graders.local.cancel_waiting()
+        if self._cluster:
+            self._cluster.close()
+
+    def _fit(self, machines: Sequence[Machine]) -> None:
+        settings, self._machines = self.settings, machines
+        job = Limits().under(settings).memory_mb
+        rooms = [(machine.cpus, machine.memory_mb // (job + _WARM_LIBRARIES_MB)) for machine in machines]
+        graders = settings.graders or sum(max(1, min(cpus, room)) for cpus, room in rooms)
+        memory = sum(machine.memory_mb for machine in machines) - graders * _WARM_LIBRARIES_MB
+        sandboxes = settings.max_sandboxes or min(_MOST_SANDBOXES * len(machines), memory // _IDLE_SANDBOX_MB)
+        commands = settings.max_sandboxes or memory // job
+        self.graders.spare = max(1, sum(room for _, room in rooms) - graders) // self._processes
+        for slots, size in ((self.graders, graders), (self.sandboxes, sandboxes), (self.commands, commands)):
+            slots.resize(max(1, size // self._processes))
 
 
 class PooledSandbox(WorkerSandbox):
@@ -93,6 +124,9 @@ class PooledSandbox(WorkerSandbox):
         super()._start()
 
     def _await_place(self) -> None:
+        # A place that a server has reserved, or that the user's option allows, is promised and needs no second wait.
+        if self._waits and not (self._place or self._pools.settings.max_sandboxes or on_event_loop()):
+            self._spec = replace(self._spec, may_wait=True)
         try:
             with queueing():
                 self.reserve().result()

@@ -31,6 +31,8 @@ class Slots:
         self.size = size
         self.spare = 0
         """How many holders at once may ``step_aside``."""
+        self.local = self
+        """The slots for work that this process does itself. They are others only where these are a cluster's."""
         self._slow: list[Slot] = []
         """The held slots that have asked to step aside, in order. The first ``spare`` are not busy."""
         self._free: list[Slot] = []
@@ -80,6 +82,13 @@ class Slots:
             self._slow.append(slot)
             self._busy.difference_update(self._slow[: self.spare])
             self._serve_next(self._free_slot(slot.key))
+
+    def resize(self, size: int) -> None:
+        """Holders beyond a smaller size keep their slots until they release them."""
+        with self._lock:
+            self.size = size
+            while self._waiting and len(self._busy) < size:
+                self._serve_next(self._free_slot(""))
 
     def cancel_waiting(self) -> None:
         """Those who wait in ``take`` get a ``CancelledError``."""
