@@ -19,6 +19,7 @@ from pytest_dsbench.providers.bridge import Bridge
 from pytest_dsbench.providers.dialects import Reply
 from pytest_dsbench.providers.meter import Meter
 from pytest_dsbench.providers.model import Model
+from pytest_dsbench.providers.throttle import MOST
 from pytest_dsbench.util.machine import cpu_count, memory_mb
 
 _PROGRAM_MB = 1024
@@ -32,6 +33,8 @@ class BridgedAgent(CommandAgent):
         assert config.model
         # However many requests the server can take, each episode is also a large program on this machine.
         most = max(1, min(_PROGRAMS_A_CPU * cpu_count(), int(0.75 * memory_mb()) // _PROGRAM_MB))
+        if settings.sandbox == "ray":  # There the programs wait for room on the nodes.
+            most = MOST
         self.model = Model(config.model, adaptive=settings.concurrency in (None, AUTO), most_episodes=most)
         self.pace = self.model.throttle
         self._needs_cost = settings.max_cost is not None

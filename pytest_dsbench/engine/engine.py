@@ -6,7 +6,6 @@ import traceback
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Protocol, Self
@@ -52,8 +51,8 @@ class Engine:
         allow_many_files()
         self.settings = Settings.parse(settings)
         backend_names(self.settings)  # A wrong name is refused even if no task turns out to need a sandbox.
-        self.backend = once(partial(choose_backend, self.settings))
         self.pools = Pools(self.settings)
+        self.backend = once(lambda: self.pools.follow(choose_backend(self.settings)))
         self.account = Account(self.settings.max_cost)
         self.judge_budget = Ticket(self.account, JUDGE)
         self.graders: Graders = self
@@ -176,6 +175,7 @@ class Engine:
         for engine in (self, *self._twins.values()):
             for suite in engine.suites.values():
                 suite.close()
+        self.pools.close()
 
     def __enter__(self) -> Self:
         return self

@@ -10,7 +10,6 @@ from pytest_dsbench.core.records import Result
 from pytest_dsbench.engine.entries import Entry
 from pytest_dsbench.engine.run import Start
 from pytest_dsbench.engine.runner import Runner
-from pytest_dsbench.util.machine import cpu_count
 from pytest_dsbench.util.threads import background, supervised
 
 BACKLOG = 1024
@@ -36,7 +35,6 @@ class Pipeline:
         """How many answers may wait for their grade."""
         self._runner, self._agent, self._take, self._done = runner, agent, take, done
         self._fixed_limit = concurrency if isinstance(concurrency, int) else None
-        self._default_limit = 4 * cpu_count()
         self._episodes: set[int] = set()
         self._items: set[int] = set()
         self._changed = threading.Condition()
@@ -83,7 +81,7 @@ class Pipeline:
 
     def _has_room(self) -> bool:
         pace = self._agent.pace
-        limit = self._fixed_limit or (pace.episodes if pace else self._default_limit)
+        limit = self._fixed_limit or (pace.episodes if pace else 4 * self._runner.engine.pools.cpus)
         return len(self._episodes) < limit and len(self._items) < limit + self.backlog()
 
     def _work(self, entry: Entry, start: Start) -> None:

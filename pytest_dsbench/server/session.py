@@ -34,7 +34,7 @@ class Capacity:
 
     def __init__(self, engine: Engine, *, max_wait: float) -> None:
         self.run = Run(engine)
-        self._size = engine.pools.sandboxes.size
+        self._sandboxes = engine.pools.sandboxes
         self._max_wait = max_wait
 
     async def take_sandbox(self, episode: Episode) -> None:
@@ -44,7 +44,7 @@ class Capacity:
                 await asyncio.wrap_future(episode.sandbox.reserve())
         except TimeoutError:
             raise SandboxError(
-                f"all {self._size} sandboxes stayed in use for {self._max_wait:g} seconds. "
+                f"all {self._sandboxes.size} sandboxes stayed in use for {self._max_wait:g} seconds. "
                 "Run fewer episodes at once, or raise --max-sandboxes or --max-wait."
             ) from None
 
