@@ -23,6 +23,7 @@ from pytest_dsbench.util.threads import supervised
 
 _UNADMITTED = Start(ticket=-2)
 """For an episode that its caller drives, and that waits for no room in the run."""
+_MOST_RESTARTS = 3
 
 
 class Runner:
@@ -73,6 +74,8 @@ class Runner:
                 if self.stop_reason():  # Since it was admitted.
                     return None
                 attempt = self.attempt(entry, agent, start, sandbox=sandbox, own_thread=own_thread)
+                if sandbox is None and not agent.resumes:
+                    attempt = self._restart_if_lost(entry, agent, start, attempt, own_thread)
                 if not self._is_worth_keeping(attempt, agent):
                     return None
                 self._run.add_attempt(entry.key, attempt)
@@ -170,6 +173,21 @@ class Runner:
                 verdict = Verdict(outage.status, str(outage), reward=None)
         result = result_of(entry.task, attempt, verdict, seconds, entry.epoch)
         return result if self.is_closed else self._run.add_result(result, redact(verdict.log), verdict.picture)
+
+    def _restart_if_lost(
+        self, entry: Entry, agent: DeclaredAgent, start: Start, attempt: Attempt, own_thread: bool
+    ) -> Attempt:
+        """Start an episode again whose sandbox was lost with a cluster's node and could not be rebuilt, as a CLI's."""
+        lost_turns = 0
+        for _ in range(_MOST_RESTARTS):
+            is_lost = attempt.verdict and attempt.verdict.status is Status.WORKER_LOST
+            if not is_lost or self.is_closed or self.stop_reason():
+                break
+            self._run.add_attempt(entry.key, attempt)  # So that the run's totals count what it cost.
+            lost_turns += attempt.turns
+            attempt = self.attempt(entry, agent, start, own_thread=own_thread)
+            attempt = replace(attempt, details={**attempt.details, "turns_lost_with_node": lost_turns})
+        return attempt
 
     def _add_step(self, entry: Entry, step: Step) -> None:
         """A paid reply is kept even after ``close``, but not the result of a command that this has cut short."""
