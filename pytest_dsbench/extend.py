@@ -39,7 +39,7 @@ from pytest_dsbench.sandbox.client import Program, WorkerSandbox
 from pytest_dsbench.sandbox.declarations import DECLARED_KEYS, Declarations, read_task_yaml
 from pytest_dsbench.sandbox.editor import file_tools
 from pytest_dsbench.sandbox.inside.files import MAX_OUTPUT_FILES, MAX_OUTPUT_MB, SPREAD
-from pytest_dsbench.sandbox.landlock import Landlock, Unconfined, is_own_refusal, with_own_tmp
+from pytest_dsbench.sandbox.landlock import Landlock, Unconfined, is_own_refusal, uses_landlock, with_own_tmp
 from pytest_dsbench.sandbox.local import ProcessLink
 from pytest_dsbench.sandbox.lock_files import LockFile
 from pytest_dsbench.sandbox.pictures import view_image
@@ -134,6 +134,7 @@ __all__ = [
     "split_reply",
     "suggestion",
     "tool",
+    "uses_landlock",
     "view_image",
     "with_own_tmp",
     "write_whole",

@@ -9,12 +9,12 @@ from typing import Any
 from pytest_dsbench.extend import (
     BrokenEnvironment,
     DataError,
-    Landlock,
     Scalar,
     Status,
     Verdict,
     is_own_refusal,
     queueing,
+    uses_landlock,
     with_own_tmp,
 )
 from pytest_dsbench.suites.ds1000 import pictures
@@ -86,7 +86,7 @@ class Grader(Pool):
         if job.seconds and report.status == Status.TIMEOUT and self._allowance(job, plot) > job.seconds:
             job = replace(job, seconds=self._allowance(job, plot))
             report = self._run(job, plot)
-        if report.status in (*_FAILED, Status.FORBIDDEN) and isinstance(self._backend(), Landlock):
+        if report.status in (*_FAILED, Status.FORBIDDEN) and uses_landlock(self._backend()):
             report = self._allow_for_landlock(job, plot, report)
         if report.status in _FAILED and (name := _CHECKERS_NAMES.search(solution)):
             report = replace(report, status=Status.CHEATING, message=f"it looked for the checker's {name[1]}")
