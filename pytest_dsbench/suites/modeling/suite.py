@@ -155,7 +155,7 @@ class Modeling(Suite):
         from pytest_dsbench.suites.modeling.prompt import write_prompt
 
         competition, files = self._competition(task), self._files(task)
-        with self.context.graders.take(SUITE):  # Large tables take seconds, and up to a gigabyte.
+        with self.context.graders.local.take(SUITE):  # Large tables take seconds, and up to a gigabyte.
             prompt = write_prompt(competition, files, len(self._checked_answers(task)), sandbox.limits)
         network = "" if self.context.settings.network else " There is no network, so nothing can be installed."
         packages = (*(competition.declared.packages or PACKAGES), *self._packages)
@@ -178,12 +178,12 @@ class Modeling(Suite):
         """It is how users try out their own tasks, so it finds what would stop an agent there."""
         self._require_answers(task)
         if self._competition(task).folder:
-            with self.context.graders.take(SUITE):
+            with self.context.graders.local.take(SUITE):
                 self._checked_answers(task)
         return Submission(self._files(task).answers.read_bytes())
 
     def grade(self, task: Task, submission: Submission) -> Verdict:
-        with self.context.graders.take(SUITE):
+        with self.context.graders.local.take(SUITE):
             return self._grade(task, submission)
 
     def _grade(self, task: Task, submission: Submission) -> Verdict:
