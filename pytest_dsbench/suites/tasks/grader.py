@@ -80,8 +80,9 @@ def run_grader(
     """What came of it, and what it printed. The inputs of ``spec`` are the task's files."""
     inputs = {f"task/{name}": path for name, path in spec.inputs.items()} | {"harness.py": _HARNESS, "tools": RECALC}
     limits = replace(spec.limits, disk_mb=spec.limits.disk_mb + MAX_OUTPUT_MB)
+    private = [name for name in inputs if name.startswith("task/") and Path(name).parts[:2] != ("task", "input")]
     # No folder that the grader works in is searched for modules, also not by the programs that it starts.
-    spec = SandboxSpec(spec.layers, limits, inputs, {"PYTHONSAFEPATH": "1"})
+    spec = SandboxSpec(spec.layers, limits, inputs, {"PYTHONSAFEPATH": "1"}, private=private)
     with grading_sandbox(context, spec) as sandbox:
         sandbox.write(SOURCE, read_text(script).encode())
         sandbox.write(ANSWER, answer.encode(errors="replace"))
