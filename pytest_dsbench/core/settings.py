@@ -155,7 +155,7 @@ class Settings:
         False, _switch, "BOOL", "beside bash, offer a python tool whose variables last", bare="true", scoring=True
     )
 
-    sandbox: str = _setting(AUTO, str.lower, "BACKEND", "auto, bwrap, docker, landlock, none, or an installed one")
+    sandbox: str = _setting(AUTO, str.lower, "BACKEND", "auto, bwrap, docker, landlock, ray, none, or a plugin's")
     image: str = _setting(
         "python:3.11-slim-bookworm", str, "IMAGE", "Docker's base image, with Python 3.11", scoring=True
     )

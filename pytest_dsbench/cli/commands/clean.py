@@ -10,6 +10,7 @@ from pytest_dsbench.cli.commands import say
 from pytest_dsbench.core.errors import SandboxError
 from pytest_dsbench.core.registry import SUITES
 from pytest_dsbench.core.settings import Settings, cache_dir
+from pytest_dsbench.sandbox.cluster.inputs import inputs_dir
 from pytest_dsbench.sandbox.docker import Docker, engine_errors
 from pytest_dsbench.sandbox.environment import is_in_use
 from pytest_dsbench.sandbox.images import LAYERS_LABEL, REPOSITORY, layer_keys
@@ -28,7 +29,7 @@ def run(arguments: Namespace) -> int:
     """Downloaded data and run folders are never touched."""
     kept = set() if arguments.all else {layer.key for suite in SUITES.values() for layer in suite.layers}
     total = 0
-    for removals in (_environments(kept), _scratch_folders(), _docker(kept, everything=arguments.all)):
+    for removals in (_environments(kept), _inputs(), _scratch_folders(), _docker(kept, everything=arguments.all)):
         for what, size in removals:
             say(f"removed {what}" + f" ({size / 1e6:,.0f} MB)" * bool(size))
             total += size
@@ -53,6 +54,19 @@ def _environments(kept: Collection[str]) -> Iterator[Freed]:
             say(f"kept {folder.name}: a run is using it")
         else:
             yield f"the environment {folder.name}", size
+
+
+def _inputs() -> Iterator[Freed]:
+    """The copies that this machine was sent as a cluster's node."""
+    folder = inputs_dir()
+    if not folder.is_dir():
+        return
+    if is_in_use(folder):
+        say("kept the copies of inputs: a run is using this node")
+        return
+    size = used_bytes([str(folder)])
+    shutil.rmtree(folder)
+    yield "the copies of inputs", size
 
 
 def _scratch_folders() -> Iterator[Freed]:

@@ -4,6 +4,7 @@ import platform
 import shutil
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
@@ -13,6 +14,7 @@ from pytest_dsbench.core.registry import SUITES
 from pytest_dsbench.core.settings import Settings, cache_dir
 from pytest_dsbench.engine.engine import Engine
 from pytest_dsbench.sandbox.backends import BACKENDS, backend_names
+from pytest_dsbench.sandbox.cluster.backend import Ray
 from pytest_dsbench.sandbox.environment import layer_state
 
 _ROOM_GB = 10
@@ -31,7 +33,7 @@ def run(arguments: Namespace) -> int:
     working = [name for name in names if _line(f"sandbox {name}", partial(_sandbox, replace(settings, sandbox=name)))]
     say(f"\nRuns will use {working[0]}.\n" if working else "\nNo sandbox works, so no code can be graded.\n")
     has_data = _line("data", partial(_data, settings))
-    if working and working[0] != "docker":
+    if working and working[0] not in ("docker", "ray"):
         for layer in dict.fromkeys(layer for suite in SUITES.values() for layer in suite.layers):
             say(f"     environment {layer.name}: {layer_state(layer)}")
     return 0 if working and has_data else 1
@@ -58,8 +60,22 @@ def _cache() -> str:
 
 
 def _sandbox(settings: Settings) -> str:
-    BACKENDS[settings.sandbox](settings).check()
+    backend = BACKENDS[settings.sandbox](settings)
+    backend.check()
+    if isinstance(backend, Ray):
+        with closing(backend):
+            return _nodes(backend)
     return "works"
+
+
+def _nodes(cluster: Ray) -> str:
+    nodes = sorted(cluster.nodes.checked(), key=lambda node: node.name)
+    for node in nodes:
+        if node.problem:
+            say(f"NO   node {node.name}: {node.problem}")
+        else:
+            say(f"ok   node {node.name}: {node.isolation}, {node.machine.cpus} CPUs, {node.machine.memory_mb:,} MB")
+    return f"works on {len(cluster.nodes.usable())} of {len(nodes)} nodes"
 
 
 def _data(settings: Settings) -> str:
