@@ -39,7 +39,10 @@ def project(tmp_path):
     return Project(tmp_path)
 
 
-@pytest.fixture(scope="module", params=["bwrap", "landlock", pytest.param("docker", marks=pytest.mark.docker)])
+_LEVELS = ["bwrap", "landlock", pytest.param("docker", marks=pytest.mark.docker)]
+
+
+@pytest.fixture(scope="module", params=os.environ.get("DSBENCH_TEST_LEVEL", "").split() or _LEVELS)
 def level(request):
-    """Each sandbox level that isolates."""
+    """Each sandbox level that isolates. ``tests/cluster`` names ``ray`` for a run on its cluster."""
     return request.param

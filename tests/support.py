@@ -115,6 +115,8 @@ def level_settings(level):
     from pytest_dsbench import Bench, Outage
 
     settings = {"sandbox": level, "image": os.environ.get("DSBENCH_TEST_IMAGE")}
+    if level == "ray":
+        return settings
     try:
         Bench(data="starter", **settings).backend()
     except Outage as problem:

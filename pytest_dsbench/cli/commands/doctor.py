@@ -1,5 +1,6 @@
 """Say what works on this machine, and how to fix the rest."""
 
+import logging
 import platform
 import shutil
 from argparse import ArgumentParser, Namespace
@@ -60,6 +61,7 @@ def _cache() -> str:
 
 
 def _sandbox(settings: Settings) -> str:
+    logging.getLogger(Ray.__module__).disabled = True  # It would name each unfit node a second time.
     backend = BACKENDS[settings.sandbox](settings)
     backend.check()
     if isinstance(backend, Ray):

@@ -20,7 +20,7 @@ from pytest_dsbench.core.errors import BrokenEnvironment, Outage
 from pytest_dsbench.core.sandbox import Layer, Limits, SandboxSpec
 from pytest_dsbench.core.settings import Settings
 from pytest_dsbench.sandbox.cluster.actor import MOST_CALLS, NodeActor, keys_of, release
-from pytest_dsbench.sandbox.cluster.inputs import tree_digest, parts_of, stamp_of
+from pytest_dsbench.sandbox.cluster.inputs import parts_of, stamp_of, tree_digest
 from pytest_dsbench.sandbox.remote import Machine, RemoteLink
 from pytest_dsbench.util.clock import queueing
 from pytest_dsbench.util.slots import Slots

@@ -172,13 +172,13 @@ class Nodes:
             if self._closed.is_set():
                 raise SandboxError("the run has ended")
             before, now = self._nodes, {}
-            for info in ray.nodes():
-                if info["Alive"] and info["Resources"].get("CPU"):
-                    node = before.get(info["NodeID"])
-                    if not node or node.recheck_at <= time.monotonic():
-                        node = Node(info, self._settings)
-                        background(partial(self._check, node))
-                    now[node.id] = node
+            for node_id, info in _live_nodes().items():
+                node = before.get(node_id)
+                # Not during its check, or a node whose actor never starts would get one after another.
+                if not node or (node.checked.is_set() and node.recheck_at <= time.monotonic()):
+                    node = Node(info, self._settings)
+                    background(partial(self._check, node))
+                now[node_id] = node
             self._nodes = now
             if now != before:
                 self._report_size()
@@ -194,13 +194,18 @@ class Nodes:
                 self._tell(f"the node {node.name} isolates with landlock, as bubblewrap does not work there")
             self._report_size()
         except NodeFault as problem:
-            self.leave_out(node, problem)
+            if ray.is_initialized() and node.id in _live_nodes():  # One that has died meanwhile is not at fault.
+                self.leave_out(node, problem)
         finally:
             node.checked.set()
 
     def _report_size(self) -> None:
         with self._lock:
             self.on_change([node.machine for node in self.usable()])
+
+
+def _live_nodes() -> dict[str, Any]:
+    return {info["NodeID"]: info for info in ray.nodes() if info["Alive"] and info["Resources"].get("CPU")}
 
 
 def _lacks(node: Node, limits: Limits) -> bool:

@@ -285,7 +285,10 @@ def _say_slow() -> None:
 
 def main(_: object, setup: dict[str, Any]) -> NoReturn:
     # Process 1 of a namespace gets only the signals that it handles, so handle none.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # Jobs would also inherit those that the launcher ignores or blocks, as nohup and Ray do.
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
     try:
         worker = Worker(setup)
         _send({"ready": True})

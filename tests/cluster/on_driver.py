@@ -1,0 +1,206 @@
+"""Tests that need Ray in their own process. ``test_cluster.py`` runs them on its cluster's network."""
+
+import asyncio
+import os
+import secrets
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+import pytest
+import ray
+from named_problems import RIGHT
+
+from pytest_dsbench import Bench, Outage, ToolEnvironments
+from pytest_dsbench.core.sandbox import Layer, Limits, SandboxSpec
+from pytest_dsbench.sandbox.client import WorkerSandbox
+from pytest_dsbench.util.clock import Clock
+from pytest_dsbench.util.threads import spawn
+from support import processes_with, wait_for
+
+NODES = Path(os.environ["DSBENCH_TEST_CLUSTER"])
+
+
+@pytest.fixture(scope="module")
+def bench():
+    with Bench(data="starter", sandbox="ray", max_seconds=5) as bench:
+        bench.prepare(bench.tasks("ds1000")[:1])
+        yield bench
+
+
+@pytest.fixture
+def sandbox(bench):
+    with ExitStack() as stack:
+        yield lambda **spec: stack.enter_context(closing(WorkerSandbox(bench.backend, SandboxSpec(**spec))))
+
+
+def copies(name):
+    return sorted(NODES.glob(f"node*/cache/inputs/*/**/{name}"))
+
+
+def marked_sleep(seconds):
+    return f"sleep {seconds}.00{secrets.randbelow(10**9)}"
+
+
+def sleeper(command):
+    def find():
+        for pid in processes_with(command.split()[1]):
+            with suppress(OSError):
+                if Path(f"/proc/{pid}/comm").read_text() == "sleep\n":
+                    return pid
+        return None
+
+    return wait_for(find)
+
+
+def actor_above(pid):
+    while not Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"ray::"):
+        pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+    return pid
+
+
+def test_the_limits_are_the_clusters(bench):
+    pools = bench.pools
+    assert (pools.cpus, pools.graders.size, pools.sandboxes.size, pools.commands.size) == (2, 2, 40, 5)
+
+
+def test_a_sandbox_reaches_neither_ray_nor_another_sandbox(sandbox):
+    one, other = sandbox(), sandbox()
+    one.run("touch mine /tmp/mine /dev/shm/mine")
+    ports = [(node["NodeManagerAddress"], node["NodeManagerPort"]) for node in ray.nodes()]
+    ports += [("127.0.0.1", port) for _, port in ports] + [os.environ["RAY_ADDRESS"].split(":")]
+    ports.append(("127.0.0.1", one.listen()))
+    tries = "".join(f"(echo >/dev/tcp/{host}/{port}) 2>/dev/null && echo {host}:{port}\n" for host, port in ports)
+    look = f"ls -d {NODES} mine /tmp/mine /dev/shm/mine 2>/dev/null; env | grep ^RAY; grep -l ray[l]et /proc/*/cmdline"
+    assert other.run(tries + look).output == ""
+    assert one.run(tries).output == "127.0.0.1:%d\n" % ports[-1][1]  # noqa: UP031
+
+
+def test_a_job_does_not_inherit_the_signals_that_ray_blocks(sandbox):
+    masks = sandbox().run("grep -E 'Sig(Blk|Ign)' /proc/self/status").output.split()[1::2]
+    assert [int(mask, 16) for mask in masks] == [0, 0]
+
+
+def test_a_network_and_a_key_are_refused(sandbox):
+    for spec, cause in (
+        ({"network": True}, "Ray's ports"),
+        ({"env": {"A": os.environ["OPENAI_API_KEY"]}}, "A holds a key"),
+    ):
+        with pytest.raises(Outage, match=cause) as refusal:
+            sandbox(**spec).run("true")
+        assert refusal.value.fatal
+    with pytest.raises(Outage, match="Ray's ports"):
+        Bench(data="starter", sandbox="ray", network=True).backend()
+
+
+def test_a_node_receives_an_input_once_and_again_when_it_changes(sandbox, tmp_path):
+    folder, data = tmp_path / "tables", secrets.token_bytes(9 << 20)
+    (folder / "empty").mkdir(parents=True)
+    (folder / "big.bin").write_bytes(data)
+    (folder / "big.bin").chmod(0o600)
+    (tmp_path / "gold").write_text("gold")
+    (folder / "link").symlink_to("../gold")
+    shells = [sandbox(inputs={"in": folder}) for _ in range(4)]
+    with ThreadPoolExecutor() as threads:
+        assert set(threads.map(lambda shell: shell.read("input/in/big.bin", len(data)), shells)) == {data}
+    assert shells[0].run("ls input/in; cat input/in/link 2>/dev/null").output == "big.bin\nempty\nlink\n"
+    sent = {path: path.stat().st_ino for path in copies("big.bin")}
+    assert [path.relative_to(NODES).parts[0] for path in sent] == ["node1", "node2"]
+    os.utime(folder / "big.bin", (0, 0))
+    sandbox(inputs={"in": folder}).run("true")
+    assert {path: path.stat().st_ino for path in copies("big.bin")} == sent
+
+    (folder / "new").write_text("new")
+    assert not shells[0].is_alive()  # So a warm grader is replaced.
+    assert sandbox(inputs={"in": folder}).read("input/in/new", 9) == b"new"
+
+
+def test_a_private_input_is_on_a_node_only_while_its_sandbox_lasts(sandbox, tmp_path):
+    (tmp_path / "labels.csv").write_text("1")
+    shell = sandbox(inputs={"a": tmp_path / "labels.csv"}, private=["a"])
+    assert shell.read("input/a", 9) == b"1"
+    assert len(copies("labels.csv")) == 1
+    shell.close()
+    assert not copies("labels.csv")
+
+
+def test_an_environment_that_no_node_can_build_costs_no_node(bench, sandbox):
+    layer = Layer("unreadable", "not a requirement")
+    with pytest.raises(Outage, match=r"On the node node\d .* could not be built"):
+        bench.backend().prepare([layer], print)
+    with pytest.raises(Outage, match="could not be built"):
+        sandbox(layers=(layer,)).run("true")
+    assert bench.pools.cpus == 2
+
+
+def test_a_sandbox_that_fits_no_node_gets_a_message(sandbox):
+    with pytest.raises(Outage, match=r"(?s)1 CPU and 50,000 MB.*node1 .*6,144 MB.*DSBENCH_RAY_WAIT") as refusal:
+        sandbox(limits=Limits(memory_mb=50_000)).run("true")
+    assert not refusal.value.fatal
+
+
+def test_a_full_cluster_queues_off_the_clock_but_not_what_others_wait_for(bench, sandbox):
+    half_a_node = {"limits": Limits(cpus=4), "may_wait": True}
+    holders = [sandbox(**half_a_node) for _ in range(4)]
+    for holder in holders:
+        holder.run("true")
+    clock = Clock()
+
+    def queue():
+        with clock.current():
+            return sandbox(**half_a_node).run("echo placed").output, clock.seconds
+
+    queued = spawn(queue)
+    environments = ToolEnvironments(bench, "ds1000")
+    environment = environments()
+    environment.reset(**environments.rows(["pandas-000"])[0])
+    assert asyncio.run(environment.bash(command="echo up")) == "up\n"
+    asyncio.run(environment.submit(code=RIGHT))
+    assert environment.get_reward() == 1
+    assert not wait([queued], 3).done
+    for holder in holders:
+        holder.close()
+    output, seconds = queued.result(120)
+    assert output == "placed\n"
+    assert seconds < 3
+
+
+@pytest.mark.parametrize("shutdown", [False, True], ids=["killed", "its job killed first"])
+def test_an_episode_outlives_its_actor_and_is_not_charged(bench, shutdown):
+    command = marked_sleep(3)
+    with bench.episode("pandas-000") as episode, ThreadPoolExecutor(1) as threads:
+        episode.call("bash", command="echo kept >>note")
+        episode.sandbox.python("x = 5")
+        call = threads.submit(episode.call, "bash", command=f"cat note; exec {command}")
+        job = sleeper(command)
+        actor = actor_above(job)
+        time.sleep(2)
+        if shutdown:
+            os.kill(job, signal.SIGTERM)
+            time.sleep(0.2)
+        os.kill(actor, signal.SIGKILL)
+        assert call.result() == "kept\n"
+        assert episode.sandbox.python("x").output == "5\n"
+        episode.call("submit", code=RIGHT)
+        assert bench.grade(episode).status == "passed"
+
+
+def test_a_sandbox_that_comes_back_different_is_an_error(sandbox):
+    shell, command = sandbox(), marked_sleep(60)
+    shell.run("true")
+    deadline = int(time.time()) + 4
+    assert not shell.run(f"test $(date +%s) -lt {deadline}").exit_code
+    with ThreadPoolExecutor(1) as threads:
+        call = threads.submit(shell.run, command)
+        actor = actor_above(sleeper(command))
+        time.sleep(max(0, deadline - time.time()))
+        os.kill(actor, signal.SIGKILL)
+        with pytest.raises(Outage, match="failed on the next"):
+            call.result()
+
+
+def test_nothing_stays_reserved(bench):
+    bench.close()
+    wait_for(lambda: ray.available_resources().get("CPU") == 2)
