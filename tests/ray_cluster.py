@@ -36,6 +36,7 @@ class Machine:
     def __init__(self, name, address, folder, env):
         self.name, self.address, self.folder, self.cache = name, address, folder, folder / "cache"
         (folder / "tmp").mkdir(parents=True)
+        env = {"RAY_worker_niceness": "1", **env}  # At its default of 15, other tests would starve the nodes.
         env = {"TMPDIR": str(folder / "tmp"), "UV_DEFAULT_INDEX": f"http://{HEAD}:{INDEX_PORT}/simple", **env}
         env = {
             "PATH": os.defpath + ":/usr/sbin",
@@ -91,8 +92,12 @@ class Cluster:
         self.head.run(f"ip link add lan type bridge && ip address add {HEAD}/24 dev lan && ip link set lan up")
         self.prefix = ["nsenter", "--net", f"--target={self.head.process.pid}"]
         assert "default" not in self.head.run("ip route")
-        options = f"--head --port={PORT} --num-cpus=0 --include-dashboard=false --temp-dir={self.folder}/ray"
-        self.head.run(self._start(self.head, options))
+        options = f"--head --port={PORT} --num-cpus=0 --include-dashboard=false --no-monitor --temp-dir={self.folder}/ray"
+        try:
+            self.head.run(self._start(self.head, options))
+        except BaseException:
+            self.__exit__()
+            raise
         return self
 
     def __exit__(self, *_):
@@ -131,7 +136,8 @@ class Cluster:
     @staticmethod
     def _start(machine, options):
         common = f"--node-ip-address={machine.address} --object-store-memory={200 << 20} --disable-usage-stats"
-        return f"{_RAY} start {options} {common} --include-log-monitor=false"
+        # A raylet gives its agents 15 seconds to start, which they can miss beside other tests.
+        return f"nice -n -5 {_RAY} start {options} {common} --include-log-monitor=false"
 
 
 def process_tree(root):
