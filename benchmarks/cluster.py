@@ -9,6 +9,7 @@ It needs root, for the namespaces. Starting the cluster and building environment
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -76,6 +77,10 @@ def weigh_rewards(options, bench):
     tasks = tasks_by_number(bench)
     groups = [(tasks[number], codes) for number, codes in groups_of_eight(options.answers, 1000, options.seed)]
     chosen = [(task, codes) for task, codes in groups if task.tags["library"] in ("Pandas", "Numpy")]
+    # The nodes have only the base layer, and a few of these problems need another.
+    others = [module for layer in LAYERS if layer is not BASE for module in layer.modules]
+    question = bench.suites["ds1000"].question
+    chosen = [(task, codes) for task, codes in chosen if not re.search("|".join(others), question(task) + str(codes))]
     answers = [(task.id, code) for task, codes in chosen[: options.rewards // 8 + 2] for code in codes]
     reward = RewardFunction(bench)
 
@@ -97,6 +102,8 @@ def weigh_rewards(options, bench):
 def weigh_episodes(options, bench):
     task, count = bench.tasks("ds1000")[0], options.episodes
     with ExitStack() as stack:
+        for _ in range(2):  # These start the nodes' actors and a grader.
+            stack.enter_context(bench.episode(task)).call("bash", command="true")
         memory, opening = resident_mb(), -time.process_time()
         episodes = [stack.enter_context(bench.episode(task)) for _ in range(count)]
         for episode in episodes:
@@ -128,8 +135,8 @@ def weigh_turns(bench):
 
 def as_driver(options):
     with Bench(data=options.data, sandbox="ray", extract="official") as bench:
+        weigh_episodes(options, bench)  # First, or they would fit into memory that the rewards have freed.
         weigh_rewards(options, bench)
-        weigh_episodes(options, bench)
         weigh_turns(bench)
 
 
@@ -166,8 +173,8 @@ if __name__ == "__main__":
     add_options(parser, 1000, "problems to replay; in a small sample, joining the cluster weighs more")
     parser.add_argument("-k", default="ds1000", help="pytest's -k, for the replay")
     parser.add_argument("--replayed", type=Path, default=SHARED / "recorded/ds1000/gpt-4-0613-answers.jsonl")
-    parser.add_argument("--rewards", type=int, default=400)
-    parser.add_argument("--episodes", type=int, default=100)
+    parser.add_argument("--rewards", type=int, default=240)
+    parser.add_argument("--episodes", type=int, default=128)
     parser.add_argument("--nodes", type=int, nargs="*", help=argparse.SUPPRESS)  # Given to the driver's process.
     arguments = parser.parse_args()
     arguments.data, arguments.replayed = arguments.data.resolve(), arguments.replayed.resolve()

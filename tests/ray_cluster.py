@@ -36,7 +36,7 @@ class Machine:
     def __init__(self, name, address, folder, env):
         self.name, self.address, self.folder, self.cache = name, address, folder, folder / "cache"
         (folder / "tmp").mkdir(parents=True)
-        env = {"RAY_worker_niceness": "1", **env}  # At its default of 15, other tests would starve the nodes.
+        env = {"RAY_worker_niceness": "0", **env}  # At its default of 15, other tests would starve the nodes.
         env = {"TMPDIR": str(folder / "tmp"), "UV_DEFAULT_INDEX": f"http://{HEAD}:{INDEX_PORT}/simple", **env}
         env = {
             "PATH": os.defpath + ":/usr/sbin",
@@ -46,7 +46,10 @@ class Machine:
             **env,
         }
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        self.process = subprocess.Popen(["unshare", *_NAMESPACES, "bash"], env=env, cwd=folder, text=True, **pipes)
+        # Linux shares CPUs out by session, and a raylet gives up unless its agents start within 15 seconds.
+        self.process = subprocess.Popen(
+            ["unshare", *_NAMESPACES, "bash"], env=env, cwd=folder, text=True, start_new_session=True, **pipes
+        )
         self.run(f"hostname {name} && ip link set lo up")
 
     def begin(self, command):
@@ -92,7 +95,9 @@ class Cluster:
         self.head.run(f"ip link add lan type bridge && ip address add {HEAD}/24 dev lan && ip link set lan up")
         self.prefix = ["nsenter", "--net", f"--target={self.head.process.pid}"]
         assert "default" not in self.head.run("ip route")
-        options = f"--head --port={PORT} --num-cpus=0 --include-dashboard=false --no-monitor --temp-dir={self.folder}/ray"
+        options = (
+            f"--head --port={PORT} --num-cpus=0 --include-dashboard=false --no-monitor --temp-dir={self.folder}/ray"
+        )
         try:
             self.head.run(self._start(self.head, options))
         except BaseException:
@@ -136,8 +141,7 @@ class Cluster:
     @staticmethod
     def _start(machine, options):
         common = f"--node-ip-address={machine.address} --object-store-memory={200 << 20} --disable-usage-stats"
-        # A raylet gives its agents 15 seconds to start, which they can miss beside other tests.
-        return f"nice -n -5 {_RAY} start {options} {common} --include-log-monitor=false"
+        return f"{_RAY} start {options} {common} --include-log-monitor=false"
 
 
 def process_tree(root):

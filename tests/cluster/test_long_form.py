@@ -81,7 +81,7 @@ def test_every_suite_and_a_coding_cli_give_the_local_results(driver, cluster, da
 
 
 def test_a_server_runs_episodes_and_rewards_on_the_nodes(driver, cluster):
-    log = driver.path / "log"
+    log = driver.write("log", "")
     driver.prefix = [*driver.prefix, "sh", "-c", f'exec "$@" >{log} 2>&1', "sh"]
     with cluster.network():
         process = driver.start("pytest_dsbench.cli", "serve", "--data=starter", "--sandbox=ray", "--port=0")
