@@ -52,7 +52,7 @@ class Bench(Engine):
         self._lock = threading.Lock()
         if self._run.gates:  # They must be able to work on some choice of the data's tasks.
             everything = [Entry(task) for task in super().tasks()]
-            parts = fingerprint(self, "", {entry.task.suite for entry in everything})
+            parts = fingerprint(self, _CALLER, {entry.task.suite for entry in everything})
             self._run.gates.check_selection(describe_run(self, _CALLER, everything, (), parts))
 
     def tasks(self, suite: str | None = None) -> list[Task]:
@@ -273,7 +273,7 @@ class Bench(Engine):
 
     @cached_property
     def _names(self) -> TaskNames:
-        return TaskNames(super().tasks())
+        return TaskNames(super().tasks(), self)
 
 
 def _stopped(entry: Entry, runner: Batch) -> Result:

@@ -33,6 +33,8 @@ class Pipeline:
     ) -> None:
         self.backlog: Callable[[], int] = lambda: BACKLOG
         """How many answers may wait for their grade."""
+        self.limit: Callable[[], int] = self._usual_limit
+        """How many episodes to keep in flight."""
         self._runner, self._agent, self._take, self._done = runner, agent, take, done
         self._fixed_limit = concurrency if isinstance(concurrency, int) else None
         self._episodes: set[int] = set()
@@ -79,9 +81,16 @@ class Pipeline:
         self._end(entry, start, None)
         return False
 
-    def _has_room(self) -> bool:
+    def _usual_limit(self) -> int:
         pace = self._agent.pace
+<<<<<<< HEAD
         limit = self._fixed_limit or (pace.episodes if pace else 4 * self._runner.engine.pools.cpus)
+=======
+        return self._fixed_limit or (pace.episodes if pace else self._default_limit)
+
+    def _has_room(self) -> bool:
+        limit = self.limit()
+>>>>>>> main
         return len(self._episodes) < limit and len(self._items) < limit + self.backlog()
 
     def _work(self, entry: Entry, start: Start) -> None:

@@ -15,19 +15,22 @@ GRADER_VERSION = 4
 
 _STATUSES = {"right": Status.PASSED, "wrong": Status.WRONG_ANSWER, "undecided": Status.UNDECIDED}
 _IDS_SHOWN = 12
+_MESSAGE_ROOM = 260
+"""A result's message is cut at its end, where the note on a broken question stands."""
+
+
+def on_broken_question(verdict: Verdict, reason: str) -> Verdict:
+    """The verdict, saying that its question is known to be broken."""
+    message = one_line(verdict.message, _MESSAGE_ROOM)
+    if verdict.reward:
+        return replace(verdict, message=f"{message} (known broken question: {reason})")
+    message = f"{message} (known broken question: {reason}; the failure may come from this known fault)"
+    return replace(verdict, message=message, details={**verdict.details, "known_fault": reason})
 
 
 def grade(question: Question, answer: str, judge: Judge | None) -> Verdict:
-    verdict = _grade(question, answer, judge)
-    if question.broken:
-        return replace(verdict, message=f"{verdict.message} (known broken question: {question.broken})")
-    return verdict
-
-
-def _grade(question: Question, answer: str, judge: Judge | None) -> Verdict:
-    from pytest_dsbench.suites.analysis.injection import instructs_the_judge
-    from pytest_dsbench.suites.analysis.rules import rule
-    from pytest_dsbench.suites.analysis.rules.text import ANSWER_TAGS
+    from pytest_dsbench.extend.answers import ANSWER_TAGS, rule
+    from pytest_dsbench.extend.judging import decision_in, instructs_the_judge
 
     # A judge could take a draft in the reasoning for the answer.
     answer = split_reply(answer, box=ANSWER_TAGS).answer
@@ -51,7 +54,7 @@ def _grade(question: Question, answer: str, judge: Judge | None) -> Verdict:
     reply = judging.ask(judge, text, question.gold, answer)
     log = f"--- rules\n{ruling.outcome}: {ruling.reason}\n--- judge's reply\n{reply.text}"
     details["judge_reply"] = one_line(reply.text, 200)
-    if (right := judging.parse(reply.text)) is None:
+    if (right := decision_in(reply.text)) is None:
         message = f"the judge replied {one_line(reply.text, 80)!r}, not True or False"
         return Verdict(Status.JUDGE_ERROR, message, None, details, log, reply.usage)
     details["judge"] = outcome = "right" if right else "wrong"
