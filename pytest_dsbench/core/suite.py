@@ -47,7 +47,7 @@ class Context:
     backend: Callable[[], Backend]
     """Chooses the sandbox backend on first call, so suites that run no code need none."""
     graders: Slots
-    """Hold ``graders.take()`` for all heavy work on the host, or in a grader's sandbox."""
+    """Hold ``graders.take()`` for work in a grader's sandbox, and ``graders.local.take()`` for heavy work here."""
     judge: Judge | None = None
     """The run's judge, if the suite ``uses_judge`` and the user has named one."""
     data: Path | None = None

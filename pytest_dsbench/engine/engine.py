@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Protocol, Self
@@ -57,9 +56,13 @@ class Engine:
         allow_many_files()
         self.settings = Settings.parse(settings)
         backend_names(self.settings)  # A wrong name is refused even if no task turns out to need a sandbox.
-        self.backend = once(partial(choose_backend, self.settings))
         self.pools = Pools(self.settings)
+<<<<<<< HEAD
+        self.backend = once(lambda: self.pools.follow(choose_backend(self.settings)))
+        self.account = Account(self.settings.max_cost)
+=======
         self.account = Account(Cap(self.settings.max_cost))
+>>>>>>> main
         self.judge_budget = Ticket(self.account, JUDGE)
         self.graders: Graders = self
         """A pytest worker replaces these two with the controller's."""
@@ -212,6 +215,7 @@ class Engine:
         for engine in (self, *self._twins.values()):
             for suite in engine.suites.values():
                 suite.close()
+        self.pools.close()
 
     def __enter__(self) -> Self:
         return self

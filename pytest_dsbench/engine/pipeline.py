@@ -10,7 +10,6 @@ from pytest_dsbench.core.records import Result
 from pytest_dsbench.engine.entries import Entry
 from pytest_dsbench.engine.run import Start
 from pytest_dsbench.engine.runner import Runner
-from pytest_dsbench.util.machine import cpu_count
 from pytest_dsbench.util.threads import background, supervised
 
 BACKLOG = 1024
@@ -38,7 +37,6 @@ class Pipeline:
         """How many episodes to keep in flight."""
         self._runner, self._agent, self._take, self._done = runner, agent, take, done
         self._fixed_limit = concurrency if isinstance(concurrency, int) else None
-        self._default_limit = 4 * cpu_count()
         self._episodes: set[int] = set()
         self._items: set[int] = set()
         self._changed = threading.Condition()
@@ -85,10 +83,14 @@ class Pipeline:
 
     def _usual_limit(self) -> int:
         pace = self._agent.pace
+<<<<<<< HEAD
+        limit = self._fixed_limit or (pace.episodes if pace else 4 * self._runner.engine.pools.cpus)
+=======
         return self._fixed_limit or (pace.episodes if pace else self._default_limit)
 
     def _has_room(self) -> bool:
         limit = self.limit()
+>>>>>>> main
         return len(self._episodes) < limit and len(self._items) < limit + self.backlog()
 
     def _work(self, entry: Entry, start: Start) -> None:

@@ -144,6 +144,8 @@ class Worker:
 
     def call(self, blob: bytes, key: str, seconds: float, topic: str, payload_size: int) -> Reply:
         """Run one job below a warm parent, in empty folders. A tar file of inputs may follow the payload."""
+        if not self.warm(b"", key)[0]["warm"]:
+            return {"cold": True}, b""
         parent = self._parents[key] = self._parents.pop(key)  # The most recently used is last.
         payload, archive = blob[:payload_size], blob[payload_size:]
         if archive and not lend(archive, self._setup["input"], self._setup["writable"][1]):
@@ -283,7 +285,10 @@ def _say_slow() -> None:
 
 def main(_: object, setup: dict[str, Any]) -> NoReturn:
     # Process 1 of a namespace gets only the signals that it handles, so handle none.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # Jobs would also inherit those that the launcher ignores or blocks, as nohup and Ray do.
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
     try:
         worker = Worker(setup)
         _send({"ready": True})
