@@ -1,16 +1,13 @@
 """Turns the value of ``--agent`` into an agent."""
 
-import importlib.util
 import os
-import re
-import sys
-import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pytest_dsbench.agents.combinations import Combination
+from pytest_dsbench.agents.python_files import python_agent, python_digest, refuse_namesakes
 from pytest_dsbench.agents.stored import Reference, Replay
 from pytest_dsbench.core.agent import Agent, DeclaredAgent, declared
 from pytest_dsbench.core.errors import Outage, SettingsError, restated
@@ -19,7 +16,9 @@ from pytest_dsbench.core.records import Progress
 from pytest_dsbench.core.settings import AUTO, Settings
 from pytest_dsbench.core.suite import Judge, Suite
 from pytest_dsbench.store.data import answer_paths
-from pytest_dsbench.util.secrets import keep_secrets_in, redact_json
+from pytest_dsbench.store.folder import StoredRun
+from pytest_dsbench.store.sweeps import runs_in
+from pytest_dsbench.util.secrets import keep_secrets_in, redact, redact_json
 from pytest_dsbench.util.text import suggestion
 
 if TYPE_CHECKING:
@@ -52,6 +51,13 @@ class LoadedAgent:
     """Installs what it needs, unless that is in the cache."""
     model: "Model | None" = None
     """The one that it spends on, if that is known."""
+    original: StoredRun | None = None
+    """The run that it grades again. Its label and settings are then that run's."""
+
+    @property
+    def folder_name(self) -> str:
+        """In ``reports``. Grading again keeps apart, or a resume would take it for the agent's latest run."""
+        return f"replay-{self.original.folder.resolve().stem}" if self.original else self.label
 
     @property
     def declared(self) -> DeclaredAgent:
@@ -63,9 +69,35 @@ class LoadedAgent:
         return self.model.served_as if self.model else ""
 
 
-def load_agent(name: str, suites: Mapping[str, Suite], folders: Sequence[Path], settings: Settings) -> LoadedAgent:
-    """``folders`` are those whose ``agents/`` is searched, in order."""
-    agent = _load(name, suites, folders, settings)
+def agents_named(names: Sequence[str], folders: Sequence[Path]) -> list[tuple[str, Combination | None]]:
+    """A file with ``sweep``, or the replay of a sweep's folder, names several. One that is named twice counts once."""
+    found: dict[object, list[tuple[str, Combination | None]]] = {}
+    for name in names:
+        if name.startswith("replay:"):
+            recorded = Path(name.removeprefix("replay:")).expanduser()
+            for path in runs_in(recorded) or [recorded]:
+                found.setdefault(path.resolve(), [(f"replay:{path}", None)])
+        elif name == "reference":
+            found[name] = [(name, None)]
+        else:
+            from pytest_dsbench.agents.files import read_combinations
+
+            own = _find(name, folders)
+            file = own or _find_program(name, folders)
+            combinations = read_combinations(file) if file and file.suffix.lower() != ".py" else []
+            choices: list[tuple[str, Combination | None]] = [(name, combination) for combination in combinations]
+            found.setdefault(own.resolve() if own else name, choices or [(name, None)])
+    refuse_namesakes([path for path in found if isinstance(path, Path) and path.suffix.lower() == ".py"])
+    return [choice for choices in found.values() for choice in choices]
+
+
+def load_agent(
+    suites: Mapping[str, Suite], folders: Sequence[Path], settings: Settings, combination: Combination | None = None
+) -> LoadedAgent:
+    """The one that ``settings`` name. ``folders`` are those whose ``agents/`` is searched, in order."""
+    agent = _load(settings.agent, suites, folders, settings, combination)
+    if combination:
+        agent = replace(agent, label=f"{agent.label}-{redact(combination.suffix)}")
     agent.notes.extend(_unused_settings(agent, folders, settings))
     return replace(agent, settings=redact_json(agent.settings))
 
@@ -89,7 +121,9 @@ def _unused_settings(agent: LoadedAgent, folders: Sequence[Path], settings: Sett
             yield f"as --dsbench-{role}, {name} is used without its {' and '.join(unused)}"
 
 
-def _load(name: str, suites: Mapping[str, Suite], folders: Sequence[Path], settings: Settings) -> LoadedAgent:
+def _load(
+    name: str, suites: Mapping[str, Suite], folders: Sequence[Path], settings: Settings, combination: Combination | None
+) -> LoadedAgent:
     if name == "reference":
         return LoadedAgent(Reference(suites), name, name, concurrent=True)
     if name.startswith("replay:"):
@@ -97,24 +131,25 @@ def _load(name: str, suites: Mapping[str, Suite], folders: Sequence[Path], setti
         replay = Replay(recorded, suites, settings.epochs or 1)
         label = f"replay-{recorded.resolve().stem}"
         identity = f"replay@{replay.digest}"
-        return LoadedAgent(
-            replay, label, identity, suites=replay.suites, notes=replay.notes, concurrent=True, settings=replay.settings
-        )
+        agent = LoadedAgent(replay, label, identity, suites=replay.suites, notes=replay.notes, concurrent=True)
+        if first := replay.original:
+            return replace(agent, label=first.info.agent, settings=first.info.agent_settings, original=first)
+        return agent
     path = _find(name, folders)
     if path and path.suffix.lower() == ".py":
-        return LoadedAgent(_python_agent(path), path.stem, f"{path.name}@{_python_digest(path)}")
+        return LoadedAgent(python_agent(path), path.stem, f"{path.name}@{python_digest(path)}")
 
     from pytest_dsbench.agents.config import CommandConfig
     from pytest_dsbench.agents.files import presets, read_config
 
     if not path and (program := _find_program(name, folders)):
-        config = read_config(program, name.partition(":")[2])
+        config = read_config(program, name.partition(":")[2], combination)
         assert isinstance(config, CommandConfig)
         return replace(_command_agent(config, program, settings), label=f"{program.stem}:{name.partition(':')[2]}")
     hint = "" if path else suggestion(name, ["reference", *_names(folders)])
     if not path and ":" in name:
         hint = suggestion(name.partition(":")[0], list(presets()))
-    config = _config(name, path, "agent", hint)
+    config = read_config(path, combination=combination) if path else _config(name, None, "agent", hint)
     if isinstance(config, CommandConfig):
         assert path
         return _command_agent(config, path, settings)
@@ -145,6 +180,8 @@ def load_model(name: str, settings: Settings, folders: Sequence[Path]) -> "Model
 
 def with_model(agent: LoadedAgent, model: "Model", settings: Settings) -> LoadedAgent:
     """A user's agent, together with the model that its episodes offer."""
+    if agent.original:
+        return agent
     if agent.model:
         raise SettingsError(f"--dsbench-model is for Python agents, and {agent.label} has a model of its own.")
     notes = [*agent.notes]
@@ -154,7 +191,7 @@ def with_model(agent: LoadedAgent, model: "Model", settings: Settings) -> Loaded
         model.check(needs_cost=settings.max_cost is not None)
         notes.extend(model.adaptations)
 
-    label, public = f"{agent.label}+{model.config.model}", {**agent.settings, "model": model.config.model}
+    label, public = f"{agent.label}+{model.config.model}", {**agent.settings, **redact_json(_public(model.config))}
     return replace(agent, label=label, check=check, notes=notes, settings=public, model=model)
 
 
@@ -252,12 +289,15 @@ def _chat_agent(config: "ModelConfig", label: str, suites: Mapping[str, Suite], 
         agent.check(needs_cost=settings.max_cost is not None)
         notes.extend(model.adaptations)
 
-    # An address, a header or a further field may hold a key.
-    public = config.model_dump(mode="json", exclude_defaults=True, exclude={"base_url", "headers", "extra_body"})
     answered = [suite for suite in suites if suite not in left_out] if left_out else None
     return LoadedAgent(
-        agent, label, config.identity, check, answered, notes, concurrent=True, settings=public, model=model
+        agent, label, config.identity, check, answered, notes, concurrent=True, settings=_public(config), model=model
     )
+
+
+def _public(config: "ModelConfig") -> dict[str, Any]:
+    """An address, a header or a further field may hold a key."""
+    return config.model_dump(mode="json", exclude_defaults=True, exclude={"base_url", "headers", "extra_body"})
 
 
 def _command_agent(config: "CommandConfig", path: Path, settings: Settings) -> LoadedAgent:
@@ -283,35 +323,3 @@ def _command_agent(config: "CommandConfig", path: Path, settings: Settings) -> L
     identity = f"{path.name}@{agent.digest}" + (f" ({agent.packages})" if agent.packages else "")
     identity += f" with {model.identity}" if model else ""
     return LoadedAgent(agent, path.stem, identity, agent.check, None, notes, bool(model), public, agent.prepare, model)
-
-
-def _python_digest(path: Path) -> str:
-    """Of the file, and of the neighbours that it imports, however indirectly."""
-    files = [path]
-    for file in files:
-        imports = re.findall(rb"(?m)^\s*(?:from +(\w+)|import +([\w., ]+))", file.read_bytes())
-        for name in re.findall(r"\w+", b" ".join(map(b" ".join, imports)).decode()):
-            found = [*path.parent.glob(f"{name}.py"), *sorted(path.parent.glob(f"{name}/__init__.py"))]
-            files += [neighbour for neighbour in found if neighbour not in files]
-    return sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
-
-
-def _python_agent(path: Path) -> Agent:
-    # By path and under a private name, because `agents` is also the name of OpenAI's Agents SDK.
-    spec = importlib.util.spec_from_file_location(f"_dsbench_agent_{path.stem}", path.resolve())
-    assert spec
-    assert spec.loader
-    # As for a script, its neighbours can be imported. They come last, so that agents/openai.py hides no package.
-    if str(path.resolve().parent) not in sys.path:
-        sys.path.append(str(path.resolve().parent))
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except (Exception, SystemExit) as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == spec.origin]
-        line = lines[-1] if lines else getattr(error, "lineno", 1)
-        raise SettingsError(f"{path}:{line}: the agent does not load: {type(error).__name__}: {error}") from None
-    agent: Agent | None = getattr(module, "agent", None)
-    if not callable(agent):
-        raise SettingsError(f"{path} must define a function agent(episode).")
-    return agent

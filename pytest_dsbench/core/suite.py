@@ -47,7 +47,7 @@ class Context:
     backend: Callable[[], Backend]
     """Chooses the sandbox backend on first call, so suites that run no code need none."""
     graders: Slots
-    """Hold ``graders.take()`` for all heavy work on the host, or in a grader's sandbox."""
+    """Hold ``graders.take()`` for work in a grader's sandbox, and ``graders.local.take()`` for heavy work here."""
     judge: Judge | None = None
     """The run's judge, if the suite ``uses_judge`` and the user has named one."""
     data: Path | None = None
@@ -150,6 +150,17 @@ class Suite(ABC):
     def origin(self) -> Literal["benchmark", "starter", "custom"]:
         """Whether scores on this data are the benchmark's. Only then are ``published`` scores shown beside them."""
         return "custom" if self.context.data else "benchmark"
+
+    def left_out(self) -> Mapping[str, str]:
+        """Why each task is gone that the official edition has and the run's edition lacks, by id."""
+        return {}
+
+    def annotated(self, task: Task, verdict: Verdict) -> Verdict:
+        """The verdict, with what reports should say of its task, such as a known fault. It keeps status and reward.
+
+        It is asked of each verdict that has a reward, also where the agent gave no answer, but never in training.
+        """
+        return verdict
 
     def prepare(self, tasks: Sequence[Task], progress: Progress, *, inputs: bool) -> None:
         """Download and build what grading these tasks needs; with ``inputs``, also what agents need.

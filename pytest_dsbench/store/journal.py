@@ -29,6 +29,7 @@ from pytest_dsbench.store.folder import (
     total_usage,
 )
 from pytest_dsbench.store.outputs import FOLDERS, stored_files
+from pytest_dsbench.store.sweeps import is_sweep
 from pytest_dsbench.util.files import write_whole
 from pytest_dsbench.util.secrets import mask_answer, redact, redact_json
 
@@ -61,6 +62,10 @@ def new_run_folder(out: str, parent: Path) -> tuple[Path, int]:
 
 
 def refuse_used(folder: Path) -> None:
+    if is_sweep(folder):
+        raise SettingsError(
+            f"{folder} already holds a sweep. Name another folder, or name its agents and use --dsbench-resume."
+        )
     if any((folder / name).exists() for name in ("run.json", "results.jsonl")):
         raise SettingsError(f"{folder} already holds a run. Name another folder, or finish it with --dsbench-resume.")
 
@@ -140,8 +145,9 @@ class Journal:
 
     def add_attempt(self, key: Key, attempt: Attempt) -> None:
         """Keep an answer and its transcript, before it is graded."""
-        # An episode that went on from its journal has counted the same replies again.
-        earlier = self._episodes_usage(key, "earlier_usage", *(() if key in self._continued else ("usage",)))
+        # An episode that went on from its journal, or is another run's, has counted the same replies again.
+        is_repeated = key in self._continued or self.info.first_run
+        earlier = self._episodes_usage(key, "earlier_usage", *(() if is_repeated else ("usage",)))
         record = asdict(replace(attempt, submission=None, transcript=()))
         for earlier_files in ("files", *FOLDERS):
             shutil.rmtree(task_folder(self.folder, key) / earlier_files, ignore_errors=True)
