@@ -83,14 +83,10 @@ class Pipeline:
 
     def _usual_limit(self) -> int:
         pace = self._agent.pace
-<<<<<<< HEAD
-        limit = self._fixed_limit or (pace.episodes if pace else 4 * self._runner.engine.pools.cpus)
-=======
-        return self._fixed_limit or (pace.episodes if pace else self._default_limit)
+        return self._fixed_limit or (pace.episodes if pace else 4 * self._runner.engine.pools.cpus)
 
     def _has_room(self) -> bool:
         limit = self.limit()
->>>>>>> main
         return len(self._episodes) < limit and len(self._items) < limit + self.backlog()
 
     def _work(self, entry: Entry, start: Start) -> None:
