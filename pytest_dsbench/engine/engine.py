@@ -57,12 +57,8 @@ class Engine:
         self.settings = Settings.parse(settings)
         backend_names(self.settings)  # A wrong name is refused even if no task turns out to need a sandbox.
         self.pools = Pools(self.settings)
-<<<<<<< HEAD
         self.backend = once(lambda: self.pools.follow(choose_backend(self.settings)))
-        self.account = Account(self.settings.max_cost)
-=======
         self.account = Account(Cap(self.settings.max_cost))
->>>>>>> main
         self.judge_budget = Ticket(self.account, JUDGE)
         self.graders: Graders = self
         """A pytest worker replaces these two with the controller's."""
