@@ -12,13 +12,14 @@ PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 HEAD = """\
 # Python API
 
-The names that `pytest_dsbench` exports. Anything else is internal, apart from what [Extending](extending.md) lists.
-[Agents](agents.md#python-agents), [Training](training.md) and [Episodes](serve.md#plain-python) have examples.
+These are the names that `pytest_dsbench` exports, with their docstrings. Anything else in a submodule is
+internal, apart from what [Extending](extending.md) lists. [Options](options.md) has the settings, fixtures and
+statuses, and [Training](training.md) longer examples.
 """
 
 
 def page():
-    parts = [HEAD]
+    parts = [HEAD, ", ".join(f"[`{name}`](#{name.lower()})" for name in pytest_dsbench.__all__) + "\n"]
     for name in pytest_dsbench.__all__:
         thing = getattr(pytest_dsbench, name)
         parts.append(f"## {name}\n")
@@ -41,29 +42,27 @@ def signature(member, owner=""):
     if isinstance(member, property):
         return owner + member.fget.__name__
     (node,) = ast.parse(textwrap.dedent(inspect.getsource(member))).body
-    for argument in ast.walk(node.args):
-        if isinstance(argument, ast.arg):
-            argument.annotation = None
     arguments = re.sub(r"^self(, /)?(, )?", "", ast.unparse(node.args))
-    start = "await " if isinstance(node, ast.AsyncFunctionDef) else ""
-    returned = ast.unparse(node.returns)
-    end = "" if returned == "None" else f" -> {returned}"
-    return f"{start}{owner}{node.name}({arguments}){end}"
+    start = "await " * isinstance(node, ast.AsyncFunctionDef)
+    return f"{start}{owner}{node.name}({arguments.replace('=', ' = ')})" + (
+        f" -> {ast.unparse(node.returns)}" if node.returns else ""
+    )
 
 
 def markdown(docstring):
-    """Without its examples, as the guides have longer ones."""
     text, *sections = re.split(r"^(\w+):\n", docstring, flags=re.MULTILINE)
     parts = [text.strip()]
     for title, indented in zip(sections[::2], sections[1::2], strict=True):
         body = textwrap.dedent(indented).strip()
-        if title in ("Args", "Attributes", "Raises"):
-            entries = [" ".join(entry.split()).split(": ", 1) for entry in re.split(r"\n(?=\S)", body)]
-            verb = "Raises " if title == "Raises" else ""
-            parts.append("\n".join(f"- {verb}`{name}`: {about}" for name, about in entries))
-        elif title != "Example":
+        if title == "Example":
+            parts.append(f"```pycon\n{body}\n```")
+        elif title in ("Args", "Attributes", "Raises"):
+            rows = [" ".join(entry.split()).replace("|", r"\|").split(": ", 1) for entry in re.split(r"\n(?=\S)", body)]
+            heading = {"Args": "Argument", "Attributes": "Attribute"}.get(title, title)
+            parts.append("\n".join([f"| {heading} | |", "|---|---|", *(f"| `{n}` | {about} |" for n, about in rows)]))
+        else:
             parts.append(f"{title}: {body}")
-    return "\n\n".join(parts).replace("``", "`") + "\n"
+    return "\n\n".join(parts).replace("```", "\0").replace("``", "`").replace("\0", "```") + "\n"
 
 
 if __name__ == "__main__":
