@@ -25,7 +25,7 @@ from samples import SHARED, Stopwatch, add_options, groups_of_eight, tasks_by_nu
 
 from pytest_dsbench import Bench, RewardFunction
 from pytest_dsbench.sandbox.environment import layer_dir
-from pytest_dsbench.suites.ds1000.libraries import BASE, LAYERS
+from pytest_dsbench.suites.ds1000.libraries import BASE, EXTRAS
 
 TURNS = 12
 
@@ -78,7 +78,7 @@ def weigh_rewards(options, bench):
     groups = [(tasks[number], codes) for number, codes in groups_of_eight(options.answers, 1000, options.seed)]
     chosen = [(task, codes) for task, codes in groups if task.tags["library"] in ("Pandas", "Numpy")]
     # The nodes have only the base layer, and a few of these problems need another.
-    others = [module for layer in LAYERS if layer is not BASE for module in layer.modules]
+    others = [module for layer in EXTRAS for module in layer.modules]
     question = bench.suites["ds1000"].question
     chosen = [(task, codes) for task, codes in chosen if not re.search("|".join(others), question(task) + str(codes))]
     answers = [(task.id, code) for task, codes in chosen[: options.rewards // 8 + 2] for code in codes]
@@ -150,7 +150,7 @@ def main(options):
         fetch = [sys.executable, "-m", "pytest_dsbench.cli", "fetch", "ds1000", f"--data={options.data}"]
         subprocess.run([*fetch, "--sandbox=bwrap"], check=True)
         local = replay_once(options)
-    layers = [layer for layer in LAYERS if layer_dir(layer).exists()] if "replay" in options.parts else [BASE]
+    layers = [layer for layer in (BASE, *EXTRAS) if layer_dir(layer).exists()] if "replay" in options.parts else [BASE]
     with Cluster(layers) as cluster:
         cluster.add("node1", "node2", memory_gb=8)
         if "replay" in options.parts:

@@ -26,12 +26,12 @@ def python_digest(path: Path) -> str:
 
 
 def _python_files(path: Path) -> list[Path]:
-    """The file, and the neighbours that it imports, however indirectly."""
+    """The file, and the neighbours that it imports, however indirectly. Of a package, all modules count."""
     files = [path]
     for file in files:
         imports = re.findall(rb"(?m)^\s*(?:from +(\w+)|import +([\w., ]+))", file.read_bytes())
         for name in re.findall(r"\w+", b" ".join(map(b" ".join, imports)).decode()):
-            found = [*path.parent.glob(f"{name}.py"), *sorted(path.parent.glob(f"{name}/__init__.py"))]
+            found = [*path.parent.glob(f"{name}.py"), *sorted(path.parent.glob(f"{name}/**/*.py"))]
             files += [neighbour for neighbour in found if neighbour not in files]
     return files
 

@@ -119,6 +119,15 @@ def test_a_python_agent_imports_its_neighbours_and_changes_with_them(project, mo
     assert load(project.path, "mine").identity != agent.identity
 
 
+def test_a_python_agent_changes_with_any_module_of_a_neighbouring_package(project, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    project.write("agents/packaged.py", "from my_kit.steps.last import agent")
+    project.write("agents/my_kit/steps/last.py", "def agent(episode): return 'C'")
+    before = load(project.path, "packaged").identity
+    project.write("agents/my_kit/steps/last.py", "def agent(episode): return 'D'")
+    assert load(project.path, "packaged").identity != before
+
+
 @pytest.mark.parametrize(
     ("agent", "settings", "note"),
     [

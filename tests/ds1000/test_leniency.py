@@ -92,3 +92,8 @@ def test_a_shuffled_table_passes_until_one_cell_changes(seed):
     assert passes(result, expected, ignored)
     result.loc[rng.randrange(len(result)), "n"] += 1
     assert not passes(result, expected, ignored)
+
+
+def test_a_property_that_the_comparison_checks_is_not_overlooked():
+    expected = np.asfortranarray(np.eye(2))
+    assert not lenient(lambda result, expected: result.flags.f_contiguous, EVERYTHING)(np.eye(2), expected)

@@ -61,6 +61,8 @@ def _array(result: Any, expected: Any, ignored: Collection[str]) -> Any:
     got, wanted = as_array(result), as_array(expected)
     if got is None or wanted is None or numpy.ma.isMaskedArray(got):
         return result
+    if type(result) is type(expected) and got.dtype == wanted.dtype and _is_identical(got, wanted):
+        return result  # It has failed for something else, such as its layout or a sparse matrix's stored zeros.
     if isinstance(result, list | tuple) and all(isinstance(cell, Number) for cell in got.flat):
         got = numpy.array(result)
     if "shape" in ignored and got.squeeze().shape == wanted.squeeze().shape:
@@ -133,6 +135,10 @@ def _same_type(got: Any, wanted: Any, ignored: Collection[str]) -> bool:
     is_category = "category" in (got.name, wanted.name)
     is_same_zone = str(getattr(got, "tz", "")) == str(getattr(wanted, "tz", ""))
     return "storage" in ignored and got.kind == wanted.kind and is_same_zone and not is_category
+
+
+def _is_identical(got: Any, wanted: Any) -> bool:
+    return got.shape == wanted.shape and _same_cells(got, wanted, ())
 
 
 def _same_cells(got: Any, wanted: Any, ignored: Collection[str]) -> bool:
