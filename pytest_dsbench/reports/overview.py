@@ -8,7 +8,7 @@ from typing import Any
 from pytest_dsbench.core.errors import Status
 from pytest_dsbench.core.records import PART, Result, Scalar
 from pytest_dsbench.reports.causes import exception_of, faults_of, flattened
-from pytest_dsbench.reports.scores import SuiteScore
+from pytest_dsbench.reports.scores import SuiteScore, caveats
 from pytest_dsbench.reports.table import dollars, duration, tokens, usage_lines
 from pytest_dsbench.store.folder import Key, StoredRun, total_usage
 
@@ -69,7 +69,7 @@ def _suite(score: SuiteScore, results: Sequence[Result]) -> dict[str, Any]:
     return {
         "name": score.name,
         **asdict(score.total),
-        "caveats": score.caveats,
+        "caveats": caveats(score.selection, score.ungraded),  # The page has a badge for the edition.
         "costs": list(_costs(results).items()),
         "published": list(score.published.items()),
         "causes": [(status, Status(status).outcome, count) for status, count in score.statuses.items()],

@@ -46,6 +46,8 @@ class SuiteScore:
     """How many tasks did not pass, by cause."""
     figures: Sequence[Metric]
     published: Mapping[str, float]
+    edition: str = ""
+    """Its name, if it is not the official one."""
 
     @property
     def ungraded(self) -> int:
@@ -53,7 +55,8 @@ class SuiteScore:
 
     @property
     def caveats(self) -> list[str]:
-        return caveats(self.selection, self.ungraded)
+        notes = caveats(self.selection, self.ungraded)
+        return [f"{self.edition} edition", *notes] if self.edition else notes
 
 
 def caveats(selection: Selection, ungraded: int) -> list[str]:
@@ -79,7 +82,8 @@ def suite_scores(run: StoredRun) -> list[SuiteScore]:
         breakdowns = {tag: parts for tag in (suite.breakdowns_for(own) if suite else ()) if (parts := _split(own, tag))}
         figures = [*(suite.metrics(graded) if suite else ()), *_parts(graded), *_pass_at_k(graded, selection.epochs)]
         published = suite.published if suite and not run.info.variant(name) else {}
-        scores.append(SuiteScore(name, selection, Counts.of(own), breakdowns, statuses, figures, published))
+        edition = run.info.fingerprint.get(f"{name}.edition", "").partition(" ")[0]
+        scores.append(SuiteScore(name, selection, Counts.of(own), breakdowns, statuses, figures, published, edition))
     return scores
 
 

@@ -90,7 +90,7 @@ def test_a_run_says_its_edition_and_is_never_mixed_with_the_other(project):
     assert after.statuses == {"pandas-045": "passed"}
     assert properties(after.junit.find("testcase"))["repair"] == "by_product"
     assert properties(after.junit)["ds1000.edition"].startswith("verified")
-    assert "verified" in after.output
+    assert "(verified edition; partial" in after.output
     resume = f"--dsbench-resume={before.folder}"
     assert (
         "ds1000.edition" in project.pytest(*command, "--dsbench-edition=verified", resume, data=DATA, out=False).output
