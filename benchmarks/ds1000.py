@@ -1,7 +1,7 @@
 """Times DS-1000 grading: ``python benchmarks/ds1000.py DATA ANSWERS [PART ...]``.
 
-The parts are ``speed`` (pytest beside the official method), ``docker`` (beside bwrap), ``memory`` (``-n 16``) and
-``collect``. Environments and images are built first and not timed. Every run grades every answer.
+The parts are ``speed`` (pytest beside the official method), ``docker`` (beside bwrap), ``memory`` (``-n 16``),
+``editions`` and ``collect``. Environments and images are built first and not timed. Every run grades every answer.
 """
 
 import argparse
@@ -33,9 +33,12 @@ arguments = parser.parse_args()
 
 
 @cache
-def product(sandbox: str, workers: int, *, weigh: bool = False) -> tuple[float, frozenset[int], int, list[int]]:
+def product(
+    sandbox: str, workers: int, *, weigh: bool = False, edition: str = "official"
+) -> tuple[float, frozenset[int], int, list[int]]:
     """Seconds for the whole command, the problems that passed, peak bytes, and all problems that ran."""
     shared = [f"--dsbench-data={arguments.data}", f"--dsbench-sandbox={sandbox}", f"--dsbench-image={arguments.image}"]
+    shared.append(f"--dsbench-edition={edition}")
     subprocess.run([sys.executable, "-m", "pytest_dsbench.cli", "fetch", "ds1000", *shared], check=True)
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "pytest", f"--agent=replay:{arguments.answers}", f"-n{workers}", *shared]
@@ -49,7 +52,7 @@ def product(sandbox: str, workers: int, *, weigh: bool = False) -> tuple[float, 
         results = [json.loads(line) for line in Path(folder, "run/results.jsonl").read_text().splitlines()]
     passed = frozenset(int(result["task"][-3:]) for result in results if result["reward"])
     errors = sum(result["reward"] is None for result in results)
-    print(f"{sandbox} -n{workers}: {seconds:.1f} s, {len(passed)} of {len(results)} passed, {errors} errors")
+    print(f"{edition}, {sandbox} -n{workers}: {seconds:.1f} s, {len(passed)} of {len(results)} passed, {errors} errors")
     return seconds, passed, peak, sorted(int(result["task"][-3:]) for result in results)
 
 
@@ -81,6 +84,12 @@ def docker() -> bool:
     return contained <= 1.5 * local and passed == expected
 
 
+def editions() -> bool:
+    official_seconds, verified_seconds = (product("bwrap", 0, edition=name)[0] for name in ("official", "verified"))
+    print(f"the verified edition takes {verified_seconds / official_seconds:.2f} times as long (target: 1.5)")
+    return verified_seconds <= 1.5 * official_seconds
+
+
 def memory() -> bool:
     (_, expected, *_), (_, passed, peak, _) = product("bwrap", 0), product("bwrap", 16, weigh=True)
     print(f"-n 16 peaks at {peak / 1e9:.1f} GB (target: 3.5); differs on {sorted(passed ^ expected)}")
@@ -99,6 +108,6 @@ def collect() -> bool:
     return sorted(times)[2] < 2
 
 
-PARTS = {part.__name__: part for part in (speed, docker, memory, collect)}
+PARTS = {part.__name__: part for part in (speed, docker, editions, memory, collect)}
 met = [PARTS[name]() for name in arguments.parts]
 sys.exit(0 if all(met) else "a target was missed")
