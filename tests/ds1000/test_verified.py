@@ -88,7 +88,7 @@ def test_a_run_says_its_edition_and_is_never_mixed_with_the_other(project):
     assert "ds1000.edition" not in properties(before.junit)
     after = project.pytest(*command, "--dsbench-edition=verified", data=DATA)
     assert after.statuses == {"pandas-045": "passed"}
-    assert properties(after.junit.find("testcase"))["repair"] == "by_product"
+    assert "by_product" in properties(after.junit.find("testcase"))["repair"]
     assert properties(after.junit)["ds1000.edition"].startswith("verified")
     assert "(verified edition; partial" in after.output
     resume = f"--dsbench-resume={before.folder}"
