@@ -151,7 +151,7 @@ def test_a_reference_gives_the_same_result_on_the_new_libraries(official, verifi
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("model", "passes"), [("gpt-4-0613", 0), ("gpt-3.5-turbo-0125", 0), ("codex002", 0)])
+@pytest.mark.parametrize(("model", "passes"), [("gpt-4-0613", 549), ("gpt-3.5-turbo-0125", 394), ("codex002", 405)])
 def test_recorded_answers_are_lost_only_where_they_were_read(project, model, passes):
     answers = SHARED / f"recorded/ds1000/{model}-answers.jsonl"
     run = project.pytest(
