@@ -21,7 +21,7 @@ from pytest_dsbench.core.settings import Settings
 from pytest_dsbench.engine.budget import JUDGE, Account, Cap, Ticket
 from pytest_dsbench.engine.pools import PooledSandbox, Pools
 from pytest_dsbench.engine.suites import build_suites, checked_tasks, checked_verdict
-from pytest_dsbench.sandbox.backends import backend_names, choose_backend
+from pytest_dsbench.sandbox.backends import backend_names
 from pytest_dsbench.sandbox.tools import with_python
 from pytest_dsbench.util.clock import Clock
 from pytest_dsbench.util.machine import allow_many_files
@@ -57,7 +57,8 @@ class Engine:
         self.settings = Settings.parse(settings)
         backend_names(self.settings)  # A wrong name is refused even if no task turns out to need a sandbox.
         self.pools = Pools(self.settings)
-        self.backend = once(lambda: self.pools.follow(choose_backend(self.settings)))
+        # An agent's sandbox holds this, so it must not lead back to the engine, whose suites have the tests.
+        self.backend = once(self.pools.choose_backend)
         self.account = Account(Cap(self.settings.max_cost))
         self.judge_budget = Ticket(self.account, JUDGE)
         self.graders: Graders = self

@@ -11,6 +11,7 @@ from pytest_dsbench.core.errors import SandboxError
 from pytest_dsbench.core.sandbox import Backend, Finished, Limits, SandboxSpec
 from pytest_dsbench.core.settings import Settings
 from pytest_dsbench.engine.agent_calls import on_event_loop
+from pytest_dsbench.sandbox.backends import choose_backend
 from pytest_dsbench.sandbox.client import WorkerSandbox
 from pytest_dsbench.sandbox.remote import Machine, RemoteBackend
 from pytest_dsbench.util.clock import queueing
@@ -45,8 +46,9 @@ class Pools:
         self._processes = processes
         self._fit(self._machines)
 
-    def follow(self, backend: Backend) -> Backend:
-        """If this backend is a cluster's, take the sizes from its nodes from now on."""
+    def choose_backend(self) -> Backend:
+        """If the backend is a cluster's, take the sizes from its nodes from now on."""
+        backend = choose_backend(self.settings)
         if isinstance(backend, RemoteBackend):
             here = Pools(replace(self.settings, graders=None))
             self.graders.local = Slots(min(self.graders.size, here.graders.size))

@@ -135,7 +135,7 @@ def test_without_a_sandbox_only_what_needs_one_is_an_error(folder, tmp_path, mon
     def script(request):
         return call("bash", command="ls") if "input/" in request.prompt else "Final answer: 3"
 
-    monkeypatch.setattr("pytest_dsbench.engine.engine.choose_backend", no_backend)
+    monkeypatch.setattr("pytest_dsbench.engine.pools.choose_backend", no_backend)
     write(folder, "sales.csv", TOO_LONG)
     write(tmp_path, "m.yaml", f"model: test-model\nmode: {mode}\n")
     with ModelServer(script) as server:
