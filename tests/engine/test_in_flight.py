@@ -52,7 +52,12 @@ def has_warm_parent(pid):
 
 @pytest.mark.parametrize(
     ("agent", "where"),
-    [("priced", "-n0"), ("priced", "-n16"), ("client", "-n2"), ("priced", "--tx=2*popen//chdir=.")],
+    [
+        ("priced", "-n0"),
+        ("priced", "-n16"),
+        ("client", "-n2"),
+        pytest.param("priced", "--tx=2*popen//chdir=.", marks=pytest.mark.full),
+    ],
 )
 @pytest.mark.slow
 def test_the_concurrency_is_reached_and_kept_in_the_whole_run(quiz, agent, where):
@@ -92,7 +97,15 @@ def test_a_servers_queue_is_not_the_agents_time(quiz, option):
     assert run.statuses.items() <= RIGHT.items()
 
 
-@pytest.mark.parametrize("blow", ["ctrl-c", "sigkill", "model's worker", "agent's worker"])
+@pytest.mark.parametrize(
+    "blow",
+    [
+        pytest.param("ctrl-c", marks=pytest.mark.full),
+        "sigkill",
+        "model's worker",
+        pytest.param("agent's worker", marks=pytest.mark.full),
+    ],
+)
 @pytest.mark.slow
 def test_a_run_with_200_in_flight_resumes_and_asks_nothing_twice(quiz, blow):
     quiz.write("agents/client.py", CLIENT)
@@ -164,7 +177,7 @@ def test_x_stops_the_spending_and_skip_marks_are_never_paid_for(quiz, workers):
     assert run.code == (pytest.ExitCode.TESTS_FAILED if workers == "-n0" else pytest.ExitCode.INTERRUPTED)
 
 
-@pytest.mark.parametrize("where", ["-n0", "--tx=2*popen//chdir=."])
+@pytest.mark.parametrize("where", ["-n0", pytest.param("--tx=2*popen//chdir=.", marks=pytest.mark.full)])
 @pytest.mark.slow
 def test_the_cap_counts_requests_under_way(quiz, where):
     quiz.write("agents/m.yaml", "{model: m, mode: direct, max_tokens: 20, prices: {input: 0, output: 50000}}")

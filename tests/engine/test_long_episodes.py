@@ -86,7 +86,7 @@ def test_a_cap_that_is_far_off_holds_no_episode_back(server):
     assert gate.most == 100
 
 
-@pytest.mark.parametrize("workers", ["-n0", pytest.param("--tx=2*popen//chdir=.", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("workers", ["-n0", pytest.param("--tx=2*popen//chdir=.", marks=pytest.mark.full)])
 def test_sigterm_throws_no_paid_turn_away(server, quiz, workers):
     gate = server.script = Gate(server.script, free=780)
     options = ("--agent=talker", "--dsbench-sample=100", "--dsbench-concurrency=100", workers)
@@ -154,7 +154,7 @@ def test_a_python_agent_starts_again_and_the_run_says_what_that_cost(server, qui
     assert "cost $2.0000, of which $1.0000 for episodes that were cut off" in run.output
 
 
-@pytest.mark.parametrize("concurrency", ["auto", 80])
+@pytest.mark.parametrize("concurrency", ["auto", pytest.param(80, marks=pytest.mark.full)])
 @pytest.mark.slow
 def test_a_server_that_slows_under_load_causes_no_timeout(server, concurrency):
     """Alone, an episode's two replies take 0.1 of its 0.4 seconds."""

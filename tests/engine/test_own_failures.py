@@ -168,7 +168,7 @@ def test_a_gate_that_cannot_work_is_found_before_anything_is_paid(quiz):
         bench.run_many(bench.tasks(), agent)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_more_than_1000_requests_can_be_under_way(project):
     write_quiz(project, challenges=55)
     gate = Gate(solve, opens_at=1100)

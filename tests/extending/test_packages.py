@@ -42,7 +42,9 @@ def register(site, pyproject):
     )
 
 
-@pytest.fixture(params=["on the path", pytest.param("beside a wheel", marks=pytest.mark.slow)])
+@pytest.fixture(
+    params=[pytest.param("on the path", marks=pytest.mark.full), pytest.param("beside a wheel", marks=pytest.mark.slow)]
+)
 def installed(request, tmp_path, monkeypatch):
     """The example's installed folder. Commands that the test starts find it."""
     if request.param == "on the path":

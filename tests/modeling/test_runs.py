@@ -70,7 +70,7 @@ def test_the_reference_earns_1_wherever_there_are_answers(project):
 
 
 @pytest.mark.shared
-@pytest.mark.slow
+@pytest.mark.full
 def test_replaying_gpt_35(project):
     run = project.pytest(f"--agent=replay:{SHARED / 'recorded' / 'modeling'}", data=DATA)
     records = json.loads((SHARED / "spec" / "modeling-tasks.json").read_text())
@@ -116,7 +116,7 @@ def test_a_model_solves_titanic_with_all_six_tools(project):
 
 
 @pytest.mark.shared
-@pytest.mark.slow
+@pytest.mark.full
 def test_the_baseline_agent_on_real_tasks(project):
     names = ("playground-series-s3e13", "tabular-playground-series-jul-2021", "tweet-sentiment-extraction")
     run = project.pytest(BASELINE, *ids(*names), data=DATA)

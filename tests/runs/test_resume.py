@@ -41,7 +41,7 @@ def cases(path):
     return [case.name for suite in JUnitXml.fromfile(str(path)) for case in suite]
 
 
-@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.full)])
 @pytest.mark.slow
 def test_signals_at_random_points_lose_no_answer(priced, unbroken, workers):
     seed = int(os.environ.get("DSBENCH_TEST_SEED", workers))
