@@ -227,7 +227,9 @@ class WorkerSandbox:
 
     def _perform(self, link: Link, op: str, request: bytes, on_slow: Callable[[], None] | None = None) -> Answer:
         with _room_for_command(link) if op in _COMMANDS else nullcontext():
-            return self._confirmed(link, self._exchange(link, request, on_slow=on_slow))
+            answer = self._exchange(link, request, on_slow=on_slow)
+            # A warm parent kills each job's solver itself, and a job that was killed early is run again anyway.
+            return answer if op == "call" else self._confirmed(link, answer)
 
     def _confirmed(self, link: Link, answer: Answer) -> Answer:
         """A node that is shut down may kill a job first, and live just long enough to report that as the job's end."""
