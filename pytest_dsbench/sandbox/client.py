@@ -145,19 +145,24 @@ class WorkerSandbox:
         payload: Mapping[str, Any],
         seconds: float,
         *,
-        topic: str = "",
+        shares_checker: bool = False,
         inputs: Mapping[str, Path] | None = None,
         on_slow: Callable[[], None] = lambda: None,
     ) -> tuple[Finished, float] | None:
         """Run one job below a warm parent. Gives how it ended, and the seconds that it was charged.
 
-        ``topic`` is the same for jobs with the same tests. ``on_slow`` is called if the job sleeps or takes long.
+        Unless it ``shares_checker``, it gets a new one. ``on_slow`` is called if the job sleeps or takes long.
         ``inputs`` are copied into ``input/`` for this job alone. If it changes the copies, or there is no room for
         them, it has no outcome: run it in a sandbox that has them mounted.
         """
         text = json.dumps(payload).encode()
         blob = text + _archive(inputs) if inputs else text
-        arguments = {"key": program.key, "seconds": seconds, "topic": topic, "payload_size": len(text)}
+        arguments = {
+            "key": program.key,
+            "seconds": seconds,
+            "shares_checker": shares_checker,
+            "payload_size": len(text),
+        }
         for _ in range(_MOST_LOSSES):
             reply, output = self._ask("call", blob, on_slow, **arguments)
             if "cold" not in reply:

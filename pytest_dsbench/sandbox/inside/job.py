@@ -16,5 +16,3 @@ class Job:
     from_solver: int
     to_solver: int
     solver_ended: int
-    keeps_to_topic: bool = False
-    """The checker sets it if from now on it is fit only for jobs with this one's topic."""

@@ -48,9 +48,6 @@ class Parent:
         self.usable = False
         self.checker = 0
         """The id of the checker that waits for the next job, if one does."""
-        self.only_topic: str | None = None
-        """The one topic for which that checker is fit."""
-        self._topic = ""
 
     @property
     def pids(self) -> list[int]:
@@ -70,12 +67,12 @@ class Parent:
             pulse()
         return None if self.usable else self.end() or "it ended without a word"
 
-    def fork(self, fds: list[int], topic: str, others: Sequence[int]) -> None:
+    def fork(self, fds: list[int], others: Sequence[int]) -> None:
         """Start a job, whose solver may not signal the ``others``."""
         for pid in self.pids:  # No filter covers every way to stop a process, and another job may have found one.
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGCONT)
-        self.usable, self.checker, self._topic = False, 0, topic
+        self.usable, self.checker = False, 0
         with suppress(OSError):  # A dead parent shows as a job that was killed.
             socket.send_fds(self.control, [b" " + b" ".join(b"%d" % pid for pid in others)], fds)
         for fd in fds:
@@ -85,8 +82,7 @@ class Parent:
         """Of the last job. A parent that cannot tell is not used again."""
         with suppress(OSError, ValueError):
             if select.select([self.control], [], [], REPORT_SECONDS)[0]:
-                code, self.checker, keeps_to_topic = map(int, self.control.recv(64).split())
-                self.only_topic = self._topic if keeps_to_topic else None
+                code, self.checker = map(int, self.control.recv(64).split())
                 self.usable = True
                 return code
         return -signal.SIGKILL

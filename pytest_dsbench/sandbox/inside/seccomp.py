@@ -28,7 +28,7 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
 }  # fmt: skip
 _ARCHITECTURES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
 _FIRST_ARGUMENT_IS_A_PID = (
-    "kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo", "pidfd_open", "prlimit64",
+    "kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo", "pidfd_open",
     "sched_setaffinity", "sched_setscheduler",
 )  # fmt: skip
 # These reach other processes, outlive a job, or widen the kernel's surface. No honest task needs them.
@@ -53,6 +53,8 @@ def protect(pids: Sequence[int]) -> bytes:
     targets = [-1, *pids, *(-pid for pid in pids)]
     rules = [_by_argument(name, 0, targets, _REFUSE, _ALLOW) for name in _FIRST_ARGUMENT_IS_A_PID]
     rules.append(_by_argument("setpriority", 1, pids, _REFUSE, _ALLOW))
+    # The id of any thread would do to set a whole process's limits, so only the caller's own may be set.
+    rules.append(_by_argument("prlimit64", 0, [0], _ALLOW, _REFUSE))
     return _program([*rules, *(_always(name, _REFUSE) for name in _NEVER)])
 
 

@@ -42,7 +42,7 @@ class WarmParent:
             self._control.send(self._run(fds, [int(pid) for pid in others.split()]))
 
     def _run(self, fds: Sequence[int], others: Sequence[int]) -> bytes:
-        """Gives the exit code, the checker's id or 0 if it has ended, and whether it keeps to this topic."""
+        """Gives the exit code, and the checker's id or 0 if it has ended."""
         if not self._checker or os.waitpid(self._checker, os.WNOHANG)[0]:
             self._start_checker(fds)
         solver, pipes = self._start_solver(fds, others)
@@ -60,7 +60,7 @@ class WarmParent:
             checkers_code, self._checker = _exit_code(self._checker), 0
             if checkers_code != RETIRED:
                 code = checkers_code
-        return b"%d %d %d" % (code, self._checker, answer == b"1")
+        return b"%d %d" % (code, self._checker)
 
     def _start_checker(self, fds: Sequence[int]) -> None:
         self._to_checker, to_parent = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -103,11 +103,10 @@ def _jobs(parent: socket.socket) -> Iterator[Job]:
     while fds := socket.recv_fds(parent, 16, 6)[1]:
         for fd in fds:
             os.set_inheritable(fd, False)
-        job = Job(*fds)  # type: ignore[arg-type]
-        yield job
+        yield Job(*fds)
         for fd in fds:
             os.close(fd)
-        parent.send(b"%d" % job.keeps_to_topic)
+        parent.send(b".")
 
 
 def _exit_code(child: int) -> int:

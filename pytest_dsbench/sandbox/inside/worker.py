@@ -142,7 +142,7 @@ class Worker:
             self._wipe()
         return {"warm": key in self._parents}, b""
 
-    def call(self, blob: bytes, key: str, seconds: float, topic: str, payload_size: int) -> Reply:
+    def call(self, blob: bytes, key: str, seconds: float, shares_checker: bool, payload_size: int) -> Reply:
         """Run one job below a warm parent, in empty folders. A tar file of inputs may follow the payload."""
         if not self.warm(b"", key)[0]["warm"]:
             return {"cold": True}, b""
@@ -152,13 +152,13 @@ class Worker:
             self._wipe()
             return {"needs_mount": True}, b""
         watch = JobWatch(self._setup, seconds, self._spared, self._pulse, _say_slow, parent.pids)
-        if parent.only_topic not in (None, topic):
+        if parent.checker and not shares_checker:
             parent.checker = 0
             end_descendants(self._spared())
         (output, job_output), (report, job_report) = os.pipe(), os.pipe()
         streams = Stream(output), Stream(report)
         others = [pid for pid in self._spared() if pid not in parent.pids]
-        parent.fork([memory_file(payload), job_output, job_report], topic, others)
+        parent.fork([memory_file(payload), job_output, job_report], others)
         limit, code = watch.until(parent.control.fileno(), streams, parent.exit_code)
         if limit and not parent.usable:
             parent.exit_code()

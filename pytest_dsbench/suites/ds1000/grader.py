@@ -32,7 +32,7 @@ _HOW_TO_SPLIT = (
     "A solution runs in a process of its own: pass it only data or functions, such as a file's path in place of a "
     "connection, and compare values, not identities"
 )
-LEAST_SECONDS, TIMES_THE_REFERENCE = 4.0, 30
+LEAST_SECONDS, TIMES_THE_REFERENCE = 3.0, 20
 """A short time limit is this multiple of the reference's time, and at least those seconds."""
 _FAILED = (Status.WRONG_ANSWER, Status.RUNTIME_ERROR)
 _CHECKERS_NAMES = re.compile(
@@ -105,9 +105,9 @@ class Grader(Pool):
         if not explains or verdict.status is Status.PASSED:
             return verdict
         if not report.picture and verdict.status is Status.WRONG_ANSWER and _reads_figures(problem):
-            verdict = replace(verdict, picture=self._picture_of(problem, solution))
+            verdict = replace(verdict, picture=self._picture_of(job, solution))
         if verdict.picture and not report.expected_picture:
-            report = replace(report, expected_picture=self._expected_picture(problem))
+            report = replace(report, expected_picture=self._expected_picture(job))
         return replace(verdict, evidence=evidence_of(problem, report))
 
     def survey(self, problem: Problem) -> Survey:
@@ -119,17 +119,19 @@ class Grader(Pool):
             raise DataError(f"{problem.task.id} cannot be graded safely, because {survey.obstacle}. {_HOW_TO_SPLIT}")
         return survey
 
-    def _expected_picture(self, problem: Problem) -> str:
+    def _expected_picture(self, job: Job) -> str:
         """Drawn once for each problem."""
-        if _key(problem) not in self._expected_pictures:
-            self._expected_pictures[_key(problem)] = self._picture_of(problem, problem.reference)
-        return self._expected_pictures[_key(problem)]
+        key = _key(job.problem)
+        if key not in self._expected_pictures:
+            self._expected_pictures[key] = self._picture_of(job, job.problem.reference)
+        return self._expected_pictures[key]
 
-    def _picture_of(self, problem: Problem, code: str) -> str:
+    def _picture_of(self, job: Job, code: str) -> str:
         """From a job of its own, for the pages alone. The verdict stands even if nothing can be drawn."""
+        problem = job.problem
         with suppress(Outage):
             if code == problem.reference and pictures.is_standard(problem.tests):
-                return run(self, _drawing(problem, SEED, explains=True)).picture
+                return run(self, _drawing(job)).picture
             return self._check(Job(problem, code + pictures.SAVE_ANY_FIGURE, explains=True), problem).picture
         return ""
 
@@ -199,7 +201,7 @@ class Grader(Pool):
         if plot and plot.rules_out(report.pixels):
             return report
         # Even with no pixels to compare: whatever stopped the solution may stop the reference too.
-        drawing = run(self, _drawing(problem, job.seed, explains=job.explains))
+        drawing = run(self, _drawing(job))
         if not drawing.pixels:
             raise BrokenEnvironment(f"the reference picture could not be drawn: {drawing.message}")
         if report.pixels == drawing.pixels:
@@ -212,9 +214,10 @@ def _reads_figures(problem: Problem) -> bool:
     return "matplotlib.pyplot" in problem.tests and "output.png" not in problem.tests
 
 
-def _drawing(problem: Problem, seed: int, *, explains: bool) -> Job:
+def _drawing(job: Job) -> Job:
     """The job whose report has the reference's picture."""
-    return Job(replace(problem, tests=pictures.picture_only(problem.tests)), "", seed=seed, explains=explains)
+    problem = replace(job.problem, tests=pictures.picture_only(job.problem.tests))
+    return Job(problem, "", seed=job.seed, explains=job.explains, shares_checker=job.shares_checker)
 
 
 def _key(problem: Problem) -> tuple[str, str]:

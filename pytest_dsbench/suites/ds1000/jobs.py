@@ -116,7 +116,7 @@ def _run_once(pool: Pool, job: Job, layers: Collection[Layer], absent: list[str]
     with pool.sandbox(mounted, layers, program) as (sandbox, step_aside):
         limits = replace(sandbox.limits, seconds=job.seconds or sandbox.limits.seconds)
         outcome = sandbox.call(
-            program, payload, limits.seconds, topic=payload["topic"], inputs=lent, on_slow=step_aside
+            program, payload, limits.seconds, shares_checker=job.shares_checker, inputs=lent, on_slow=step_aside
         )
     if outcome is None:
         return None
@@ -147,7 +147,8 @@ def _payload(job: Job) -> dict[str, Any]:
     shortcuts = not re.search(r"\b(def|lambda|class)\b", job.solution)
     return {
         "tests": tests,
-        "topic": _topic(job, tests) if job.shares_checker and usual and not _USES_FILES.search(tests) else "",
+        "topic": _topic(job, tests) if job.shares_checker else "",
+        "keeps_cases": usual and not _USES_FILES.search(tests),
         "solution": job.solution,
         "start": {"seed": job.seed, "shortcuts": shortcuts, "redraw": job.redraw},
         "pixels": job.pixels,

@@ -32,6 +32,10 @@ class Channel:
             raise Garbled
         return self._exactly(text_size), self._exactly(blob_size)
 
+    def forget(self) -> None:
+        """Its descriptors' numbers will serve the next job, which nothing left over from this one may reach."""
+        del self._incoming, self._outgoing, self._watched
+
     def _exactly(self, size: int) -> bytes:
         parts = []
         while size:

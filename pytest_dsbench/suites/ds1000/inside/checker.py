@@ -9,7 +9,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any, NoReturn
 
 from pytest_dsbench.sandbox.inside.job import RETIRED, Job
@@ -21,16 +21,16 @@ from pytest_dsbench.suites.ds1000.inside.drawing import choose_shortcuts
 from pytest_dsbench.suites.ds1000.inside.failures import MEANS, RESULT, log, rejection
 from pytest_dsbench.suites.ds1000.inside.leniency import conformed, lenient
 from pytest_dsbench.suites.ds1000.inside.looks import LOOKS
-from pytest_dsbench.suites.ds1000.inside.memory import Baseline, Topic, can_last
+from pytest_dsbench.suites.ds1000.inside.memory import Baseline, Topic
 from pytest_dsbench.suites.ds1000.inside.origin import CHECKER
 from pytest_dsbench.suites.ds1000.inside.picture import OUTPUT_PICTURE, keep_pictures_apart, picture_facts
 from pytest_dsbench.suites.ds1000.inside.preload import load_libraries, on_missing
 from pytest_dsbench.suites.ds1000.inside.proxies import Permissions
 from pytest_dsbench.suites.ds1000.inside.rehearsal import rehearse
-from pytest_dsbench.suites.ds1000.inside.remote import Remote
+from pytest_dsbench.suites.ds1000.inside.remote import Remote, SamePicture
 from pytest_dsbench.suites.ds1000.inside.solver import Solver
 from pytest_dsbench.suites.ds1000.inside.strict import StrictTests
-from pytest_dsbench.suites.ds1000.inside.surroundings import seed_all
+from pytest_dsbench.suites.ds1000.inside.surroundings import Surroundings, seed_all
 
 _LONGEST_LOG = 8000
 _USUAL_ENDS = ("passed", "wrong_answer", "runtime_error", "invalid")
@@ -57,27 +57,24 @@ def check(jobs: Iterator[Job]) -> None:
     for job in jobs:
         with open(job.payload, "rb", closefd=False) as file:
             payload = json.load(file)
-        name = payload["topic"] if can_last() else ""
-        if name and name not in topics:
-            topics[name] = Topic(_compiled(payload["tests"]))
-        status = Checker(job, payload, topics.get(name)).check()
-        if not (name and status in _USUAL_ENDS and baseline.holds()):
+        status = Checker(job, payload, topics).check()
+        if not (payload["topic"] and status in _USUAL_ENDS and baseline.restore()):
             return
-        # What another problem's tests import could no longer be told from what is loaded already.
-        job.keeps_to_topic = baseline.has_more_modules()
         os.ftruncate(printed, 0)
         os.lseek(printed, 0, os.SEEK_SET)
 
 
 class Checker:
-    """One job. With a ``topic``, the problem's cases are taken from there."""
+    """One job. If its payload names a topic, it uses that one of ``topics``, or adds it."""
 
-    def __init__(self, job: Job, payload: dict[str, Any], topic: Topic | None) -> None:
-        self._job, self._payload, self._topic = job, payload, topic
+    def __init__(self, job: Job, payload: dict[str, Any], topics: dict[str, Topic]) -> None:
+        self._job, self._payload = job, payload
         find_out = None if payload["is_reference"] else lambda: self._finish("survey", "")
         self._permissions = Permissions(payload["permitted"], find_out)
-        channel = Channel(job.from_solver, job.to_solver, job.solver_ended)
-        self._remote = Remote(channel, payload, self._permissions, self._finish, topic)
+        self._channel = Channel(job.from_solver, job.to_solver, job.solver_ended)
+        self._topics, self._surroundings = topics, Surroundings()
+        self._remote = Remote(self._channel, payload, self._permissions, self._finish, self._surroundings)
+        self._once: Callable[[Callable[..., Any]], Callable[..., Any]] = lambda function: function
         self._started = self._passed_official = False
         self._difference: Callable[[], str] | None = None
         self._details: dict[str, Any] = {}
@@ -90,6 +87,7 @@ class Checker:
         finder = on_missing(self._payload["absent"], lambda module: self._finish("needs", module))
         status, message = self._outcome()
         self._report(status, message)
+        self._channel.forget()
         sys.meta_path[:] = [other for other in sys.meta_path if other is not finder]
         return status
 
@@ -98,7 +96,6 @@ class Checker:
         choose_shortcuts(on=start["shortcuts"], redraw=start["redraw"])
         stage = RESULT
         try:
-            seed_all(start["seed"])
             tests = self._load_tests()
             self._own_tests = tests["SOURCE"] if "IMPORTS_SOLUTION" in tests else None
             if payload["ignored"]:
@@ -110,24 +107,33 @@ class Checker:
             if "test_string" in tests:
                 stage = MEANS
                 tests["test_string"](payload["solution"])
+        except SamePicture:
+            return "passed", ""
         except BaseException as error:
             return self._explain(error, stage)
         return self._strict_outcome(strict) if strict else ("passed", "")
 
     def _load_tests(self) -> dict[str, Any]:
-        tests: dict[str, Any] = {"exec": self._exec, "looks": LOOKS}
-        if self._topic:
-            self._topic.load(tests)
-            tests["generate_test_case"] = self._topic.once(tests["generate_test_case"])
+        payload = self._payload
+        if name := payload["topic"]:
+            topic = self._topics[name] = self._topics.get(name) or Topic(payload["tests"])
+            self._surroundings.name_modules(topic.modules)
+            code = topic.code
         else:
-            exec(_compiled(self._payload["tests"]), tests)
+            code = compile(payload["tests"], CHECKER, "exec", dont_inherit=True)
+        seed_all(payload["start"]["seed"])
+        tests: dict[str, Any] = {"exec": self._exec, "looks": LOOKS}
+        exec(code, tests)
+        if name and payload["keeps_cases"]:
+            self._once = topic.once
+            tests["generate_test_case"] = topic.once(tests["generate_test_case"])
         return tests
 
     def _strict_outcome(self, strict: StrictTests) -> tuple[str, str]:
         self._passed_official = True
         os.write(self._job.report, b"official\n")
         try:
-            cases = self._topic.once(strict.further_cases)() if self._topic else strict.further_cases()
+            cases = self._once(strict.further_cases)()
         except BaseException as error:
             return "environment_error", f"the strict tests' inputs could not be made: {log(error)}"
         self._details["strict_inputs"] = len(cases)
@@ -219,10 +225,6 @@ class Checker:
             size = os.fstat(1).st_size
             os.write(self._job.output, os.pread(1, _LONGEST_LOG, max(0, size - _LONGEST_LOG)))
         os.write(self._job.report, text.encode(errors="backslashreplace"))
-
-
-def _compiled(tests: str) -> CodeType:
-    return compile(tests, CHECKER, "exec", dont_inherit=True)
 
 
 def _is_making_a_case(frame: FrameType | None) -> bool:

@@ -1,17 +1,20 @@
 """What a checker that lasts keeps from job to job, and the state of its process that no job may leave changed."""
 
-import os
+import ast
+import gc
 import sys
+import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import wraps
-from types import CodeType
+from importlib import import_module
 from typing import Any
 
 from pytest_dsbench.sandbox.inside.processes import status_bytes
 from pytest_dsbench.suites.ds1000.inside.inputs import pickled, unpickled
-from pytest_dsbench.suites.ds1000.inside.surroundings import random_state, restore_random_state
+from pytest_dsbench.suites.ds1000.inside.origin import CHECKER
+from pytest_dsbench.suites.ds1000.inside.surroundings import open_figures, random_state, restore_random_state
 
 _MOST_GROWTH = 64 << 20
 """What a checker holds counts against each solution's memory limit."""
@@ -20,23 +23,15 @@ _MOST_GROWTH = 64 << 20
 class Topic:
     """What all answers to one problem share. It is made from the problem's own code alone."""
 
-    def __init__(self, tests: CodeType) -> None:
-        self._tests = tests
-        self._imports: list[str] | None = None
-        self._loaded_state: bytes | None = None
+    def __init__(self, tests: str) -> None:
+        tree = ast.parse(tests, CHECKER)
+        self.code = compile(tree, CHECKER, "exec", dont_inherit=True)
+        self.modules = [name for name in _imported_names(tree) if _load(name)]
+        """What the tests import. ``sys.modules`` cannot tell, since it also has what other problems' did.
+
+        They are loaded before the job is seeded: a first import may draw random numbers, which a second would not.
+        """
         self._made: dict[object, tuple[bytes, bytes]] = {}
-
-    def load(self, namespace: dict[str, Any]) -> None:
-        """Run the tests' top level. A first import may draw random numbers, which a second would not."""
-        exec(self._tests, namespace)
-        self._loaded_state = self._loaded_state or random_state()
-        restore_random_state(self._loaded_state)
-
-    def first_imports(self, seen: list[str]) -> list[str]:
-        """The modules that the tests import before the solution first runs. Only the first job sees that happen."""
-        if self._imports is None:
-            self._imports = seen
-        return self._imports
 
     def once(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """``function``, made to run once for each set of arguments and random state.
@@ -61,25 +56,37 @@ class Topic:
         return remembered
 
 
+def _imported_names(tree: ast.Module) -> Iterator[str]:
+    for node in tree.body:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            yield node.module
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def _load(name: str) -> bool:
+    """Whether it is a module. If it is one that does not load, running the tests will say so."""
+    try:
+        import_module(name)
+    except Exception:
+        return False
+    return True
+
+
 class Baseline:
     """The checker's process before its first job."""
 
     def __init__(self) -> None:
-        self._modules, self._settings, self._size = len(sys.modules), _settings(), _size()
+        self._settings, self._size = _settings(), _size()
 
-    def has_more_modules(self) -> bool:
-        return len(sys.modules) != self._modules
-
-    def holds(self) -> bool:
-        """Whether the next job would find all as the first did, apart from modules."""
-        # A solution's filter guards the checker's process id, and not those of its threads.
-        has_threads = len(os.listdir("/proc/self/task")) > 1
-        return can_last() and not has_threads and _settings() == self._settings and _size() < self._size + _MOST_GROWTH
-
-
-def can_last() -> bool:
-    """Figures and TensorFlow's graphs leave more state behind than can be checked."""
-    return "matplotlib" not in sys.modules and "tensorflow" not in sys.modules
+    def restore(self) -> bool:
+        """Drop the job's figures. Gives whether the next job would find all as the first did, apart from modules."""
+        if open_figures():
+            # Closing them would run their callbacks, which the solution chose.
+            sys.modules["matplotlib._pylab_helpers"].Gcf.figs.clear()
+            gc.collect()
+        return threading.active_count() == 1 and _settings() == self._settings and _size() < self._size + _MOST_GROWTH
 
 
 def _size() -> int:
@@ -94,4 +101,8 @@ def _settings() -> str:
         found.append(pandas._config.config._global_config)
     if torch := sys.modules.get("torch"):
         found += [torch.get_default_dtype(), torch.is_grad_enabled()]
+    if tensorflow := sys.modules.get("tensorflow"):
+        found.append(tensorflow.executing_eagerly())
+    if matplotlib := sys.modules.get("matplotlib"):
+        found += [dict.items(matplotlib.rcParams), matplotlib.colors.get_named_colors_mapping()]
     return repr(found)

@@ -12,12 +12,15 @@ from pytest_dsbench.suites.ds1000.inside.data.arrays import masked_as_nan
 from pytest_dsbench.suites.ds1000.inside.data.codec import Unreadable, loads
 from pytest_dsbench.suites.ds1000.inside.failures import FAILURES
 from pytest_dsbench.suites.ds1000.inside.inputs import pickled
-from pytest_dsbench.suites.ds1000.inside.memory import Topic
 from pytest_dsbench.suites.ds1000.inside.picture import has_pixels
 from pytest_dsbench.suites.ds1000.inside.proxies import Permissions, Proxies
 from pytest_dsbench.suites.ds1000.inside.surroundings import Surroundings, open_figures
 
 Finish = Callable[[str, str], NoReturn]
+
+
+class SamePicture(BaseException):
+    """The solution has drawn the reference's picture, so the rest of the tests need not run."""
 
 
 class Remote:
@@ -29,11 +32,11 @@ class Remote:
         payload: Mapping[str, Any],
         permissions: Permissions,
         finish: Finish,
-        topic: Topic | None,
+        surroundings: Surroundings,
     ) -> None:
-        self._channel, self._payload, self._finish, self._topic = channel, payload, finish, topic
+        self._channel, self._payload, self._finish = channel, payload, finish
         self._proxies = Proxies(permissions, self._attribute, self._operate)
-        self._surroundings = Surroundings()
+        self._surroundings = surroundings
         self._figures: dict[int, object] = {}
         """Those that came from the solution."""
         self._pixels: str = payload["pixels"]
@@ -61,7 +64,7 @@ class Remote:
     def _compare_pixels(self) -> None:
         pixels, self._pixels = self._pixels, ""
         if has_pixels(pixels):
-            self._finish("passed", "")
+            raise SamePicture
         figures = self._ask("figures", draws=False)
         try:
             self._adopt(figures)
@@ -112,8 +115,6 @@ class Remote:
         if draws:
             shown = open_figures()
             state = self._surroundings.news() | {"figures": "matplotlib.pyplot" in sys.modules and not self._pixels}
-            if self._topic:
-                state["modules"] = [] if self._has_run else self._topic.first_imports(state["modules"])
             closed = [number for number, figure in self._figures.items() if shown.get(number) is not figure]
             figures = [figure for number, figure in shown.items() if self._figures.get(number) is not figure]
         try:

@@ -6,7 +6,7 @@ That is the random generators, the submodules that the tests have imported, and 
 import marshal
 import random
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
 from itertools import islice
@@ -30,13 +30,15 @@ def seed_all(seed: int) -> None:
 
 
 def random_state() -> bytes:
-    """Of all the generators that ``seed_all`` seeds, but TensorFlow's."""
+    """Of all the generators that ``seed_all`` seeds. Of TensorFlow's, only the seed can be read."""
     state: dict[str, object] = {"random": random.getstate(), "entropy": _entropy.getstate()}
     if numpy := sys.modules.get("numpy"):
         name, key, *place = numpy.random.get_state()
         state["numpy"] = name, key.tobytes(), *place
     if torch := sys.modules.get("torch"):
         state["torch"] = torch.get_rng_state().numpy().tobytes()
+    if "tensorflow" in sys.modules:
+        state["tensorflow"] = sys.modules["tensorflow.python.eager.context"].global_seed()
     return marshal.dumps(state, 2)  # Later versions also record which objects are shared.
 
 
@@ -51,19 +53,29 @@ def restore_random_state(data: bytes) -> None:
     if "torch" in state:
         torch = import_module("torch")
         torch.set_rng_state(torch.frombuffer(bytearray(state["torch"]), dtype=torch.uint8))
+    if "tensorflow" in state:
+        import_module("tensorflow").random.set_seed(state["tensorflow"])
 
 
 class Surroundings:
     """The checker's. Make it before the tests run."""
 
     def __init__(self) -> None:
+        self._given: list[str] | None = None
         self._modules = len(sys.modules)
         self._style = _style()
 
+    def name_modules(self, modules: Sequence[str]) -> None:
+        """Take these for all that the tests import, in place of watching which are loaded."""
+        self._given = list(modules)
+
     def news(self) -> dict[str, Any]:
         """What ``adopt`` takes."""
-        # Reading older entries would write to their pages, and so copy them.
-        fresh = list(islice(reversed(sys.modules), max(0, len(sys.modules) - self._modules)))
+        if self._given is None:
+            # Reading older entries would write to their pages, and so copy them.
+            fresh = list(islice(reversed(sys.modules), max(0, len(sys.modules) - self._modules)))[::-1]
+        else:
+            fresh, self._given = self._given, []
         style, before = _style(), self._style
         self._modules, self._style = len(sys.modules), style
         state: dict[str, Any] = {
@@ -72,22 +84,19 @@ class Surroundings:
             "random": random_state(),
         }
         if tensorflow := sys.modules.get("tensorflow"):
-            state["tensorflow"] = tensorflow.executing_eagerly(), _eager_context().global_seed()
+            state["builds_graph"] = not tensorflow.executing_eagerly()
         return state
 
 
 def adopt(state: Mapping[str, Any]) -> None:
-    for name in reversed(state["modules"]):
+    for name in state["modules"]:
         with suppress(ImportError):
             import_module(name)
     if state["style"]:
         dict.update(sys.modules["matplotlib"].rcParams, state["style"])
+    if state.get("builds_graph"):
+        import_module("tensorflow").compat.v1.disable_eager_execution()
     restore_random_state(state["random"])
-    if "tensorflow" in state:
-        tensorflow, (is_eager, seed) = import_module("tensorflow"), state["tensorflow"]
-        if not is_eager:
-            tensorflow.compat.v1.disable_eager_execution()
-        tensorflow.random.set_seed(seed)
 
 
 def open_figures() -> dict[int, object]:
@@ -99,7 +108,3 @@ def open_figures() -> dict[int, object]:
 def _style() -> dict[str, Any]:
     matplotlib = sys.modules.get("matplotlib")
     return dict(dict.items(matplotlib.rcParams)) if matplotlib else {}
-
-
-def _eager_context() -> Any:
-    return sys.modules["tensorflow.python.eager.context"]
