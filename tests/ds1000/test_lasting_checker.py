@@ -65,7 +65,6 @@ def checker_of(verdict):
 
 def test_problems_share_a_checker_which_makes_their_cases_once(grader):
     first, other = problem("# first"), problem("# other")
-    grader.grade(first, RIGHT, strict=STRICT)  # Making cases may import modules, which tie a checker to its problem.
     jobs = [(other, RIGHT), (other, WRONG), (other, RIGHT), (other, RIGHT)]
     verdicts = [grader.grade(one, code, strict=STRICT) for one, code in jobs]
     assert [verdict.reward for verdict in verdicts] == [1, 0, 1, 1]
@@ -108,15 +107,32 @@ def test_what_one_problem_imports_reaches_its_solutions_and_no_others(grader):
     plain, code = problem("import sklearn"), f"import sklearn\nsklearn.svm.SVC\n{RIGHT}"
     verdicts = [grader.grade(one, code) for one in (svm, svm, plain, plain, svm)]
     assert [verdict.reward for verdict in verdicts] == [1, 1, 0, 0, 1]
-    assert checker_of(verdicts[0]) == checker_of(verdicts[1])
+    assert len(set(map(checker_of, (verdicts[0], verdicts[1], verdicts[4], grader.grade(plain, RIGHT))))) == 1
 
 
-@pytest.mark.parametrize("top", ["", "import sched"], ids=["kept", "replaced"])
-def test_a_job_is_not_charged_for_its_checkers_earlier_work(grader, top):
-    busy = problem(f"{top}\nimport time\nend = time.process_time() + 1\nwhile time.process_time() < end: pass")
+def test_a_plot_leaves_its_checker_no_figure_and_no_setting(grader):
+    top, draw = "import matplotlib.pyplot as plt", f"import matplotlib.pyplot as plt\nplt.plot([1])\n{RIGHT}"
+    lines = problem(top, "assert plt.gca().lines and plt.rcParams['lines.linewidth'] == 1.5")
+    verdicts = [grader.grade(lines, code) for code in (draw, RIGHT, draw)]
+    assert [verdict.reward for verdict in verdicts] == [1, 0, 1]
+    assert len(set(map(checker_of, verdicts))) == 1
+    assert grader.grade(problem(top, "plt.rcParams['lines.linewidth'] = 9"), draw).reward == 1
+    assert grader.grade(lines, draw).reward == 1
+
+
+def test_a_solution_sets_the_limits_of_no_id_but_its_own(grader):
+    """Any id could be that of a thread of TensorFlow's checker."""
+    code = "import os, resource\nif not (child := os.fork()): os._exit(0)\n"
+    code += f"try: resource.prlimit(child, resource.RLIMIT_NOFILE, (9, 9))\nexcept PermissionError: {RIGHT}"
+    assert grader.grade(problem(), code).reward == 1
+
+
+@pytest.mark.parametrize("shares", [True, False], ids=["kept", "replaced"])
+def test_a_job_is_not_charged_for_its_checkers_earlier_work(grader, shares):
+    busy = problem("import time\nend = time.process_time() + 1\nwhile time.process_time() < end: pass")
     assert run(grader, Job(busy, RIGHT, shares_checker=True)).seconds > 0.8
     pause = f"import time\ntime.sleep(0.1)\n{RIGHT}"
-    assert run(grader, Job(problem(), pause, shares_checker=True, seconds=0.9)).status == "passed"
+    assert run(grader, Job(problem(), pause, shares_checker=shares, seconds=0.9)).status == "passed"
 
 
 def test_a_solution_cannot_signal_the_checker_of_other_libraries(grader):
