@@ -10,7 +10,7 @@ from pytest_dsbench.agents.command import CommandAgent
 from pytest_dsbench.agents.config import CommandConfig
 from pytest_dsbench.core.episode import Episode
 from pytest_dsbench.core.errors import AgentError, Status
-from pytest_dsbench.core.records import Submission, Tool
+from pytest_dsbench.core.records import Submission, Tool, Verdict
 from pytest_dsbench.core.replies import split_reply
 from pytest_dsbench.core.sandbox import Finished
 from pytest_dsbench.core.settings import AUTO, Settings
@@ -20,11 +20,13 @@ from pytest_dsbench.providers.dialects import Reply
 from pytest_dsbench.providers.meter import Meter
 from pytest_dsbench.providers.model import Model
 from pytest_dsbench.providers.throttle import MOST
+from pytest_dsbench.sandbox.remote import SandboxLost
 from pytest_dsbench.util.machine import cpu_count, memory_mb
 
 _PROGRAM_MB = 1024
 """What to allow for a coding CLI and the commands that it runs."""
 _PROGRAMS_A_CPU = 8
+_MOST_STARTS = 4
 
 
 class BridgedAgent(CommandAgent):
@@ -51,11 +53,32 @@ class BridgedAgent(CommandAgent):
         return super()._variables(episode) | {f"DSBENCH_{name}": value for name, value in ours.items()}
 
     def _run_script(self, episode: Episode, script: str, final: Tool, answer: str) -> None:
-        meter = Meter(self.model, episode)
-        with closing(Bridge(meter, self._config.allow_fields, records_tools=True)) as bridge:
-            variables = bridge.variables(episode.sandbox.listen())
-            exports = shlex.join(f"{name}={value}" for name, value in variables.items())
-            finished = episode.sandbox.run_served(f"export {exports}; {script}", bridge)
+        """If its node is lost, the program starts again on another, and is led through its turns to make its files."""
+        meter, started = Meter(self.model, episode), episode.clock.seconds
+        with closing(Bridge(meter, self._config.allow_fields, is_for_program=True)) as bridge:
+            for start in range(1, _MOST_STARTS + 1):
+                try:
+                    self._run_program(episode, script, final, answer, meter, bridge)
+                    return
+                except SandboxLost as lost:
+                    if start == _MOST_STARTS or not _may_go_on(episode):
+                        raise
+                    episode.record("note", text=f"{lost} The program starts again, with the replies that it had.")
+                bridge.rewind()
+                if not _may_go_on(episode):  # The request that was under way has ended it.
+                    return
+                episode.ending = None
+                episode.clock.exclude(episode.clock.seconds - started)
+
+    def _run_program(
+        self, episode: Episode, script: str, final: Tool, answer: str, meter: Meter, bridge: Bridge
+    ) -> None:
+        variables = bridge.variables(episode.sandbox.listen())
+        exports = shlex.join(f"{name}={value}" for name, value in variables.items())
+        finished = episode.sandbox.run_served(f"export {exports}; {script}", bridge)
+        bridge.close()
+        if bridge.paid.unused:
+            episode.details["turns_lost_with_node"] = bridge.paid.unused
         if finished.output.strip():
             episode.record("note", text=f"the command printed:\n{finished.output}")
         with episode.clock.paused():
@@ -86,6 +109,12 @@ class BridgedAgent(CommandAgent):
             return
         episode.record("reply", text=last.text)
         episode.submit(Submission(last.text, is_reply=True))
+
+
+def _may_go_on(episode: Episode) -> bool:
+    """A node that is lost while the answer is handed in has ended the episode, as any outage in a tool does."""
+    ending = episode.ending
+    return ending is None or (isinstance(ending, Verdict) and ending.status is Status.WORKER_LOST)
 
 
 def _is_unusable(reply: Reply | None) -> bool:

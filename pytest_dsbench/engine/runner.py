@@ -182,7 +182,7 @@ class Runner:
     def _restart_if_lost(
         self, entry: Entry, agent: DeclaredAgent, start: Start, attempt: Attempt, own_thread: bool
     ) -> Attempt:
-        """Start an episode again whose sandbox was lost with a cluster's node and could not be rebuilt, as a CLI's."""
+        """Start an episode again whose sandbox was lost with a cluster's node and could not be rebuilt."""
         lost_turns = 0
         for _ in range(_MOST_RESTARTS):
             is_lost = attempt.verdict and attempt.verdict.status is Status.WORKER_LOST

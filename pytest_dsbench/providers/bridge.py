@@ -22,6 +22,7 @@ from pytest_dsbench.providers.errors import Kind
 from pytest_dsbench.providers.exchange import Exchange, Rejected, error_body
 from pytest_dsbench.providers.meter import Meter
 from pytest_dsbench.providers.model import ModelError
+from pytest_dsbench.providers.paid_replies import PaidReplies, Request
 from pytest_dsbench.providers.screening import objection
 from pytest_dsbench.providers.streams import events, is_stream
 from pytest_dsbench.util.secrets import hide_keys, redact_error
@@ -40,14 +41,15 @@ _PASSED_HEADERS = re.compile(
 
 
 class Bridge:
-    """A ``Service``. With ``records_tools``, the transcript gets the tool results that requests carry."""
+    """A ``Service``. With ``is_for_program``, it can be rewound, and records the tool results in requests."""
 
-    def __init__(self, meter: Meter, allowed: Collection[str] = (), *, records_tools: bool) -> None:
+    def __init__(self, meter: Meter, allowed: Collection[str] = (), *, is_for_program: bool) -> None:
         self.key = f"dummy-{secrets.token_hex(16)}"
         """Worthless elsewhere. Where sandboxes share a network, it keeps each to its own bridge."""
         self.rejections: list[str] = []
+        self.paid = PaidReplies()
         self._meter, self._model, self._episode = meter, meter.model, meter.episode
-        self._allowed, self._records_tools = allowed, records_tools
+        self._allowed, self._is_for_program = allowed, is_for_program
         self._open_calls: list[Call] = []
         self._failures: list[ModelError] = []
         self._under_way = 0
@@ -90,6 +92,14 @@ class Bridge:
             self._changed.wait_for(lambda: not self._under_way)
             while self._open_calls:
                 self._record_result(self._open_calls[0], "[The program did not send this result to the model.]")
+
+    def rewind(self) -> None:
+        """The program starts again. It gets the replies that it had, which count as turns but cost nothing."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._under_way)
+            self.paid.rewind()
+            self._meter.rewind()
+            self._closed = False
 
     def check_last_request(self) -> None:
         """Raises if the server refused it: what the program did after that is not the model's work."""
@@ -145,6 +155,11 @@ class Bridge:
         headers = {name: value for name, value in exchange.headers.items() if _PASSED_HEADERS.fullmatch(name)}
         headers = {name: value for name, value in headers.items() if value.isascii() and value.isprintable()}
         try:
+            request = Request.of(route, body)
+            with self._changed:
+                if paid := self.paid.take(request):
+                    self._failures = []
+                    return self._meter.replay(paid).raw
             self._record_results(route, body)
             last = self._meter.last_reply
             if last and self._episode.is_last_turn(last.usage.input_tokens or 0):
@@ -153,7 +168,9 @@ class Bridge:
             reply = self._meter.turn(partial(self._model.relay, route, headers, body, self._episode.epoch))
             with self._changed:
                 self._failures = []
-                self._open_calls += reply.calls if self._records_tools else ()
+                if self._is_for_program:
+                    self._open_calls += reply.calls
+                    self.paid.add(request, reply)
             return reply.raw
         except ModelError as error:
             self._failures = [*self._failures, error]

@@ -23,7 +23,7 @@ class EpisodeModel:
     def __init__(self, model: Model, episode: Episode) -> None:
         self._model, self._episode = model, episode
         self._meter = Meter(model, episode)
-        self._bridge = Bridge(self._meter, records_tools=False)
+        self._bridge = Bridge(self._meter, is_for_program=False)
         self._listener: socket.socket | None = None
         self._closed = False
         self._lock = threading.Lock()

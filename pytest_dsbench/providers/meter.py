@@ -61,6 +61,18 @@ class Meter(Observer):
         self.episode.count(reply.usage)
         return self._take(reply)
 
+    def rewind(self) -> None:
+        """Give the episode all its turns and tokens back. What they cost stays counted."""
+        self.episode.turns = self.episode.tokens = 0
+        self.last_reply = None
+
+    def replay(self, reply: Reply) -> Reply:
+        """The turn for a reply from before ``rewind``, which the usage and the transcript have already."""
+        self.episode.begin_turn()
+        self.episode.use_tokens(reply.usage)
+        self.last_reply = reply
+        return reply
+
     def sending(self, parameters: Json) -> None:
         if parameters and parameters != self._sent:
             self._sent = parameters

@@ -57,7 +57,7 @@ class WorkerSandbox:
         self._history: list[tuple[str, bytes, bool]] = []
         """On a cluster, the requests that rebuild it: each one's name, its bytes and whether it succeeded."""
         self._is_served = False
-        """Whether it holds a program that talks to the host, which no history can bring back."""
+        """Whether it holds the work of a program that talks to the host, which only the caller can run again."""
 
     @property
     def limits(self) -> Limits:
@@ -192,20 +192,20 @@ class WorkerSandbox:
         """If the sandbox is lost with its node, it is rebuilt on another and asked again."""
         request, losses = pack({"op": op, **arguments}, blob), 0
         while True:
-            before = charged()
+            before, was_served = charged(), self._is_served
             try:
                 link = self._started()
                 answer = self._perform(link, op, request, on_slow)
             except SandboxLost as lost:
                 exclude(charged() - before)
-                if self._closed:
+                if self._closed or was_served:
                     raise
                 losses += 1
                 if losses == _MOST_LOSSES:
                     self._closed = True
                     raise SandboxError(f"{lost} It failed {losses} times in a row.") from None
             else:
-                if isinstance(link, RemoteLink) and op in _CHANGES:
+                if isinstance(link, RemoteLink) and op in _CHANGES and not was_served:
                     self._history.append((op, request, _has_succeeded(answer)))
                 return answer
 
@@ -264,8 +264,8 @@ class WorkerSandbox:
             self.close()  # The answer that is still to come would be taken for the next request's.
             raise
         is_lost = isinstance(link, RemoteLink) and not self._closed
-        self._link = None
-        if not is_lost or self._is_served:
+        self._link, self._is_served = None, False
+        if not is_lost:
             self._closed = True
         with queueing():
             message = f"the {self._backend().name} sandbox failed: {cause}. {link.close().strip()}".strip()

@@ -1,17 +1,20 @@
 """The long form: every suite and a coding CLI, and nodes that die, join or cannot be used. They share one cluster."""
 
 import json
+import os
 import runpy
 import secrets
+import shlex
 import shutil
 import signal
 import sys
 import threading
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from api_server import ApiServer
+from api_server import ApiServer, billed_tokens
 from model_server import ModelServer, call
 from named_problems import RIGHT, case_of, write_problems
 from serving import Served
@@ -40,7 +43,7 @@ def busy_node(cluster, text):
         pids = set(processes_with(text))
         return next((node for node in cluster.nodes.values() if pids.intersection(node.processes())), None)
 
-    return wait_for(find, 600)
+    return wait_for(find, 240)
 
 
 def in_background(driver, *arguments, **keywords):
@@ -133,20 +136,44 @@ def test_a_node_that_dies_and_one_that_joins_cost_no_task_and_no_turn(driver, cl
     assert list(cluster.nodes["node3"].cache.glob("environments/python-*"))
 
 
-def test_a_cli_whose_node_dies_starts_again_and_the_run_counts_both(driver, cluster):
-    text, commands = marker(), iter(["sleep 600"])
+@pytest.mark.parametrize(
+    ("agent", "loss"),
+    [
+        ("claude-code:claude-sonnet-5-5", "sandbox"),
+        ("gemini-cli:gemini-3.1-pro-preview", "sandbox"),
+        ("mini-swe-agent:gpt-5.5", "sandbox"),
+        ("codex:gpt-6.1-sol", "node"),
+    ],
+)
+def test_a_cli_that_is_lost_goes_on_elsewhere_and_buys_no_turn_again(driver, cluster, tmp_path, agent, loss):
+    (tmp_path / "local").mkdir()
+    with ApiServer(solve) as server:  # This installs it, which the cluster's network could not.
+        assert Project(tmp_path / "local").pytest(f"--agent={agent}", "-k", "pandas-000", env=server.env).code == 0
+    text = marker()
+    commands = [f"date +%N; printf %s {shlex.quote(RIGHT)} >draft", f"sleep 6{text}", "cp draft answer.txt"]
 
     def script(request):
-        command = None if request.results else next(commands, None)
-        return PRESETS["shell"](request, command + text) if command else PRESETS["solve"](request)
+        done = len(request.results)
+        return PRESETS["shell"](request, commands[done]) if done < len(commands) else PRESETS["solve"](request)
 
     with cluster.network(), ApiServer(script) as server:
-        finish = in_background(driver, CLI, RAY, "-k", "pandas-000", env=server.env)
-        busy_node(cluster, text).kill()
+        options = f"--agent={agent}", RAY, "-k", "pandas-000", "--dsbench-max-turns=5"
+        finish = in_background(driver, *options, env=server.env)
+        node = busy_node(cluster, text)
+        if loss == "node":
+            node.kill()
+        else:
+            for worker in set(processes_with("<dsbench>/")) & set(node.processes()):
+                with suppress(ProcessLookupError):
+                    os.kill(worker, signal.SIGKILL)
         run = finish()
     [result] = run.results.values()
-    assert (result["status"], result["turns"], result["details"]["turns_lost_with_node"]) == ("passed", 2, 1)
-    assert json.loads((run.folder / "tasks/ds1000/pandas-000/episode.json").read_text())["earlier_usage"]
+    assert [len(request.results) for request in server.requests] == [0, 1, 2, 3]
+    assert (result["status"], result["turns"], result["details"].get("turns_lost_with_node")) == ("passed", 4, None)
+    assert {name: result["usage"][name] for name in billed_tokens(server)} == billed_tokens(server)
+    events = json.loads((run.folder / "tasks/ds1000/pandas-000/episode.json").read_text())["transcript"]
+    assert sum("starts again" in event.get("text", "") for event in events) == 1
+    assert sum(event["kind"] == "model" for event in events) == 4
 
 
 FOLLOW = """

@@ -1,0 +1,53 @@
+"""The replies that a program has had, for when it has to start again on another node.
+
+Its requests then differ in session ids, times and what commands printed. So a reply is found by its place in the
+conversation, and not by the request's bytes.
+"""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pytest_dsbench.providers.dialects import MALFORMED, Json, Reply
+from pytest_dsbench.providers.endpoint import Route
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is kept of one."""
+
+    place: tuple[object, ...]
+    last_message: int
+    """A hash. It tells apart a program's subagents, whose conversations can be equally far."""
+
+    @classmethod
+    def of(cls, route: Route, body: Json) -> "Request":
+        lists = (body.get(name) for name in ("messages", "input", "contents"))
+        messages = next((found for found in lists if isinstance(found, list)), [])
+        place: list[object] = [type(route.dialect), route.streams or bool(body.get("stream")), bool(body.get("tools"))]
+        with suppress(*MALFORMED):
+            # Counted, since some programs make up the ids of calls.
+            place += [len(messages), len(route.dialect.results(body))]
+        return cls(tuple(place), hash(json.dumps(messages[-1:])))
+
+
+class PaidReplies:
+    def __init__(self) -> None:
+        self._all: list[tuple[Request, Reply]] = []
+        self._unused: list[tuple[Request, Reply]] = []
+
+    @property
+    def unused(self) -> int:
+        """How many the program has not asked for since it last started."""
+        return len(self._unused)
+
+    def add(self, request: Request, reply: Reply) -> None:
+        self._all.append((request, reply))
+
+    def rewind(self) -> None:
+        self._unused = list(self._all)
+
+    def take(self, request: Request) -> Reply | None:
+        fitting = [index for index, (other, _) in enumerate(self._unused) if other.place == request.place]
+        same = [index for index in fitting if self._unused[index][0] == request]
+        return self._unused.pop((same or fitting)[0])[1] if fitting else None
