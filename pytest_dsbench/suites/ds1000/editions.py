@@ -9,7 +9,7 @@ from pytest_dsbench.suites.ds1000.libraries import OFFICIAL, VERIFIED
 from pytest_dsbench.suites.ds1000.problems import OFFICIAL_FOLDER, VERIFIED_FOLDER, Problem, indexed_tasks, number_of
 from pytest_dsbench.suites.ds1000.repairs import FAULTS, Repair, repairs_of
 
-_VERSION = 1
+_VERSION = 2
 """Raise it with any change of code that can alter a verdict in the verified edition alone."""
 _MESSAGE_ROOM = 340
 """A result's message is cut at its end, where the note on a known fault stands."""

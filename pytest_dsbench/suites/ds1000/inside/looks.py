@@ -6,6 +6,8 @@ from typing import Any
 
 _NO_MARKERS = ("None", "none", "", " ", None)
 _CLEAR = (0, 0, 0, 0)
+_PRECISION = 0.002
+"""As a share of the largest value. It is about a pixel."""
 
 
 def rgba(color: object, alpha: float | None = None) -> Any:
@@ -60,6 +62,32 @@ def heatmaps(figure: Any) -> list[Any]:
     return [artist for axes in plots for artist in (*axes.images, *axes.collections) if artist.get_array() is not None]
 
 
+def shows(part: Any, x: Any, y: Any, jitter: float = 0) -> bool:
+    """Whether a figure or one of its axes has all these points. With ``x=None``, only their heights count."""
+    numpy = import_module("numpy")
+    plots = part.axes if isinstance(part.axes, list) else [part]
+    drawn = numpy.array([point for axes in plots for point in _points(axes)], float).reshape(-1, 2)
+
+    def matches(wanted: Any, found: Any, slack: float) -> Any:
+        wanted = numpy.asarray(wanted, float).reshape(-1, 1)
+        return abs(wanted - found) <= slack + _PRECISION * abs(wanted).max(initial=0)
+
+    near = matches(y, drawn[:, 1], 0)
+    if x is not None:
+        near &= matches(x, drawn[:, 0], jitter)
+    return bool(near.any(axis=1).all())
+
+
+def shows_matrix(heatmap: Any, matrix: Any) -> bool:
+    """Whether it has these values, in any order and on any linear scale. Contours and RGB images do not tell."""
+    numpy, drawn = import_module("numpy"), heatmap.get_array()
+    if hasattr(heatmap, "filled") or drawn.ndim == 3:
+        return True
+    both = [numpy.sort(numpy.asarray(values, float), axis=None) for values in (drawn, matrix)]
+    found, wanted = ((values - values[0]) / (numpy.ptp(values) or 1) for values in both)
+    return found.size == wanted.size and bool(numpy.allclose(found, wanted, atol=_PRECISION))
+
+
 def shown_labels(axis: Any) -> list[tuple[float, Any]]:
     """The place and the text object of each major tick label that can be seen, in ascending order."""
     axis.get_ticklabels()  # This brings their texts up to date.
@@ -87,6 +115,18 @@ def letters(text: Any) -> list[tuple[str, bool]]:
     return [(chr(glyph[2]), "Bold" in glyph[0].postscript_name) for glyph in glyphs if chr(glyph[2]).strip()]
 
 
+def _points(axes: Any) -> list[Any]:
+    """The points of its lines and scatter plots, the corners of its stems and areas, and the ends of its bars."""
+    groups = [line.get_xydata() for line in axes.lines]
+    groups += [dots.get_offsets() for dots in _collections(axes, "PathCollection")]
+    shapes = _collections(axes, "LineCollection") + _collections(axes, "PolyCollection")
+    groups += [path.vertices for shape in shapes for path in shape.get_paths()]
+    for patch in axes.patches:
+        corners = patch.get_patch_transform().transform(patch.get_path().vertices)
+        groups += [corners, (corners[1:] + corners[:-1]) / 2]
+    return [point for group in groups for point in import_module("numpy").asarray(group)]
+
+
 def _ticks(axis: Any) -> list[Any]:
     return axis.get_major_ticks() if axis.axes.axison and axis.get_visible() else []
 
@@ -96,5 +136,18 @@ def _collections(axes: Any, kind: str) -> list[Any]:
     return [group for group in axes.collections if isinstance(group, wanted)]
 
 
-_OFFERED = (rgba, is_red, is_green, is_blue, strokes, markers, heatmaps, shown_labels, shown_marks, letters)
+_OFFERED = (
+    rgba,
+    is_red,
+    is_green,
+    is_blue,
+    strokes,
+    markers,
+    heatmaps,
+    shows,
+    shows_matrix,
+    shown_labels,
+    shown_marks,
+    letters,
+)
 LOOKS = SimpleNamespace(**{function.__name__: function for function in _OFFERED})
