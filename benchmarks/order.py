@@ -1,7 +1,8 @@
 """Shows that no verdict depends on the answers graded before it, or on training's short time limit.
 
 Recorded answers are graded strictly, in two shuffled orders with the short limit. They are then graded with a fresh
-checker for each, which keeps no cases, and with the official limit. All statuses must agree.
+checker for each, which keeps no cases, and with the official limit. All statuses must agree, except that an answer
+which the short limit ends both times may fail in another way under the long one.
 """
 
 import argparse
@@ -50,12 +51,15 @@ def main():
             runs[name] = grade(answers, order, options, fresh=name == "fresh")
         passed = sum(verdict.reward == 1 for verdict, _ in runs[name].values())
         print(f"{name}: {passed} of {len(answers)} pass, in {watch}", flush=True)
-    faults = 0
+    faults = cut_short = 0
     for place, (number, code) in enumerate(answers):
         verdicts = [run[place][0] for run in runs.values()]
-        if len(set(map(summary, verdicts))) > 1 or verdicts[0].reward is None:
+        if verdicts[0].status == verdicts[1].status == "timeout" and verdicts[2].reward == 0:
+            cut_short += 1
+        elif len(set(map(summary, verdicts))) > 1 or verdicts[0].reward is None:
             faults += 1
             print(f"problem {number}:", *(f"{summary(one)} {one.message[:200]}" for one in verdicts), code, sep="\n  ")
+    print(f"{cut_short} answers meet the short limit, and fail under the long one too")
     print(f"{faults} answers differ or have no grade")
     return faults > 0
 

@@ -122,7 +122,6 @@ def main(modules: Mapping[str, ModuleType], arguments: Mapping[str, Any]) -> NoR
     program.warm_up(arguments["options"])
     # Frozen objects are never visited by a child's collector, so their pages stay shared.
     gc.freeze()
-    gc.set_threshold(20_000)  # Most jobs end before they have made that many objects.
     gc.enable()
     parent = WarmParent(program, arguments["setup"], control)
     sys.stdout.flush()
