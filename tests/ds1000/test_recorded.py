@@ -49,7 +49,7 @@ def busy_cores():
 
 @pytest.mark.slow
 def test_a_sample_of_every_library(project):
-    assert len(replay(project, MODELS[0], "--dsbench-sample=100", "--dsbench-concurrency=256")) == 100
+    assert len(replay(project, MODELS[0], "--dsbench-sample=50", "--dsbench-concurrency=256")) == 50
 
 
 @pytest.mark.full

@@ -204,10 +204,19 @@ def most_at_once(spans):
 @pytest.mark.slow
 def test_random_failures_do_not_throttle_a_run(server):
     slots, rng = Slots(solve, 1000, 1), random.Random(0)
-    server.script = lambda r: refuse(rng.choice([500, 502, 429]), "Oops.") if rng.random() < 0.3 else slots(r)
+    refused = Counter()
+
+    def script(request):
+        if rng.random() >= 0.3 or refused[request.prompt] >= 4:  # Past its retries, a task is rightly an error.
+            return slots(request)
+        refused[request.prompt] += 1
+        return refuse(rng.choice([500, 502, 429]), "Oops.")
+
+    server.script = script
     with Bench(data="quiz", epochs=2) as bench:
         assert len(graded(bench.run_many(bench.tasks()[:200], "priced"))) == 400
     assert slots.most >= 48
+    assert refused.total() > 100
 
 
 def streamed(request, *, breaks):
