@@ -1,10 +1,11 @@
 """The replies that a program has had, for when it has to start again on another node.
 
-Its requests then differ in session ids, times and what commands printed. So a reply is found by its place in the
-conversation, and not by the request's bytes.
+Its requests then differ in ids and times. So a reply is found by its place in the conversation and by the words
+of the tool results. Once a command says something else, the old replies no longer fit and the model is asked.
 """
 
 import json
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -26,9 +27,13 @@ class Request:
         messages = next((found for found in lists if isinstance(found, list)), [])
         place: list[object] = [type(route.dialect), route.streams or bool(body.get("stream")), bool(body.get("tools"))]
         with suppress(*MALFORMED):
-            # Counted, since some programs make up the ids of calls.
-            place += [len(messages), len(route.dialect.results(body))]
+            place += [len(messages), *(_wording(result.text) for result in route.dialect.results(body))]
         return cls(tuple(place), hash(json.dumps(messages[-1:])))
+
+
+def _wording(text: str) -> int:
+    """A hash of its words, without numbers and ids."""
+    return hash(tuple(filter(str.isalpha, re.findall(r"\w+", text))))
 
 
 class PaidReplies:
