@@ -26,9 +26,7 @@ def headline(result: Result) -> str:
 def case_properties(result: Result) -> dict[str, str]:
     properties: dict[str, object] = {} if result.reward is None else {"reward": result.reward}
     properties |= {"status": result.status.value, "message": result.message, **result.tags, **result.details}
-    properties |= {"turns": result.turns, "agent_seconds": result.agent_seconds, "grade_seconds": result.grade_seconds}
-    if result.model_seconds:
-        properties["model_seconds"] = result.model_seconds
+    properties |= {name: getattr(result, name) for name in ("turns", "agent_seconds", "model_seconds", "grade_seconds")}
     properties |= _usage_properties(result.usage, "") | _usage_properties(result.judge_usage, "judge_")
     return {name: str(value) for name, value in properties.items()}
 
@@ -128,8 +126,7 @@ def _suite_properties(run: StoredRun, scores: Iterable[SuiteScore]) -> dict[str,
         properties["gate"] = "passed" if all(gate.passed for gate in info.gates) else "failed"
     properties["turns"] = sum(result.turns for result in run.results)
     properties["agent_seconds"] = round(sum(result.agent_seconds for result in run.results), 3)
-    if waited := sum(result.model_seconds for result in run.results):
-        properties["model_seconds"] = round(waited, 3)
+    properties["model_seconds"] = round(sum(result.model_seconds for result in run.results), 3)
     if run.estimated:
         properties["estimated_cost"] = round(run.estimated, 8)
     properties |= _usage_properties(run.usage, "") | _usage_properties(run.judge_usage, "judge_")

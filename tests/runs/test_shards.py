@@ -30,7 +30,8 @@ def test_three_merged_shards_equal_the_single_run(shards, whole_run, unbroken, d
     assert dsbench("merge", *reversed(shards), "--out", merged.folder, "--baseline", whole_run.folder).code == 0
     assert list(verdicts(merged.folder).items()) == list(unbroken.items())
     ours, single = properties(merged.junit), properties(whole_run.junit)
-    assert {key: ours[key] for key in single} | {"agent_seconds": 0} == single | {"agent_seconds": 0}
+    times = {"agent_seconds": 0, "model_seconds": 0}
+    assert {key: ours[key] for key in single} | times == single | times
     assert len(list(merged.folder.glob("tasks/analysis/*/episode.json"))) == 24
     assert dsbench("merge", *shards, "--out", tmp_path / "gated", "--fail-under=analysis:0.7").code == 1
 
