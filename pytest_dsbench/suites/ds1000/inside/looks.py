@@ -1,8 +1,11 @@
 """What a plot shows, whichever artists drew it. The verified edition's assertions have these as ``looks``."""
 
 from importlib import import_module
+from itertools import product
 from types import SimpleNamespace
 from typing import Any
+
+from pytest_dsbench.suites.ds1000.inside.given import given, keeping_data
 
 _NO_MARKERS = ("None", "none", "", " ", None)
 _CLEAR = (0, 0, 0, 0)
@@ -88,6 +91,12 @@ def shows_matrix(heatmap: Any, matrix: Any) -> bool:
     return found.size == wanted.size and bool(numpy.allclose(found, wanted, atol=_PRECISION))
 
 
+def shows_histograms(axes: Any, *samples: Any) -> bool:
+    """Whether each sample has bars that count it, on any scale. Outlines without bars do not tell."""
+    groups = [bars for bars in axes.containers if getattr(bars, "patches", None)]
+    return not groups or all(any(_counts(bars, sample) for bars in groups) for sample in samples)
+
+
 def shown_labels(axis: Any) -> list[tuple[float, Any]]:
     """The place and the text object of each major tick label that can be seen, in ascending order."""
     axis.get_ticklabels()  # This brings their texts up to date.
@@ -127,6 +136,23 @@ def _points(axes: Any) -> list[Any]:
     return [point for group in groups for point in import_module("numpy").asarray(group)]
 
 
+def _counts(bars: Any, sample: Any) -> bool:
+    """The bars may be narrower than their bins and off their centres, as those of grouped histograms are."""
+    numpy = import_module("numpy")
+    boxes = numpy.array([bar.get_bbox().bounds for bar in bars.patches])
+    starts, _, widths, heights = (boxes[:, [1, 0, 3, 2]] if bars.orientation == "horizontal" else boxes).T
+    centres, values = starts + widths / 2, numpy.sort(sample)
+    step = max(widths.max(), numpy.diff(centres).max(initial=0)) * (1 + _PRECISION)
+    in_range = values[(values >= starts[0]) & (values <= starts[-1] + widths[-1])]
+    for counted, sizes in product((values, in_range), (heights, heights * widths)):
+        if len(counted) and sizes.sum() > 0:
+            ranks = (numpy.arange(len(counted)) + 0.5) / len(counted)
+            gaps = counted - centres[numpy.searchsorted(sizes.cumsum() / sizes.sum(), ranks)]
+            if max(numpy.ptp(gaps), abs(gaps).max()) <= step:
+                return True
+    return False
+
+
 def _ticks(axis: Any) -> list[Any]:
     return axis.get_major_ticks() if axis.axes.axison and axis.get_visible() else []
 
@@ -146,8 +172,11 @@ _OFFERED = (
     heatmaps,
     shows,
     shows_matrix,
+    shows_histograms,
     shown_labels,
     shown_marks,
     letters,
+    given,
+    keeping_data,
 )
 LOOKS = SimpleNamespace(**{function.__name__: function for function in _OFFERED})
