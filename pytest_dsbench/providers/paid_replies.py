@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from pytest_dsbench.providers.dialects import MALFORMED, Json, Reply
 from pytest_dsbench.providers.endpoint import Route
 
+_EXIT_CODE = re.compile(r"(?:exit|return)[a-z_ ]{0,12}code\W{0,4}(\d+)", re.IGNORECASE)
+
 
 @dataclass(frozen=True)
 class Request:
@@ -32,8 +34,8 @@ class Request:
 
 
 def _wording(text: str) -> int:
-    """A hash of its words, without numbers and ids."""
-    return hash(tuple(filter(str.isalpha, re.findall(r"\w+", text))))
+    """A hash of its words, without ids and without numbers other than exit codes."""
+    return hash((*filter(str.isalpha, re.findall(r"\w+", text)), *_EXIT_CODE.findall(text)))
 
 
 class PaidReplies:

@@ -83,10 +83,12 @@ def test_a_job_does_not_inherit_the_signals_that_ray_blocks(sandbox):
     assert [int(mask, 16) for mask in masks] == [0, 0]
 
 
-def test_a_network_and_a_key_are_refused(sandbox):
+def test_a_network_and_a_key_are_refused(sandbox, tmp_path):
+    (tmp_path / ".env").write_text(f"KEY={os.environ['OPENAI_API_KEY']}")
     for spec, cause in (
         ({"network": True}, "Ray's ports"),
         ({"env": {"A": os.environ["OPENAI_API_KEY"]}}, "A holds a key"),
+        ({"inputs": {"agent": tmp_path}}, r"\.env holds a key"),
     ):
         with pytest.raises(Outage, match=cause) as refusal:
             sandbox(**spec).run("true")

@@ -11,11 +11,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from pytest_dsbench.core.errors import DataError
+from pytest_dsbench.core.errors import DataError, SandboxError
 from pytest_dsbench.core.settings import cache_dir
 from pytest_dsbench.sandbox.owner import is_gone, this_owner
+from pytest_dsbench.util.secrets import hide_keys
 
 _PART_BYTES = 8 << 20
+_MOST_SEARCHED_BYTES = 1 << 20
 _SCRATCH_PREFIX = "scratch."
 # It outlives its parent, which Ray ends with SIGKILL, and acts when that parent's end of the pipe closes.
 _REMOVE_AT_END = 'exec 3<&0; (cat <&3; rm -rf -- "$0") &'
@@ -51,6 +53,8 @@ def parts_of(path: Path) -> Iterator[bytes]:
     """A tar file of ``path``. A link inside it stays a link, as in a mount, so it brings nothing else along."""
 
     def readable(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
+        if entry.isfile() and entry.size <= _MOST_SEARCHED_BYTES:
+            _require_no_key(top.parent / entry.name)
         entry.uid = entry.gid = 0
         entry.uname = entry.gname = ""
         entry.mode = 0o755 if entry.isdir() or entry.mode & stat.S_IXUSR else 0o644
@@ -109,6 +113,12 @@ class InputStore:
         for path in paths:
             if path.is_relative_to(self._scratch):
                 shutil.rmtree(path.parent, ignore_errors=True)
+
+
+def _require_no_key(path: Path) -> None:
+    text = path.read_text(errors="replace")
+    if hide_keys(text) != text:
+        raise SandboxError(f"{path} holds a key, which must not reach the cluster's nodes. Move it away.", fatal=True)
 
 
 def _entries(path: str) -> Iterator[tuple[str, os.stat_result]]:
