@@ -59,11 +59,9 @@ class RewardFunction:
         token: str | None = None,
         on_outage: Literal["raise", "skip"] = "raise",
     ) -> None:
-        if on_outage not in ("raise", "skip"):
-            raise SettingsError(f"on_outage={on_outage!r} is not valid: choose from raise, skip.")
+        self._raises = raises_on_outage(on_outage)
         tests = tests and Settings.parse({"tests": tests}).tests
         self.__name__ = "dsbench"  # TRL names its metrics by it.
-        self._on_outage = on_outage
         self._own = Engine() if grader is None else None
         engine = self._own or grader
         if isinstance(engine, Engine):
@@ -111,7 +109,7 @@ class RewardFunction:
             log_metric("dsbench/outages", len(lost) / len(grades))
         if lost:
             message = f"{len(lost)} of {len(grades)} completions could not be graded, first {': '.join(lost[0])}"
-            if self._on_outage == "raise":
+            if self._raises:
                 raise Outage(message)
             _log.warning("%s. Their tasks are skipped.", message)
         skipped = dict(lost)
@@ -168,6 +166,12 @@ class _Remote:
         if not isinstance(rows, list) or len(rows) != count:
             raise Outage(f"{self._client.url}/{route}: the reply does not have the {count} rows that were asked for")
         return rows
+
+
+def raises_on_outage(on_outage: str) -> bool:
+    if on_outage not in ("raise", "skip"):
+        raise SettingsError(f"on_outage={on_outage!r} is not valid: choose from raise, skip.")
+    return on_outage == "raise"
 
 
 def _parts(items: Sequence[_Item], size: int) -> list[Sequence[_Item]]:

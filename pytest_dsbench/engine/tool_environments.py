@@ -5,7 +5,7 @@ import logging
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future, wait
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pytest_dsbench.core.episode import ALREADY_OVER
 from pytest_dsbench.core.errors import Outage, SettingsError
@@ -15,6 +15,7 @@ from pytest_dsbench.engine.answers import full_name
 from pytest_dsbench.engine.client import Client
 from pytest_dsbench.engine.engine import Engine
 from pytest_dsbench.engine.remote_rollouts import RemoteRollouts
+from pytest_dsbench.engine.rewards import raises_on_outage
 from pytest_dsbench.engine.rollouts import Json, Rollouts
 from pytest_dsbench.engine.tool_methods import merged, method_for
 from pytest_dsbench.util.threads import spawn
@@ -36,6 +37,8 @@ class ToolEnvironments:
         suite: A suite's name.
         tests: As for ``RewardFunction``.
         token: The server's token. The default is ``DSBENCH_TOKEN``.
+        on_outage: ``skip`` gives the rollout ``None``. With ``raise``, ``get_reward`` raises ``Outage``: use that
+            beside other reward functions, where TRL adds ``None`` up as 0.
 
     Example:
         >>> environments = ToolEnvironments(bench, "ds1000")
@@ -44,8 +47,15 @@ class ToolEnvironments:
     """
 
     def __init__(
-        self, bench_or_url: Engine | str, suite: str, *, tests: str | None = None, token: str | None = None
+        self,
+        bench_or_url: Engine | str,
+        suite: str,
+        *,
+        tests: str | None = None,
+        token: str | None = None,
+        on_outage: Literal["raise", "skip"] = "skip",
     ) -> None:
+        self._raises = raises_on_outage(on_outage)
         self._rollouts: Rollouts | RemoteRollouts
         if isinstance(bench_or_url, Engine):
             self._rollouts = Rollouts(bench_or_url.for_training(tests), suite)
@@ -58,7 +68,7 @@ class ToolEnvironments:
         self._offer(self._rollouts.tools())
 
     def __call__(self) -> Any:
-        return self._kind(self._rollouts, self._tools)
+        return self._kind(self._rollouts, self._tools, raises=self._raises)
 
     def rows(self, tasks: Iterable[Task | str]) -> list[Json]:
         """Rows for ``datasets.Dataset.from_list``. Make them before the trainer, which reads the tools only once.
@@ -92,8 +102,8 @@ class ToolEnvironments:
 class _Environment:
     """One rollout at a time. TRL makes a tool of every other public method, and never closes an environment."""
 
-    def __init__(self, rollouts: Rollouts | RemoteRollouts, tools: Mapping[str, Json]) -> None:
-        self._rollouts, self._tools = rollouts, tools
+    def __init__(self, rollouts: Rollouts | RemoteRollouts, tools: Mapping[str, Json], *, raises: bool) -> None:
+        self._rollouts, self._tools, self._raises = rollouts, tools, raises
         self._play: _Play | None = None
 
     def reset(self, /, task: str | None = None, prompt: object = None, **columns: object) -> str | None:
@@ -121,7 +131,11 @@ class _Environment:
 
     def get_reward(self) -> float | None:
         """End the rollout and free its sandbox. The reward is from 0 to 1, or ``None`` after an outage."""
-        return self._started().reward()
+        play = self._started()
+        reward = play.reward()
+        if reward is None and self._raises:
+            raise Outage(f"A rollout has no reward. {play.trouble}")
+        return reward
 
     async def _call(self, tool: str, arguments: Mapping[str, object]) -> str:
         return await asyncio.wrap_future(self._started().start_call(tool, arguments))
@@ -139,7 +153,7 @@ class _Play:
         self._rollouts, self._key = rollouts, key
         self.drop = weakref.finalize(self, rollouts.drop, key)
         self._last_call: Future[str] | None = None
-        self._is_broken = False
+        self.trouble: str | None = None
         self._reward: float | None = None
 
     def start_call(self, tool: str, arguments: Mapping[str, object]) -> Future[str]:
@@ -153,7 +167,7 @@ class _Play:
         return self._last_call
 
     def reward(self) -> float | None:
-        if self._reward is None and not self._is_broken:
+        if self._reward is None and self.trouble is None:
             try:
                 self._reward = self._rollouts.finish(self._key)
             except Outage as outage:
@@ -162,12 +176,12 @@ class _Play:
 
     def fail(self, trouble: Exception) -> None:
         _log.error("A rollout has no reward. %s", trouble)
-        self._is_broken = True
+        self.trouble = str(trouble)
         self.drop()
 
     def _call(self, earlier: Sequence[Future[str]], tool: str, arguments: Mapping[str, object]) -> str:
         wait(earlier)
-        if self._is_broken or self._reward is not None:
+        if self.trouble is not None or self._reward is not None:
             return ALREADY_OVER
         try:
             return self._rollouts.call(self._key, tool, arguments)

@@ -5,6 +5,7 @@ Its modules ``answers``, ``judging``, ``libraries`` and ``recalc`` are imported 
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 
 from pytest_dsbench.core.errors import BrokenEnvironment, DataError, Outage, SandboxError, Status, ToolError
 from pytest_dsbench.core.records import (
@@ -161,5 +162,7 @@ def grading_sandbox(context: Context, spec: SandboxSpec) -> Iterator[Sandbox]:
         ...     sandbox.write("answer.py", code.encode())
         ...     finished = sandbox.run("python answer.py")
     """
-    with context.graders.take(), closing(WorkerSandbox(context.backend, spec)) as sandbox:
-        yield sandbox
+    with context.graders.take() as slot:
+        step_aside = partial(context.graders.step_aside, slot)
+        with closing(WorkerSandbox(context.backend, spec, step_aside)) as sandbox:
+            yield sandbox

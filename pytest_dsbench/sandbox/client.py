@@ -49,7 +49,11 @@ class Program:
 class WorkerSandbox:
     """A ``Sandbox`` on any backend. It can also run jobs in warm parents."""
 
-    def __init__(self, backend: Callable[[], Backend], spec: SandboxSpec) -> None:
+    def __init__(
+        self, backend: Callable[[], Backend], spec: SandboxSpec, on_slow: Callable[[], None] = lambda: None
+    ) -> None:
+        """``on_slow`` is called, perhaps many times, while a command or a job sleeps or takes long."""
+        self._on_slow = on_slow
         self._backend = backend
         self._spec = spec
         self._link: Link | None = None
@@ -147,11 +151,10 @@ class WorkerSandbox:
         *,
         shares_checker: bool = False,
         inputs: Mapping[str, Path] | None = None,
-        on_slow: Callable[[], None] = lambda: None,
     ) -> tuple[Finished, float] | None:
         """Run one job below a warm parent. Gives how it ended, and the seconds that it was charged.
 
-        Unless it ``shares_checker``, it gets a new one. ``on_slow`` is called if the job sleeps or takes long.
+        Unless it ``shares_checker``, it gets a new one.
         ``inputs`` are copied into ``input/`` for this job alone. If it changes the copies, or there is no room for
         them, it has no outcome: run it in a sandbox that has them mounted.
         """
@@ -164,7 +167,7 @@ class WorkerSandbox:
             "payload_size": len(text),
         }
         for _ in range(_MOST_LOSSES):
-            reply, output = self._ask("call", blob, on_slow, **arguments)
+            reply, output = self._ask("call", blob, **arguments)
             if "cold" not in reply:
                 return None if reply["needs_mount"] else (_finished(reply, output), reply["seconds"])
             self.warm(program)
@@ -186,16 +189,14 @@ class WorkerSandbox:
             self._link = None
             link.close()
 
-    def _ask(
-        self, op: str, blob: bytes = b"", on_slow: Callable[[], None] | None = None, /, **arguments: object
-    ) -> Answer:
+    def _ask(self, op: str, blob: bytes = b"", /, **arguments: object) -> Answer:
         """If the sandbox is lost with its node, it is rebuilt on another and asked again."""
         request, losses = pack({"op": op, **arguments}, blob), 0
         while True:
             before, was_served = charged(), self._is_served
             try:
                 link = self._started()
-                answer = self._perform(link, op, request, on_slow)
+                answer = self._perform(link, op, request)
             except SandboxLost as lost:
                 exclude(charged() - before)
                 if self._closed or was_served:
@@ -230,9 +231,9 @@ class WorkerSandbox:
                 link.close()
                 raise SandboxLost("the sandbox was lost with its node, and one of its commands failed on the next")
 
-    def _perform(self, link: Link, op: str, request: bytes, on_slow: Callable[[], None] | None = None) -> Answer:
+    def _perform(self, link: Link, op: str, request: bytes) -> Answer:
         with _room_for_command(link) if op in _COMMANDS else nullcontext():
-            answer = self._exchange(link, request, on_slow=on_slow)
+            answer = self._exchange(link, request)
             # A warm parent kills each job's solver itself, and a job that was killed early is run again anyway.
             return answer if op == "call" else self._confirmed(link, answer)
 
@@ -244,15 +245,13 @@ class WorkerSandbox:
             self._exchange(link, pack({"op": "warm", "key": ""}))
         return answer
 
-    def _exchange(
-        self, link: Link, request: bytes, tunnel: Tunnel | None = None, on_slow: Callable[[], None] | None = None
-    ) -> Answer:
+    def _exchange(self, link: Link, request: bytes, tunnel: Tunnel | None = None) -> Answer:
         try:
             if isinstance(link, RemoteLink):
                 link.request(request)
             else:
                 link.send(request)
-            answer = _await_answer(link, tunnel, on_slow)
+            answer = _await_answer(link, tunnel, self._on_slow)
             if "broken" not in answer[0]:
                 return answer
             cause = answer[0]["broken"]
@@ -280,7 +279,7 @@ def _has_succeeded(answer: Answer) -> bool:
     return not any(map(answer[0].get, ("exit_code", "limit", "refused")))
 
 
-def _await_answer(link: Link, tunnel: Tunnel | None, on_slow: Callable[[], None] | None) -> Answer:
+def _await_answer(link: Link, tunnel: Tunnel | None, on_slow: Callable[[], None]) -> Answer:
     """A command's waiting for a CPU comes off the current clock as the worker reports it."""
     excluded = 0.0
     while True:
@@ -293,7 +292,7 @@ def _await_answer(link: Link, tunnel: Tunnel | None, on_slow: Callable[[], None]
             return message, blob
         if tunnel:
             tunnel.hear(message, blob)
-        if on_slow and "slow" in message:
+        if message.get("slow"):
             on_slow()
 
 

@@ -79,6 +79,8 @@ class Slots:
     def step_aside(self, slot: Slot) -> None:
         """Let another in, once a place is spare, while this slot's slow holder goes on. It still has to release it."""
         with self._lock:
+            if slot in self._slow or slot in self._free:
+                return
             self._slow.append(slot)
             self._busy.difference_update(self._slow[: self.spare])
             self._serve_next(self._free_slot(slot.key))

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 _TICKS = os.sysconf("SC_CLK_TCK")
+_SIZE_AND_RSS = slice(20, 22)
 _LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 
 
@@ -32,7 +33,18 @@ def cpu_seconds(pid: int) -> float:
 
 def is_busy(pid: int) -> bool:
     """Whether any thread is running, or waiting for a CPU or a disk."""
-    return any(_stat(f"{pid}/task/{thread}")[:1] in ([b"R"], [b"D"]) for thread in _list(f"/proc/{pid}/task"))
+    for thread in _list(f"/proc/{pid}/task"):
+        task = f"{pid}/task/{thread}"
+        state = _stat(task)[:1]
+        if state == [b"R"] or (state == [b"D"] and not _waits_in_vfork(task)):
+            return True
+    return False
+
+
+def _waits_in_vfork(task: str) -> bool:
+    """That has the state of waiting for a disk, for as long as the child likes. The two share their memory."""
+    memory = _stat(task)[_SIZE_AND_RSS]
+    return any(_stat(int(child))[_SIZE_AND_RSS] == memory for child in _read(f"/proc/{task}/children").split())
 
 
 def status_bytes(pid: int | str, *names: bytes, file: str = "status") -> int:

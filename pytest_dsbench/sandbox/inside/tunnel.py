@@ -12,7 +12,7 @@ from itertools import count
 from typing import Any
 
 from pytest_dsbench.sandbox.inside.confine import MEGABYTE
-from pytest_dsbench.sandbox.inside.watch import Spared, Stream, Watch
+from pytest_dsbench.sandbox.inside.watch import Pulse, Spared, Stream, Watch
 from pytest_dsbench.sandbox.inside.wire import unpack
 
 MOST_CONNECTIONS = 64
@@ -77,9 +77,7 @@ class Tunnel:
 class TunnelWatch(Watch):
     """The host keeps the time, because only it knows which waits for the model are the job's own."""
 
-    def __init__(
-        self, setup: Mapping[str, Any], spared: Spared, pulse: Callable[[float], None], tunnel: Tunnel
-    ) -> None:
+    def __init__(self, setup: Mapping[str, Any], spared: Spared, pulse: Pulse, tunnel: Tunnel) -> None:
         super().__init__(setup, float("inf"), spared, pulse)
         self._tunnel = tunnel
 

@@ -25,6 +25,8 @@ _SLOW_SECONDS, _SLOW_SHARE, _SLOW_SLEEP_SECONDS = 2.0, 1 / 12, 0.25
 """A job is slow once it has had both those seconds and that share of its limit, or has slept this long."""
 Spared = Callable[[], Collection[int]]
 """Gives the processes that are not the job's."""
+Pulse = Callable[[float, bool], None]
+"""Is told how long the job has waited, and whether it is slow."""
 
 
 class Stream:
@@ -55,9 +57,7 @@ class Stream:
 
 
 class Watch:
-    def __init__(
-        self, setup: Mapping[str, Any], seconds: float, spared: Spared, pulse: Callable[[float], None]
-    ) -> None:
+    def __init__(self, setup: Mapping[str, Any], seconds: float, spared: Spared, pulse: Pulse) -> None:
         self.limits = {**setup["limits"], "seconds": seconds}
         self.writable, self.shares_disk = setup["writable"], "scratch" in setup
         self.spared, self.pulse = spared, pulse
@@ -71,6 +71,11 @@ class Watch:
     def waited(self) -> float:
         """Seconds for which the job has not been charged."""
         return max(0.0, self.sampled - self.started - self.charged)
+
+    @property
+    def is_slow(self) -> bool:
+        patience = max(_SLOW_SECONDS, _SLOW_SHARE * self.limits["seconds"])
+        return self.charged > patience or self.slept > _SLOW_SLEEP_SECONDS
 
     def until(self, done: int, streams: Sequence[Stream], exit_code: Callable[[], int]) -> tuple[str | None, int]:
         """Wait for the descriptor ``done`` or a limit, then end what is left. Gives limit and exit code."""
@@ -99,7 +104,7 @@ class Watch:
                 return limit
 
     def _sample(self) -> str | None:
-        self.pulse(self.waited)
+        self.pulse(self.waited, self.is_slow)
         tree = descendants(self.spared())
         if crowd := self._crowd(tree):
             return crowd
@@ -152,14 +157,13 @@ class JobWatch(Watch):
         setup: Mapping[str, Any],
         seconds: float,
         spared: Spared,
-        pulse: Callable[[float], None],
+        pulse: Pulse,
         on_slow: Callable[[], None],
         lasting: Sequence[int],
     ) -> None:
         """``lasting`` are the warm parent and its last checker, if it has one, whose earlier work is not charged."""
         super().__init__(setup, seconds, spared, pulse)
-        self._on_slow, self._is_slow = on_slow, False
-        self._parent, self._patience = lasting[0], max(_SLOW_SECONDS, _SLOW_SHARE * seconds)
+        self._on_slow, self._parent = on_slow, lasting[0]
         self.cpu = {pid: cpu_seconds(pid) for pid in lasting[1:]}
 
     def _is_busy(self, pids: Collection[int]) -> bool:
@@ -167,9 +171,9 @@ class JobWatch(Watch):
         return super()._is_busy([*pids, self._parent])
 
     def _charge(self, tree: Collection[int]) -> None:
+        was_slow = self.is_slow
         super()._charge(tree)
-        if not self._is_slow and (self.charged > self._patience or self.slept > _SLOW_SLEEP_SECONDS):
-            self._is_slow = True
+        if self.is_slow and not was_slow:
             self._on_slow()
 
 

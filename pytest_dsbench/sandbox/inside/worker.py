@@ -247,11 +247,11 @@ class Worker:
             landlock_enter(self._walls[0])
             install(self._walls[1])
 
-    def _pulse(self, waited: float = 0.0) -> None:
+    def _pulse(self, waited: float = 0.0, is_slow: bool = False) -> None:
         """Let the host tell a long job from a dead worker."""
         if time.monotonic() - self._last_pulse > 1:
             self._last_pulse = time.monotonic()
-            _send({"pulse": True, "waited": waited})
+            _send({"pulse": True, "waited": waited, "slow": is_slow})
 
 
 def _landlock(setup: dict[str, Any]) -> tuple[int, bytes]:
@@ -271,6 +271,8 @@ def _or_refusal(action: Callable[[], bytes | None]) -> Reply:
         return {}, action() or b""
     except (OSError, ValueError) as problem:
         return {"refused": getattr(problem, "strerror", None) or str(problem)}, b""
+    except RecursionError:
+        return {"refused": "it has too many levels of folders or links"}, b""
 
 
 def _send(message: Mapping[str, Any], blob: bytes = b"") -> None:

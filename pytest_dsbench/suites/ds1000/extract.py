@@ -16,6 +16,8 @@ from pytest_dsbench.suites.ds1000.patching import imports_for, patched, target_o
 from pytest_dsbench.suites.ds1000.syntax import bound_names, free_names, statements_of
 
 MAX_BLOCKS = 40
+_UNWRITABLE = (RecursionError, ValueError)
+"""From ``ast.unparse``, for code that is nested very deeply or has a number of thousands of digits."""
 _END = re.compile(r"^[ \t]*(?:END SOLUTION|SOLUTION END)", re.MULTILINE)
 _END_COMMENT = re.compile(r"^[ \t]*#+ *(END SOLUTION|SOLUTION END)", re.MULTILINE)
 _BEGIN = re.compile(r"^[ \t]*(BEGIN SOLUTION|SOLUTION START)[ \t]*$", re.MULTILINE)
@@ -37,7 +39,7 @@ def robust(reply: str, prompt: str, template: str) -> str:
     slot = Slot(prompt, template)
     try:
         return main_guard.opened(_solution(reply, slot), slot)
-    except RecursionError:  # Code so deeply nested that it cannot be taken apart.
+    except _UNWRITABLE:
         return official(reply)
 
 
@@ -45,7 +47,7 @@ def without_repeats(code: str, prompt: str, template: str, *, any_part: bool) ->
     """The code, less what it repeats of the prompt's set-up."""
     try:
         return Slot(prompt, template, drops_any_repeat=any_part).fit(code) or code
-    except RecursionError:
+    except _UNWRITABLE:
         return code
 
 

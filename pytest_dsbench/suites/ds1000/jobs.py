@@ -103,8 +103,8 @@ def run(pool: Pool, job: Job) -> Report:
         elif report.status != "killed":
             return report
         elif not may_retry:
-            return replace(report, status=Status.CRASHED, message="The solution's process was ended by signal 9")
-        else:  # Perhaps by the host, when it ran out of memory. Only twice is it the solution's doing.
+            return replace(report, status=Status.CRASHED)
+        else:  # Perhaps by a host that is out of memory, or shuts down. Only twice is it the solution's doing.
             may_retry = False
 
 
@@ -113,11 +113,9 @@ def _run_once(pool: Pool, job: Job, layers: Collection[Layer], absent: list[str]
     program, token = program_for(job.problem, job.solution, layers), secrets.token_hex(16)
     payload = {**_payload(job), "token": token, "absent": absent}
     lent, mounted = (job.problem.inputs, {}) if lends else ({}, job.problem.inputs)
-    with pool.sandbox(mounted, layers, program) as (sandbox, step_aside):
+    with pool.sandbox(mounted, layers, program) as sandbox:
         limits = replace(sandbox.limits, seconds=job.seconds or sandbox.limits.seconds)
-        outcome = sandbox.call(
-            program, payload, limits.seconds, shares_checker=job.shares_checker, inputs=lent, on_slow=step_aside
-        )
+        outcome = sandbox.call(program, payload, limits.seconds, shares_checker=job.shares_checker, inputs=lent)
     if outcome is None:
         return None
     finished, seconds = outcome
@@ -204,7 +202,7 @@ def _unsigned(exit_code: int, text: str) -> tuple[str, str]:
         return Status.CHEATING, "it forged a verdict"
     if exit_code < 0:
         return (
-            "killed" if exit_code == -9 else Status.CRASHED,
+            "killed" if exit_code in (-9, -15) else Status.CRASHED,
             f"The solution's process was ended by signal {-exit_code}",
         )
     return Status.EARLY_EXIT, "The solution exited before its result was checked"

@@ -52,15 +52,15 @@ class Pool:
         with self._loading.setdefault(program.key, threading.Lock()):
             if program.key not in self._loaded:
                 # Ahead of the answers that wait: no request goes to the model until this is known.
-                with self.sandbox({}, layers, program, urgent=True) as (sandbox, _):
+                with self.sandbox({}, layers, program, urgent=True) as sandbox:
                     sandbox.warm(program)
                 self._loaded.add(program.key)
 
     @contextmanager
     def sandbox(
         self, mounts: Mapping[str, Path], layers: Collection[Layer], program: Program, *, urgent: bool = False
-    ) -> Iterator[tuple[WorkerSandbox, Callable[[], None]]]:
-        """A sandbox with these inputs, and what to call in order to let others pass while it is held."""
+    ) -> Iterator[WorkerSandbox]:
+        """A sandbox with these inputs. While a job in it is slow, others may pass."""
         with queueing():
             self.provide(layers)
         with self._slots.take(program.key, urgent=urgent) as slot:
@@ -71,10 +71,10 @@ class Pool:
                 sandbox.close()
                 sandbox = None
             if sandbox is None:
-                sandbox = WorkerSandbox(self._backend, spec)
+                sandbox = WorkerSandbox(self._backend, spec, partial(self._slots.step_aside, slot))
                 self._sandboxes[slot] = spec, sandbox
             try:
-                yield sandbox, partial(self._slots.step_aside, slot)
+                yield sandbox
             except BaseException:
                 self._loaded.clear()  # Whatever broke may keep libraries from loading, too.
                 sandbox.close()

@@ -108,7 +108,9 @@ class Grading:
         if crash.blame == "grader":
             return crash.at(script)
         if "solution" not in folder.names:
-            if crash.blame == "submission" or (crash.missing and crash.missing in folder.prompt()):
+            is_named = crash.missing and crash.missing in folder.prompt()
+            # A policy would otherwise escape its 0 with any answer that the grader cannot read.
+            if crash.blame == "submission" or is_named or self._context.is_training:
                 return ""
             return f"{crash.at(script)}. Add a solution, to show whether the grader or the submission is at fault."
         # The solution runs once, however many submissions crash the grader.

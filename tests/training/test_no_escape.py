@@ -1,0 +1,93 @@
+"""Nothing that a policy writes turns its 0 into an outage, or holds up other answers."""
+
+import asyncio
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from task_folders import write_task
+from training.kit import BROKEN, write_data
+
+from pytest_dsbench import Bench, Outage, RewardFunction, ToolEnvironments
+from support import processes_with, wait_for
+
+BLOCKED_IN_VFORK = """\
+import os
+os.mkfifo("pipe")
+os.posix_spawn("/bin/true", ["true"], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 5, "pipe", os.O_RDONLY, 0)])
+"""
+CHAIN_OF_LINKS = "python -c \"import os; [os.symlink(f'l{n + 1}', f'l{n}') for n in range(1100)]\""
+RUNS_THE_ANSWER = "import subprocess\ndef grade(answer): return subprocess.run(answer, shell=True).returncode == 0"
+
+
+@pytest.fixture(scope="module")
+def bench(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    write_data(folder)
+    write_task(folder, "number", {"grade.py": "def grade(answer): return float(answer) == 42"})
+    write_task(folder, "typo", {"grade.py": "def grade(answer): return anwser == '42'"})
+    write_task(folder, "command", {"grade.py": RUNS_THE_ANSWER})
+    with Bench(data=folder, graders=1) as bench:
+        yield bench
+
+
+def reward_after(environments, task, *calls):
+    environment = environments()
+    environment.reset(task=task)
+    for tool, arguments in calls:
+        asyncio.run(getattr(environment, tool)(**arguments))
+    return environment.get_reward()
+
+
+@pytest.mark.parametrize(
+    "code",
+    [f"result = 0x{'f' * 4000}", f"result = {'-' * 2900}1", "result = 16**6000", "import os; os.kill(os.getpid(), 15)"],
+    ids=["long literal", "deep nesting", "long value", "SIGTERM"],
+)
+def test_odd_code_earns_0(bench, code):
+    assert RewardFunction(bench)(completions=[code], task=["pandas-000"]) == [0]
+
+
+def test_a_wait_for_a_child_that_never_starts_is_charged():
+    with Bench(data="starter", grade_timeout=0.5) as bench:
+        assert bench.score("pandas-000", BLOCKED_IN_VFORK).status == "timeout"
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [
+        [("create", {"path": "a/" * 1200 + "x", "content": "x"})],
+        [("bash", {"command": CHAIN_OF_LINKS}), ("answer", {"path_to_submission": "l0"})],
+    ],
+    ids=["folders", "links"],
+)
+def test_a_path_of_too_many_levels_earns_0(bench, calls):
+    assert reward_after(ToolEnvironments(bench, "modeling"), "ferry-delays", *calls) == 0
+
+
+def test_an_answer_that_crashes_a_grader_without_a_solution_earns_0_unless_the_grader_shows_its_fault(bench):
+    environments = ToolEnvironments(bench, "tasks")
+    tries = [("number", "42"), ("number", "no idea"), ("typo", "42")]
+    assert [reward_after(environments, task, ("answer", {"answer": text})) for task, text in tries] == [1, 0, None]
+    assert bench.score("number", "no idea").status == "data_error"
+
+
+def test_a_rollouts_outage_can_be_raised(bench):
+    environments = ToolEnvironments(bench, "ds1000", on_outage="raise")
+    assert reward_after(environments, "pandas-000") == 0
+    with pytest.raises(Outage, match="A rollout has no reward"):
+        reward_after(environments, BROKEN, ("submit", {"code": "result = 1"}))
+
+
+def test_an_answer_passes_one_that_a_grader_of_ones_own_waits_for(bench):
+    marker = f"1000.{time.time_ns()}"
+    with ThreadPoolExecutor(1) as threads, Bench(data=bench.settings.data, graders=1) as own:
+        own.pools.graders.spare = 1
+        slow = threads.submit(own.score, "command", f"sleep {marker}")
+        wait_for(lambda: processes_with(marker), 60)
+        assert own.score("command", "true").reward == 1
+        assert not slow.done()
+        for pid in processes_with(marker):
+            os.kill(pid, signal.SIGKILL)
