@@ -9,6 +9,7 @@ in the request's own thread, so it may sleep. The same script serves Chat Comple
 """
 
 import json
+import socket
 import threading
 import time
 from contextlib import suppress
@@ -116,6 +117,15 @@ class ScriptedServer:
         self._http.shutdown()
         self._http.server_close()
 
+    def wait_until_idle(self):
+        """Wait until all that has been sent is answered, such as the last requests of a killed client."""
+        # Connections are accepted in order, so once this one is closed, all earlier ones are known.
+        with socket.create_connection(("127.0.0.1", self.port), timeout=120) as last:
+            last.shutdown(socket.SHUT_WR)
+            last.recv(1)
+        with self._http.changed:
+            assert self._http.changed.wait_for(lambda: not self._http.connections, 120)
+
 
 class ModelServer(ScriptedServer):
     def __init__(self, script, on_check=lambda request: "OK", models=("test-model",)):
@@ -126,6 +136,20 @@ class ModelServer(ScriptedServer):
 class _Server(ThreadingHTTPServer):
     request_queue_size = 2048
     block_on_close = False
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.connections, self.changed = set(), threading.Condition()
+
+    def process_request(self, request, address):
+        self.connections.add(request)
+        super().process_request(request, address)
+
+    def shutdown_request(self, request):
+        super().shutdown_request(request)
+        with self.changed:
+            self.connections.discard(request)
+            self.changed.notify_all()
 
 
 class _Handler(BaseHTTPRequestHandler):

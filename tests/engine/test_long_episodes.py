@@ -327,7 +327,7 @@ def test_sigkill_among_tool_using_episodes_of_all_suites_loses_no_turn_and_no_fi
             finally:
                 os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
-            time.sleep(0.5)  # For the requests that were on their way.
+            server.wait_until_idle()
             cut_off[moment] = len(worker.bought) - journaled_replies(project.path / "run")
         project.pytest(*options, "--dsbench-out=run", data=None, out=False, env=server.env)
     whole, resumed = (Run(0, "", project.path / name).results for name in ("whole", "run"))

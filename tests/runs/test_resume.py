@@ -66,6 +66,7 @@ def test_signals_at_random_points_lose_no_answer(priced, unbroken, workers):
                 code = process.wait(60)
             finally:
                 process.kill()
+            server.wait_until_idle()
             answered = len(list(folder.glob("tasks/*/*/episode.json")))
             if number != signal.SIGKILL:
                 assert code == pytest.ExitCode.INTERRUPTED

@@ -62,6 +62,7 @@ def test_six_agents_under_one_cap_are_killed_and_resumed_and_give_the_results_of
     process.kill()
     process.communicate()
     gate.open.set()
+    server.wait_until_idle()
     done = {(name, task) for name in NAMES for task in graded(folder / name)}
 
     server.requests.clear()
