@@ -33,10 +33,15 @@ class Gate:
 
 
 class Slots:
-    """Works on ``size`` requests at once. It refuses the others, or has them queue."""
+    """Works on ``size`` requests at once. It refuses the others, or has them queue.
 
-    def __init__(self, script, size, seconds, *, queues=False):
+    Until it has had ``expects`` at once, no reply leaves while requests keep coming. So ``most`` shows how many the
+    client is willing to have under way, and not how fast a busy machine lets it send them.
+    """
+
+    def __init__(self, script, size, seconds, *, queues=False, expects=0):
         self.script, self.size, self.seconds, self.queues = script, size, seconds, queues
+        self.expects, self._last_arrival = expects, 0.0
         self.refused = self.most = self.present = 0
         self.spans = []
         self._free = threading.Semaphore(size)
@@ -44,6 +49,7 @@ class Slots:
 
     def __call__(self, request):
         with self._lock:
+            self._last_arrival = time.monotonic()
             if self.present >= self.size and not self.queues:
                 self.refused += 1
                 return refuse(429, "Too many requests at once.", headers={"Retry-After": "1"})
@@ -52,6 +58,8 @@ class Slots:
         with self._free:
             started = time.monotonic()
             time.sleep(self.seconds)
+            while self.most < self.expects and time.monotonic() < self._last_arrival + self.seconds / 2:
+                time.sleep(0.1)
         with self._lock:
             self.present -= 1
             self.spans.append((started, time.monotonic()))

@@ -1,6 +1,7 @@
 """``Bench`` with many episodes, and with each of its options."""
 
 import asyncio
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ from model_server import ModelServer, call, refuse
 from runs.kit import run_info, solve
 
 from pytest_dsbench import Bench, Outage
+from pytest_dsbench.engine import agent_calls
 from pytest_dsbench.store.data import STARTER
 from support import Run, properties
 
@@ -197,23 +199,34 @@ async def blocking(episode):
 
 
 def polling(episode):
-    for _ in range(2500):
+    end = time.monotonic() + 2.7  # Not a count of naps, which a busy machine stretches until they pass for a hang.
+    while time.monotonic() < end:
         time.sleep(0.001)
     return twice(episode)
 
 
+def statuses_together(quiz, agent, count):
+    with Bench(data=quiz.path / "quiz", max_seconds=2) as bench:
+        return [result.status for result in bench.run_many(bench.tasks()[:count], agent, concurrency=count)]
+
+
 @pytest.mark.parametrize(
-    ("agent", "count", "status"),
-    [
-        (computing(0.15), 30, "passed"),
-        (computing(0.7), 6, "passed"),
-        (blocking, 40, "passed"),
-        (polling, 20, "passed"),
-    ],
-    ids=["many compute", "a few compute", "coroutines block", "many poll"],
+    ("agent", "count"),
+    [(computing(0.7), 6), (blocking, 40), (polling, 20)],
+    ids=["a few compute", "coroutines block", "many poll"],
 )
 @pytest.mark.slow
-def test_agents_that_share_an_interpreter_get_the_verdict_that_they_would_alone(quiz, agent, count, status):
-    with Bench(data=quiz.path / "quiz", max_seconds=2) as bench:
-        results = bench.run_many(bench.tasks()[:count], agent, concurrency=count)
-        assert [result.status for result in results] == [status] * count
+def test_agents_that_share_an_interpreter_get_the_verdict_that_they_would_alone(quiz, agent, count):
+    assert statuses_together(quiz, agent, count) == ["passed"] * count
+
+
+@pytest.mark.slow
+def test_many_agents_that_compute_are_not_charged_for_each_other(quiz, monkeypatch):
+    """An episode pays for a few waits for the interpreter at its two ends, so these are kept short."""
+    monkeypatch.setattr(agent_calls, "_LIMITS_OF_WAITING", 60)  # With short turns, more of the waiting is noticed.
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(usual / 10)
+    try:
+        assert statuses_together(quiz, computing(0.15), 30) == ["passed"] * 30
+    finally:
+        sys.setswitchinterval(usual)

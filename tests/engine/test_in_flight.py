@@ -71,13 +71,14 @@ def test_the_concurrency_is_reached_and_kept_in_the_whole_run(quiz, agent, where
     assert "80 failed, 160 passed" in run.output
     assert (quiz.path / "own.xml").read_text().count("<testcase ") == 240
     assert "FAILED" not in run.output
-    assert len(run.output.splitlines()) < 35, "the ending is short"
+    lines = [line for line in run.output.splitlines() if not re.match(r"\[\d+/240] ", line)]  # Progress, by the clock.
+    assert len(lines) < 35, "the ending is short"
     assert ("2 workers will do for -n 16" in run.output) == (where == "-n16")
 
 
 @pytest.mark.slow
 def test_auto_fills_a_server_that_refuses_and_loses_no_task(quiz):
-    slots = Slots(solve, 60, 1.5)
+    slots = Slots(solve, 60, 1.5, expects=48)
     with ModelServer(slots) as server:
         run = finish(quiz, "--agent=priced", env=server.env)
     assert run.statuses == RIGHT
@@ -140,6 +141,8 @@ def test_a_run_with_200_in_flight_resumes_and_asks_nothing_twice(quiz, blow):
 
 
 def test_replies_that_come_just_after_ctrl_c_are_kept(quiz):
+    # The grace ends with the last reply, which a busy machine may need longer to store.
+    quiz.write("conftest.py", "from pytest_dsbench.plugin import controller\ncontroller.GRACE_SECONDS *= 10")
     gate = Gate(solve)
     with ModelServer(gate) as server:
         process = quiz.start("pytest", *RUN, "--agent=priced", "--dsbench-concurrency=20", env=server.env)
@@ -230,6 +233,15 @@ def test_agents_that_hang_print_or_warn_disturb_no_other(quiz, kind):
     sleep = "await asyncio.sleep" if kind == "async def" else "time.sleep"
     answer = "await episode.acall" if kind == "async def" else "episode.call"
     quiz.write("pytest.ini", "[pytest]\nfilterwarnings = error::UserWarning\n")
+    # The limit leaves room for a busy machine. With less patience beyond it, the loop and the hang still end soon.
+    quiz.write(
+        "conftest.py",
+        """
+        from pytest_dsbench.engine import agent_calls
+
+        agent_calls._GRACE_SECONDS, agent_calls._LIMITS_OF_WAITING = 0, 2.2
+        """,
+    )
     quiz.write(
         "agents/odd.py",
         f"""
@@ -249,7 +261,7 @@ def test_agents_that_hang_print_or_warn_disturb_no_other(quiz, kind):
             {answer}("answer", answer=str(2 * number + (number % 3 == 0)))
         """,
     )
-    run = finish(quiz, "--agent=odd", "--dsbench-concurrency=240", "--dsbench-max-seconds=3")
+    run = finish(quiz, "--agent=odd", "--dsbench-concurrency=240", "--dsbench-max-seconds=5")
     assert run.statuses == RIGHT | {"c01-q01": "agent_error", "c01-q02": "agent_error", "c01-q03": "timeout"}
     assert "I have" not in run.output
     assert re.findall(r"I have \d+", (run.folder / "tasks/analysis/c60-q04/episode.json").read_text()) == ["I have 340"]

@@ -14,8 +14,10 @@ import pytest
 from engine.servers import Gate, SharedSpeed, Slots
 from model_server import ModelServer, Raw, call, calls, refuse
 from runs.kit import asked, run_info, solve, verdicts
+from skipping_time import CLOCKS_TIME, SkippingTime, ThreadsSkippingTime
 
 from pytest_dsbench import Bench, Outage
+from pytest_dsbench.providers.retries import Retries
 from support import Run, properties, wait_for
 
 TALKER = "{model: m, prices: {input: 10, output: 0}}"
@@ -90,9 +92,14 @@ def test_a_cap_that_is_far_off_holds_no_episode_back(server):
 def test_sigterm_throws_no_paid_turn_away(server, quiz, workers):
     gate = server.script = Gate(server.script, free=780)
     options = ("--agent=talker", "--dsbench-sample=100", "--dsbench-concurrency=100", workers)
+
+    def each_episode_has_ended_or_is_held():
+        ended = sum(len(request.results) == 9 for request in gate.answered)
+        return len(gate.answered) == 780 and ended + gate.held == 100
+
     process = quiz.start("pytest", *RUN, *options, env=server.env)
     try:
-        wait_for(lambda: len(gate.answered) == 780 and len(server.requests) == 780 + gate.held)
+        wait_for(each_episode_has_ended_or_is_held, 600)
         process.terminate()
         process.communicate(timeout=60)
     finally:
@@ -156,54 +163,66 @@ def test_a_python_agent_starts_again_and_the_run_says_what_that_cost(server, qui
 
 @pytest.mark.parametrize("concurrency", ["auto", pytest.param(80, marks=pytest.mark.full)])
 @pytest.mark.slow
-def test_a_server_that_slows_under_load_causes_no_timeout(server, concurrency):
-    """Alone, an episode's two replies take 0.1 of its 0.4 seconds."""
+def test_a_server_that_slows_under_load_causes_no_timeout(server, concurrency, monkeypatch):
+    """A request counts a hundredfold on its episode's clocks. Alone, its two replies take 10 of its 40 seconds."""
+    clocks, run = ThreadsSkippingTime(), Retries.run
+
+    def run_a_hundredfold(retries, send):
+        started = time.monotonic()
+        reply = run(retries, send)
+        clocks.skip(99 * (time.monotonic() - started))
+        return reply
+
+    monkeypatch.setattr(CLOCKS_TIME, clocks)
+    monkeypatch.setattr(Retries, "run", run_a_hundredfold)
     server.script = SharedSpeed(talk(lambda number: 2), 0.05)
-    with Bench(data="quiz", max_seconds=0.4) as bench:
+    with Bench(data="quiz", max_seconds=40) as bench:
         results = list(bench.run_many(bench.tasks()[:80], "talker", concurrency=concurrency))
     assert {result.status for result in results} == {"passed", "wrong_answer"}
-    assert max(result.model_seconds for result in results) > 0.4
+    assert max(result.model_seconds for result in results) > 40
 
 
-def test_waiting_for_a_model_or_a_trainer_is_not_the_episodes_time(server):
+def test_waiting_for_a_model_or_a_trainer_is_not_the_episodes_time(server, monkeypatch):
+    monkeypatch.setattr(CLOCKS_TIME, clocks := SkippingTime())
+
     def slowly(request):
-        time.sleep(1.2)
+        clocks.skip(120)
         return solve(request)
 
     server.script = slowly
-    with Bench(data="quiz", max_seconds=1, model="priced") as bench:
+    with Bench(data="quiz", max_seconds=100, model="priced") as bench:
         result = bench.run("c01-q01", lambda episode: episode.model.ask(episode.prompt))
-        assert (result.status, result.agent_seconds < 1 < result.model_seconds) == ("passed", True)
+        assert (result.status, result.agent_seconds < 100 < result.model_seconds) == ("passed", True)
         with bench.episode("c01-q01") as episode:
-            time.sleep(1.2)
+            clocks.skip(120)
             episode.call("answer", answer="202")
             assert bench.grade(episode).status == "passed"
 
 
 @pytest.mark.slow
 def test_after_an_outage_the_server_is_as_full_as_before(server):
-    slots, outage = Slots(talk(lambda number: 3), 1000, 0.5), []
+    works, outage = talk(lambda number: 3), []
+    before, after = Slots(works, 1000, 0.5), Slots(works, 1000, 0.5)
 
     def script(request):
-        if len(slots.spans) >= 80 and not outage:
+        if len(before.spans) < 80:
+            return before(request)
+        if not outage:
             outage.append(time.monotonic() + 3)
-        return refuse(503, "Restarting.") if outage and time.monotonic() < outage[0] else slots(request)
+        if time.monotonic() < outage[0]:
+            return refuse(503, "Restarting.")
+        after.expects = 0.8 * min(64, before.most)
+        return after(request) if len(after.spans) + after.present < 200 else works(request)
 
     server.script = script
     with Bench(data="quiz") as bench:
         assert len(graded(bench.run_many(bench.tasks(), "talker"))) == 240
-    before = [span for span in slots.spans if span[0] < outage[0]]
-    after = sorted(span for span in slots.spans if span[0] >= outage[0])
-    assert most_at_once(after[:200]) >= 0.8 * min(64, most_at_once(before))
-
-
-def most_at_once(spans):
-    return max(sum(start <= moment < end for start, end in spans) for moment, _ in spans)
+    assert after.most >= 0.8 * min(64, before.most)
 
 
 @pytest.mark.slow
 def test_random_failures_do_not_throttle_a_run(server):
-    slots, rng = Slots(solve, 1000, 1), random.Random(0)
+    slots, rng = Slots(solve, 1000, 1, expects=48), random.Random(0)
     refused = Counter()
 
     def script(request):
