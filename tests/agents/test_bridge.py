@@ -56,8 +56,8 @@ def cases(tmp_path_factory):
         "loops": (steps(LOOP), "turn_limit"),
         "wordy": (steps(calls(("run", {"code": "pass"}), usage=(600, 0, 1, 0))), "token_limit"),
         "sleeps": (steps(call("run", code="import time; time.sleep(100)")), "timeout"),
-        "late": (lambda request: time.sleep(6) or RIGHT, "passed"),
-        "waits": (first_time(refuse(429, "Slow down.", headers={"Retry-After": "5"}), solves), "passed"),
+        "late": (lambda request: time.sleep(8) or RIGHT, "passed"),
+        "waits": (first_time(refuse(429, "Slow down.", headers={"Retry-After": "8"}), solves), "passed"),
         "hiccup": (first_time(refuse(500, "Oops."), solves), "passed"),
         "slow_outage": (slow_refusal, "api_error"),
         "down_after_draft": (steps(SOLVE, refuse(500, "Down.")), "api_error"),
@@ -66,7 +66,7 @@ def cases(tmp_path_factory):
         "filtered": (steps(say("No.", finish="content_filter")), "api_error"),
         "crashes": (steps(call("run", code="sys.exit(3)")), "agent_error"),
     }
-    write_agent(project, retries=1, keep=["own.log"], limits={"turns": 4, "tokens": 1000, "seconds": 4})
+    write_agent(project, retries=1, keep=["own.log"], limits={"turns": 4, "tokens": 1000, "seconds": 7})
     with ApiServer(lambda request: scripts[case_of(request)][0](request)) as server:
         data = write_problems(project, scripts)
         run = project.pytest("--agent=own", "--dsbench-concurrency=20", data=data, env=server.env)

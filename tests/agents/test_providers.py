@@ -1,8 +1,11 @@
 """Each provider through its real SDK, against a server that enforces its protocol."""
 
 import json
+import math
 import random
+import time
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 from api_server import APIS, CACHE_WRITES, Broken, Request, billed_tokens, found
@@ -83,15 +86,26 @@ def test_settings(server, kind, given, field, sent):
 
 @each_api
 def test_a_stream_that_breaks_or_stalls_is_never_an_answer(server, kind):
-    model = model_of(kind, stall_timeout=0.3)
-    for stalls, cause in ((False, "broke off"), (True, "stalled")):
+    for stalls, patience, cause in ((False, 60, "broke off"), (True, 0.3, "stalled")):
+        model = model_of(kind, stall_timeout=patience)
         server.script = lambda request, stalls=stalls: Broken(say("The answer is 41."), stalls)
         with pytest.raises(ApiError, match=cause):
             model.ask(Conversation("", "Q?"))
 
 
-def test_silence_before_the_first_event_is_no_stall(server):
-    server.script = lambda request: server.closing.wait(0.5) or "42"
+def test_silence_before_the_first_event_is_no_stall(server, monkeypatch):
+    first_event = math.inf
+
+    def script(request):
+        nonlocal first_event
+        time.sleep(0.5)
+        first_event = time.monotonic()
+        return "42"
+
+    # The clock stops with the silence, since a busy machine can cause a real stall between two events.
+    stopping = SimpleNamespace(monotonic=lambda: min(time.monotonic(), first_event))
+    monkeypatch.setattr("pytest_dsbench.providers.streams.time", stopping)
+    server.script = script
     assert model_of("chat", stall_timeout=0.1).ask(Conversation("", "Q?")).text == "42"
 
 

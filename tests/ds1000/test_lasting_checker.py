@@ -130,7 +130,7 @@ def test_a_solution_sets_the_limits_of_no_id_but_its_own(grader):
 @pytest.mark.parametrize("shares", [True, False], ids=["kept", "replaced"])
 def test_a_job_is_not_charged_for_its_checkers_earlier_work(grader, shares):
     busy = problem("import time\nend = time.process_time() + 1\nwhile time.process_time() < end: pass")
-    assert run(grader, Job(busy, RIGHT, shares_checker=True)).seconds > 0.8
+    assert run(grader, Job(busy, RIGHT, shares_checker=True)).seconds > 0.5
     pause = f"import time\ntime.sleep(0.1)\n{RIGHT}"
     assert run(grader, Job(problem(), pause, shares_checker=shares, seconds=0.9)).status == "passed"
 

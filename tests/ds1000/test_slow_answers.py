@@ -50,14 +50,15 @@ def test_only_training_without_a_given_limit_has_the_short_one(data, monkeypatch
     with Bench(data=data, grade_timeout=given) as bench:
         engine = bench.for_training() if is_training else bench
         assert engine.suites["ds1000"].identity()["grader"].endswith(f"timeout={limit}")
-        assert grade(engine, "quick", sleeping(1)).status == ("timeout" if limit == "short" else "passed")
+        seconds, status = (10, "timeout") if limit == "short" else (1, "passed")
+        assert grade(engine, "quick", sleeping(seconds)).status == status
 
 
-@pytest.mark.parametrize("wait", ["time.sleep(1000)", "while True: pass"])
-def test_another_answer_passes_one_that_never_ends(data, wait):
+@pytest.mark.parametrize(("wait", "limit"), [("time.sleep(1000)", 300), ("while True: pass", 30)])
+def test_another_answer_passes_one_that_never_ends(data, wait, limit):
     marker = f"1000.{time.time_ns()}"
     endless = f"import subprocess, time\nchild = subprocess.Popen(['sleep', '{marker}'])\n{wait}"
-    with ThreadPoolExecutor(1) as threads, Bench(data=data, graders=1, grade_timeout=30) as bench:
+    with ThreadPoolExecutor(1) as threads, Bench(data=data, graders=1, grade_timeout=limit) as bench:
         bench.pools.graders.spare = 1
         slow = threads.submit(grade, bench, "quick", endless)
         while not (processes_with(marker) or slow.done()):

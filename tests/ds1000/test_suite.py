@@ -73,7 +73,7 @@ def test_waiting_for_a_cpu_is_not_a_timeout():
             for loop in loops:
                 loop.terminate()
                 loop.wait()
-        assert grade(bench, "pandas-000", f"import time\ntime.sleep(2)\n{RIGHT}").status == "timeout"
+        assert grade(bench, "pandas-000", f"import time\ntime.sleep(10)\n{RIGHT}").status == "timeout"
 
 
 def test_broken_tests_and_missing_tables_are_errors(tmp_path):

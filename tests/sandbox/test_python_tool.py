@@ -45,7 +45,7 @@ def test_variables_last_through_errors_and_other_tools(episode):
 def test_a_cell_keeps_to_the_limits_and_says_what_is_lost(episode):
     for code, cause in [
         ("while True: pass", "more than 3 seconds"),
-        ("import time; x = b'x' * (400 << 20); time.sleep(2)", "256 MB"),
+        ("import time; x = b'x' * (400 << 20); time.sleep(60)", "256 MB"),
         ("import os; os._exit(7)", "exit code 7"),
     ]:
         episode.call("python", code="kept = 1")
@@ -58,8 +58,9 @@ def test_a_cell_keeps_to_the_limits_and_says_what_is_lost(episode):
 def test_nothing_runs_between_cells(episode):
     marker = f"99.{secrets.randbelow(10**9)}"
     ticks = "def tick():\n    while True: open('ticks', 'a').write('.'); time.sleep(0.01)"
-    start = f"threading.Thread(target=tick).start(); subprocess.Popen(['sleep', '{marker}']); time.sleep(0.1)"
-    episode.call("python", code=f"import subprocess, threading, time\n{ticks}\n{start}")
+    start = f"threading.Thread(target=tick).start(); subprocess.Popen(['sleep', '{marker}'])"
+    start += "\nwhile not (os.path.exists('ticks') and os.path.getsize('ticks')): time.sleep(0.01)"
+    episode.call("python", code=f"import os, subprocess, threading, time\n{ticks}\n{start}")
     before, after = episode.call("bash", command="sleep 0.1; wc -c < ticks; sleep 0.3; wc -c < ticks").split()
     assert before == after != "0"
     wait_for(lambda: not processes_with(marker), 10)
