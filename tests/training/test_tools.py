@@ -52,7 +52,7 @@ def bench(data):
 @pytest.fixture(scope="module")
 def server(data):
     options = [f"--{name.replace('_', '-')}={value}" for name, value in LIMITS.items()]
-    with serve(*options, "--idle-timeout=4", data=data) as served:
+    with serve(*options, data=data) as served:
         yield served
 
 
@@ -206,22 +206,22 @@ def test_closing_a_bench_ends_its_rollouts():
     wait_for(lambda: not alive(sandboxes), 20)
 
 
-def test_a_server_keeps_a_thinking_trainers_rollouts_and_ends_a_lost_ones(server):
-    (thinking,) = started(factory(server, "ds1000"), "pandas-000")
-    body = {"suite": "ds1000", "action": "open", "task": "pandas-000"}
-    key, before = server.request("POST", "/rollouts", json=body).json()["result"]["key"], processes(server)
-    body |= {"action": "call", "key": key, "tool": "bash", "arguments": {"command": ":"}}
-    assert server.request("POST", "/rollouts", json=body).ok
-    lost = processes(server) - before
-    assert lost
-    wait_for(lambda: not alive(lost), 30)
-    step(thinking.submit(code=RIGHT))
-    assert thinking.get_reward() == 1
+def test_a_server_keeps_a_thinking_trainers_rollouts_ends_a_lost_ones_and_is_an_outage_once_gone(data):
+    """Only this server has a short idle timeout, as a stall of that length ends any rollout."""
+    with serve("analysis", "--idle-timeout=4", data=data) as server:
+        environments = factory(server, "analysis")
+        body = {"suite": "analysis", "action": "open", "task": "c93-q01"}
+        (thinking,) = started(environments, "c93-q01")
+        before = processes(server)
+        key = server.request("POST", "/rollouts", json=body).json()["result"]["key"]
+        body |= {"action": "call", "key": key, "tool": "bash", "arguments": {"command": ":"}}
+        assert server.request("POST", "/rollouts", json=body).ok
+        lost = processes(server) - before
+        assert lost
+        wait_for(lambda: not alive(lost), 30)
+        step(thinking.answer(answer="C"))
+        assert thinking.get_reward() == 1
 
-
-def test_a_server_that_has_gone_is_an_outage():
-    with serve("analysis") as served:
-        environments = ToolEnvironments(served.url, "analysis")
         answering, silent = started(environments, "c90-q01", "c90-q01")
     assert "failed" in step(answering.answer(answer="C"))[0]
     assert [answering.get_reward(), silent.get_reward()] == [None, None]
