@@ -119,6 +119,7 @@ def test_scores_filters_and_sorting(visit):
     expect(page.locator("dialog pre").last).to_contain_text("AssertionError")
     page.keyboard.press("Escape")
     expect(page.locator("a[data-task]").first).to_be_focused()
+    page.wait_for_url(lambda url: "task=" not in url)  # Closing goes back in the history, which would undo a click.
 
     page.click("button.row[data-search='challenge:c02']")
     expect(count).to_have_text("20 of 120")
