@@ -17,7 +17,7 @@ import pytest
 from pytest_dsbench import Bench
 from pytest_dsbench.core.errors import SandboxError
 from pytest_dsbench.sandbox.docker import OWNER_LABEL
-from pytest_dsbench.sandbox.owner import is_gone, this_owner
+from pytest_dsbench.sandbox.owner import is_gone
 from support import DATA, SHARED, Run, level_options, level_settings, processes_with, properties, wait_for
 
 SLEEPER = """
@@ -186,9 +186,17 @@ def test_a_sample_of_each_real_suite_runs_on_a_remote_engine(project, remote_eng
 def test_clean_removes_only_the_containers_of_ended_runs(project):
     import docker
 
-    ended = this_owner().partition("-")[0] + "-" + secrets.token_hex(6)
-    owners = (ended, this_owner(), f"{secrets.token_hex(6)}-elsewhere")
-    with closing(docker.from_env()) as client:
+    # In the common cache, it would also remove the environments and folders of tests that run meanwhile.
+    project.env["DSBENCH_CACHE"] = str(project.path / "cache")
+    script = "from pytest_dsbench.sandbox.owner import this_owner; print(this_owner(), flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with (
+        subprocess.Popen([sys.executable, "-c", script], env=project.env, text=True, **pipes) as live_run,
+        closing(docker.from_env()) as client,
+    ):
+        live = live_run.stdout.readline().strip()
+        ended = live.partition("-")[0] + "-" + secrets.token_hex(6)
+        owners = (ended, live, f"{secrets.token_hex(6)}-elsewhere")
         made = [client.containers.create(os.environ["DSBENCH_TEST_IMAGE"], labels={OWNER_LABEL: o}) for o in owners]
         try:
             assert "freed" in project.dsbench("clean").output
