@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import ray
@@ -25,7 +26,7 @@ NODES = Path(os.environ["DSBENCH_TEST_CLUSTER"])
 
 @pytest.fixture(scope="module")
 def bench():
-    with Bench(data="starter", sandbox="ray", max_seconds=5) as bench:
+    with Bench(data="starter", sandbox="ray", max_seconds=100) as bench:
         bench.prepare(bench.tasks("ds1000")[:1])
         yield bench
 
@@ -168,19 +169,27 @@ def test_a_full_cluster_queues_off_the_clock_but_not_what_others_wait_for(bench,
 
 
 @pytest.mark.parametrize("shutdown", [False, True], ids=["killed", "its job killed first"])
-def test_an_episode_outlives_its_actor_and_is_not_charged(bench, shutdown):
-    command = marked_sleep(3)
+def test_an_episode_outlives_its_actor_and_is_not_charged(bench, shutdown, monkeypatch):
+    def kill_actor_during_the_pause(seconds):
+        os.kill(actor, signal.SIGKILL)
+        time.sleep(seconds)
+
+    command = marked_sleep(4)
     with bench.episode("pandas-000") as episode, ThreadPoolExecutor(1) as threads:
         episode.call("bash", command="echo kept >>note")
         episode.sandbox.python("x = 5")
         call = threads.submit(episode.call, "bash", command=f"cat note; exec {command}")
         job = sleeper(command)
         actor = actor_above(job)
-        time.sleep(2)
+        episode.clock.exclude(-200)  # As if the command had run for twice the episode's limit.
         if shutdown:
+            # After a job that was killed, the client pauses to see whether its node follows.
+            monkeypatch.setattr(
+                "pytest_dsbench.sandbox.client.time", SimpleNamespace(sleep=kill_actor_during_the_pause)
+            )
             os.kill(job, signal.SIGTERM)
-            time.sleep(0.2)
-        os.kill(actor, signal.SIGKILL)
+        else:
+            os.kill(actor, signal.SIGKILL)
         assert call.result() == "kept\n"
         assert episode.sandbox.python("x").output == "5\n"
         episode.call("submit", code=RIGHT)
