@@ -1,14 +1,14 @@
 """How many sandboxes, commands and graders this machine or a cluster can hold, and a sandbox that keeps to that."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, Future
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 from pytest_dsbench.core.errors import SandboxError
-from pytest_dsbench.core.sandbox import Backend, Finished, Limits, SandboxSpec
+from pytest_dsbench.core.sandbox import Backend, Limits, Link, SandboxSpec
 from pytest_dsbench.core.settings import Settings
 from pytest_dsbench.engine.agent_calls import on_event_loop
 from pytest_dsbench.sandbox.backends import choose_backend
@@ -98,14 +98,6 @@ class PooledSandbox(WorkerSandbox):
         super().grant(env=env, inputs=inputs, network=network)
         self._holds_agent = True
 
-    def run(self, command: str, timeout: float | None = None) -> Finished:
-        with self._command_slot():
-            return super().run(command, timeout)
-
-    def python(self, code: str) -> Finished:
-        with self._command_slot():
-            return super().python(code)
-
     def close(self) -> None:
         with self._lock:
             self._closed = True
@@ -116,10 +108,13 @@ class PooledSandbox(WorkerSandbox):
             if place:
                 self._pools.sandboxes.release(place)
 
-    def _command_slot(self) -> AbstractContextManager[object]:
-        self._await_place()
+    @contextmanager
+    def _room_for_command(self, link: Link) -> Iterator[None]:
+        """Asked for only once the sandbox has started, which on a cluster can wait for others' commands."""
         # A whole agent is one long command, which mostly waits for its model.
-        return self._pools.commands.take() if self._waits and not self._holds_agent else nullcontext()
+        slot = self._pools.commands.take() if self._waits and not self._holds_agent else nullcontext()
+        with slot, super()._room_for_command(link):
+            yield
 
     def _start(self) -> None:
         self._await_place()

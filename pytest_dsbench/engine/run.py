@@ -185,6 +185,12 @@ class Run:
                 with suppress(Stopped):  # The run is stopping, and the answer may yet find room on the disk.
                     self._journal.add_step(key, step)
 
+    def forget_steps(self, key: Key) -> None:
+        """For an episode that starts again."""
+        with self._writing:
+            if self._journal:
+                self._journal.begin_episode(key, ())
+
     def add_attempt(self, key: Key, attempt: Attempt) -> None:
         """Raises ``Stopped`` if it cannot be stored."""
         with self._writing:

@@ -74,7 +74,7 @@ class Runner:
                 if self.stop_reason():  # Since it was admitted.
                     return None
                 attempt = self.attempt(entry, agent, start, sandbox=sandbox, own_thread=own_thread)
-                if sandbox is None and not agent.resumes:
+                if sandbox is None:
                     attempt = self._restart_if_lost(entry, agent, start, attempt, own_thread)
                 if not self._is_worth_keeping(attempt, agent):
                     return None
@@ -189,8 +189,9 @@ class Runner:
             if not is_lost or self.is_closed or self.stop_reason():
                 break
             self._run.add_attempt(entry.key, attempt)  # So that the run's totals count what it cost.
+            self._run.forget_steps(entry.key)
             lost_turns += attempt.turns
-            attempt = self.attempt(entry, agent, start, own_thread=own_thread)
+            attempt = self.attempt(entry, agent, replace(start, steps=()), own_thread=own_thread)
             attempt = replace(attempt, details={**attempt.details, "turns_lost_with_node": lost_turns})
         return attempt
 

@@ -25,7 +25,7 @@ _Method = tuple[str | None, str]
 """The agent whose run has the method, or None for the shared state; and its name."""
 _QUICK = frozenset(
     {"say", "add_worker", "unfinished", "claim", "settle", "ids_ahead", "add_step", "add_attempt", "end_episode"}
-    | {"add_result", "leave", "stop", "stop_reason", "check_served", "spend", "release"}
+    | {"forget_steps", "add_result", "leave", "stop", "stop_reason", "check_served", "spend", "release"}
 )
 """The other calls may wait, so each gets a thread."""
 
@@ -38,8 +38,8 @@ class _BorrowedRun:
         self._tickets: set[int] = set()
         self._reservations: set[int] = set()
         self.methods: list[Callable[..., object]] = [self.admit, self.leave, self.reserve, self.release]
-        self.methods += [run.add_step, run.add_attempt, run.end_episode, run.add_result, run.check_served]
-        self.methods += [run.stop, run.stop_reason, run.account.spend]
+        self.methods += [run.add_step, run.forget_steps, run.add_attempt, run.end_episode, run.add_result]
+        self.methods += [run.check_served, run.stop, run.stop_reason, run.account.spend]
         self.methods += [run.engine.check_grader, run.engine.grade_submission]
 
     def admit(self, *arguments: Any) -> Start | None:

@@ -58,8 +58,8 @@ class WorkerSandbox:
         self._spec = spec
         self._link: Link | None = None
         self._closed = False
-        self._history: list[tuple[str, bytes, bool]] = []
-        """On a cluster, the requests that rebuild it: each one's name, its bytes and whether it succeeded."""
+        self._history: list[tuple[str, bytes, tuple[object, ...]]] = []
+        """On a cluster, the requests that rebuild it: each one's name, its bytes and how it failed."""
         self._is_served = False
         """Whether it holds the work of a program that talks to the host, which only the caller can run again."""
 
@@ -104,7 +104,7 @@ class WorkerSandbox:
         if not (link := self._link):
             raise SandboxError("the sandbox has ended")
         request = pack({"op": "run_served"}, command.encode(errors="backslashreplace"))
-        with _room_for_command(link), closing(Tunnel(link, service)) as tunnel:
+        with self._room_for_command(link), closing(Tunnel(link, service)) as tunnel:
             answer = self._exchange(link, request, tunnel)
         return _finished(*self._confirmed(link, answer))
 
@@ -207,7 +207,7 @@ class WorkerSandbox:
                     raise SandboxError(f"{lost} It failed {losses} times in a row.") from None
             else:
                 if isinstance(link, RemoteLink) and op in _CHANGES and not was_served:
-                    self._history.append((op, request, _has_succeeded(answer)))
+                    self._history.append((op, request, _failure(answer)))
                 return answer
 
     def _started(self) -> Link:
@@ -225,17 +225,20 @@ class WorkerSandbox:
             self.close()
             return
         self._exchange(link, boot_message(sources_of(f"{INSIDE}.worker"), worker_setup(self._spec, link.setup)))
-        for op, request, had_succeeded in self._history:
-            if not _has_succeeded(self._perform(link, op, request)) and had_succeeded:
+        for op, request, failure in self._history:
+            if _failure(self._perform(link, op, request)) not in ((), failure):
                 self._link, self._closed = None, True
                 link.close()
                 raise SandboxLost("the sandbox was lost with its node, and one of its commands failed on the next")
 
     def _perform(self, link: Link, op: str, request: bytes) -> Answer:
-        with _room_for_command(link) if op in _COMMANDS else nullcontext():
+        with self._room_for_command(link) if op in _COMMANDS else nullcontext():
             answer = self._exchange(link, request)
             # A warm parent kills each job's solver itself, and a job that was killed early is run again anyway.
             return answer if op == "call" else self._confirmed(link, answer)
+
+    def _room_for_command(self, link: Link) -> AbstractContextManager[object]:
+        return link.commands.take() if isinstance(link, RemoteLink) else nullcontext()
 
     def _confirmed(self, link: Link, answer: Answer) -> Answer:
         """A node that is shut down may kill a job first, and live just long enough to report that as the job's end."""
@@ -262,21 +265,20 @@ class WorkerSandbox:
         except BaseException:
             self.close()  # The answer that is still to come would be taken for the next request's.
             raise
-        is_lost = isinstance(link, RemoteLink) and not self._closed
         self._link, self._is_served = None, False
-        if not is_lost:
+        if isinstance(link, RemoteLink) and not self._closed:
+            link.blame_node(cause)
+        else:
             self._closed = True
+        kind = SandboxError if self._closed else SandboxLost
         with queueing():
             message = f"the {self._backend().name} sandbox failed: {cause}. {link.close().strip()}".strip()
-        raise SandboxLost(message) if is_lost else SandboxError(message)
+        raise kind(message)
 
 
-def _room_for_command(link: Link) -> AbstractContextManager[object]:
-    return link.commands.take() if isinstance(link, RemoteLink) else nullcontext()
-
-
-def _has_succeeded(answer: Answer) -> bool:
-    return not any(map(answer[0].get, ("exit_code", "limit", "refused")))
+def _failure(answer: Answer) -> tuple[object, ...]:
+    """How a request failed. Empty if it did not."""
+    return tuple(filter(None, map(answer[0].get, ("exit_code", "limit", "refused"))))
 
 
 def _await_answer(link: Link, tunnel: Tunnel | None, on_slow: Callable[[], None]) -> Answer:

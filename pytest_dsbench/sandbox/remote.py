@@ -47,5 +47,9 @@ class RemoteLink(ABC):
         """``send``, put off until the next ``receive`` so that both take one round trip."""
 
     @abstractmethod
+    def blame_node(self, cause: str) -> None:
+        """Say that the sandbox has failed. A node on which that keeps happening is left out."""
+
+    @abstractmethod
     def has_current_inputs(self) -> bool:
         """False once an input has changed here. The node has a copy, which does not follow as a mount would."""

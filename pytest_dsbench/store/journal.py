@@ -140,6 +140,7 @@ class Journal:
             with suppress(Stopped):
                 self._put(key, STEPS_FILE, _lines(map(_masked, steps)))
         else:
+            self._continued.discard(key)
             (task_folder(self.folder, key) / STEPS_FILE).unlink(missing_ok=True)
 
     def add_step(self, key: Key, step: Step) -> None:

@@ -16,8 +16,11 @@ from named_problems import RIGHT
 
 from pytest_dsbench import Bench, Outage, ToolEnvironments
 from pytest_dsbench.core.sandbox import Layer, Limits, SandboxSpec
+from pytest_dsbench.engine.pools import PooledSandbox
 from pytest_dsbench.sandbox.client import WorkerSandbox
+from pytest_dsbench.sandbox.inside.wire import pack
 from pytest_dsbench.util.clock import Clock
+from pytest_dsbench.util.secrets import keep_named_secrets
 from pytest_dsbench.util.threads import spawn
 from support import processes_with, wait_for
 
@@ -85,15 +88,22 @@ def test_a_job_does_not_inherit_the_signals_that_ray_blocks(sandbox):
 
 
 def test_a_network_and_a_key_are_refused(sandbox, tmp_path):
-    (tmp_path / ".env").write_text(f"KEY={os.environ['OPENAI_API_KEY']}")
+    key = os.environ["OPENAI_API_KEY"]
+    (tmp_path / "settings.py").write_text(f"KEY = {key!r}")
+    (tmp_path / ".env").write_text(f"OTHER_API_KEY={secrets.token_hex(16)}")
+    keep_named_secrets({"AZURE_OPENAI_KEY": (likely_key := secrets.token_hex(16))})
     for spec, cause in (
         ({"network": True}, "Ray's ports"),
-        ({"env": {"A": os.environ["OPENAI_API_KEY"]}}, "A holds a key"),
-        ({"inputs": {"agent": tmp_path}}, r"\.env holds a key"),
+        ({"env": {"A": key}}, "A holds a key"),
+        ({"env": {"B": likely_key}}, "B holds a key"),
+        ({"inputs": {"agent": tmp_path / "settings.py"}}, r"settings\.py holds a key"),
+        ({"inputs": {"agent": tmp_path / ".env"}}, r"\.env holds a key"),
     ):
         with pytest.raises(Outage, match=cause) as refusal:
             sandbox(**spec).run("true")
         assert refusal.value.fatal
+    with pytest.raises(Outage, match="holds a key"):
+        sandbox().run(f"agent --key {key}")
     with pytest.raises(Outage, match="Ray's ports"):
         Bench(data="starter", sandbox="ray", network=True).backend()
 
@@ -198,11 +208,12 @@ def test_an_episode_outlives_its_actor_and_is_not_charged(bench, shutdown, monke
         assert bench.grade(episode).status == "passed"
 
 
-def test_a_sandbox_that_comes_back_different_is_an_error(sandbox):
+@pytest.mark.parametrize("code", [0, 3])
+def test_a_sandbox_that_comes_back_different_is_an_error(sandbox, code):
     shell, command = sandbox(), marked_sleep(60)
     shell.run("true")
     deadline = int(time.time()) + 4
-    assert not shell.run(f"test $(date +%s) -lt {deadline}").exit_code
+    assert shell.run(f"test $(date +%s) -lt {deadline} && exit {code}").exit_code == code
     with ThreadPoolExecutor(1) as threads:
         call = threads.submit(shell.run, command)
         actor = actor_above(sleeper(command))
@@ -212,6 +223,51 @@ def test_a_sandbox_that_comes_back_different_is_an_error(sandbox):
             call.result()
 
 
+def test_episodes_that_wait_for_a_place_do_not_hold_up_the_commands_of_those_that_have_one(bench):
+    def two_commands():
+        with closing(PooledSandbox(bench.backend, spec, bench.pools, waits=True)) as shell:
+            shell.run("true")
+            return shell.run("echo done").output
+
+    spec, count = SandboxSpec(limits=Limits(cpus=4)), 4 + bench.pools.commands.size  # Four fill the cluster.
+    started = [spawn(two_commands) for _ in range(count)]
+    assert [episode.result(240) for episode in started] == ["done\n"] * count
+
+
+def test_a_node_whose_actor_hangs_gets_a_new_one(bench, sandbox, monkeypatch):
+    shell, command = sandbox(), marked_sleep(2)
+    call = spawn(lambda: shell.run(f"echo begun; exec {command}"))
+    actor = actor_above(sleeper(command))
+    os.kill(actor, signal.SIGSTOP)
+    try:
+        with monkeypatch.context() as patch:
+            patch.setattr("pytest_dsbench.sandbox.cluster.node._CHECK_SECONDS", 0.1)
+            shell._link._node.end_if_hung()
+        assert call.result(120).output == "begun\n"
+    finally:
+        with suppress(ProcessLookupError):
+            os.kill(actor, signal.SIGKILL)
+    wait_for(lambda: bench.pools.cpus == 2)
+
+
+def test_a_node_that_breaks_its_sandboxes_is_left_out(bench, sandbox, monkeypatch):
+    broken, sound = bench.backend().nodes.usable()
+    call = broken.call
+
+    def with_a_full_disk(method, *arguments, **options):
+        return pack({"broken": "the disk is full"}) if method == "exchange" else call(method, *arguments, **options)
+
+    monkeypatch.setattr(broken, "call", with_a_full_disk)
+    for _ in range(12):
+        if not broken.problem:
+            assert sandbox().run("echo works").output == "works\n"
+    assert "the disk is full" in broken.problem
+    assert bench.backend().nodes.usable() == [sound]
+
+
 def test_nothing_stays_reserved(bench):
+    backend = bench.backend()
     bench.close()
+    with pytest.raises(Outage, match="the run has ended"):
+        backend.launch(SandboxSpec(), "")
     wait_for(lambda: ray.available_resources().get("CPU") == 2)

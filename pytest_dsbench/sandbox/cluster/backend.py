@@ -13,7 +13,7 @@ from pytest_dsbench.core.sandbox import Layer, Limits, Link, SandboxSpec
 from pytest_dsbench.core.settings import Settings
 from pytest_dsbench.sandbox.cluster.connection import connect
 from pytest_dsbench.sandbox.remote import Machine, RemoteBackend
-from pytest_dsbench.util.secrets import hide_keys
+from pytest_dsbench.util.secrets import hide_keys, redact
 from pytest_dsbench.util.threads import spawn
 
 if TYPE_CHECKING:
@@ -97,7 +97,8 @@ class Ray(RemoteBackend):
 
     def launch(self, spec: SandboxSpec, boot: str) -> Link:
         _require_safe(spec)
-        nodes = self.nodes
+        if not (nodes := self._nodes):
+            raise SandboxError("the run has ended")
         faults: dict[Node, BrokenEnvironment] = {}
         for _ in range(_MOST_TRIES):
             place = nodes.reserve(spec.limits, may_wait=spec.may_wait, avoid=faults)
@@ -138,7 +139,7 @@ def _require_safe(spec: SandboxSpec) -> None:
     if spec.network:
         raise SandboxError(_NO_NETWORK, fatal=True)
     for name, value in spec.env.items():
-        if hide_keys(value) != value:
+        if redact(value) != value:
             raise SandboxError(
                 f"the sandbox's variable {name} holds a key, which must not reach the cluster's nodes. "
                 "Give the agent's file a `model`, and the key stays here.",

@@ -7,14 +7,16 @@ import stat
 import subprocess
 import tarfile
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 from pytest_dsbench.core.errors import DataError, SandboxError
 from pytest_dsbench.core.settings import cache_dir
 from pytest_dsbench.sandbox.owner import is_gone, this_owner
-from pytest_dsbench.util.secrets import hide_keys
+from pytest_dsbench.util.secrets import hide_keys, keep_secrets_in
 
 _PART_BYTES = 8 << 20
 _MOST_SEARCHED_BYTES = 1 << 20
@@ -49,24 +51,34 @@ def tree_digest(path: Path) -> str:
     return total.hexdigest()[:32]
 
 
-def parts_of(path: Path) -> Iterator[bytes]:
-    """A tar file of ``path``. A link inside it stays a link, as in a mount, so it brings nothing else along."""
+def send_tar(path: Path, send: Callable[[bytes], object]) -> None:
+    """Send a tar file of ``path`` in parts. A link inside it stays a link, as in a mount."""
 
     def readable(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
         if entry.isfile() and entry.size <= _MOST_SEARCHED_BYTES:
-            _require_no_key(top.parent / entry.name)
+            _search_for_keys(top.parent / entry.name)
         entry.uid = entry.gid = 0
         entry.uname = entry.gname = ""
         entry.mode = 0o755 if entry.isdir() or entry.mode & stat.S_IXUSR else 0o644
         return None if entry.isdev() else entry
 
-    top = path.resolve()
-    with _reading(), tempfile.TemporaryFile() as file:
-        with tarfile.open(fileobj=file, mode="w") as archive:
-            archive.add(top, top.name, filter=readable)
-        file.seek(0)
-        while part := file.read(_PART_BYTES):
-            yield part
+    def write(data: bytes) -> None:
+        part.extend(data)
+        if len(part) >= _PART_BYTES:
+            send(bytes(part))
+            part.clear()
+
+    top, part = path.resolve(), bytearray()
+    stream: Any = SimpleNamespace(write=write)
+    with _reading(), tarfile.open(fileobj=stream, mode="w|") as archive:
+        archive.add(top, top.name, filter=readable)
+    send(bytes(part))
+
+
+def require_no_key(data: bytes, holder: object) -> None:
+    text = data.decode(errors="replace")
+    if hide_keys(text) != text:
+        raise SandboxError(f"{holder} holds a key, which must not reach the cluster's nodes.", fatal=True)
 
 
 class InputStore:
@@ -115,10 +127,11 @@ class InputStore:
                 shutil.rmtree(path.parent, ignore_errors=True)
 
 
-def _require_no_key(path: Path) -> None:
-    text = path.read_text(errors="replace")
-    if hide_keys(text) != text:
-        raise SandboxError(f"{path} holds a key, which must not reach the cluster's nodes. Move it away.", fatal=True)
+def _search_for_keys(path: Path) -> None:
+    data = path.read_bytes()
+    if ".env" in (path.stem, path.suffix):  # Its keys need not be in this process's variables.
+        keep_secrets_in(data.decode(errors="replace"))
+    require_no_key(data, path)
 
 
 def _entries(path: str) -> Iterator[tuple[str, os.stat_result]]:
@@ -133,5 +146,7 @@ def _entries(path: str) -> Iterator[tuple[str, os.stat_result]]:
 def _reading() -> Iterator[None]:
     try:
         yield
+    except ConnectionError:  # With a node.
+        raise
     except OSError as problem:
         raise DataError(f"an input cannot be read: {problem}") from None

@@ -20,7 +20,7 @@ from pytest_dsbench.core.errors import BrokenEnvironment, Outage
 from pytest_dsbench.core.sandbox import Layer, Limits, SandboxSpec
 from pytest_dsbench.core.settings import Settings
 from pytest_dsbench.sandbox.cluster.actor import MOST_CALLS, NodeActor, keys_of, release
-from pytest_dsbench.sandbox.cluster.inputs import parts_of, stamp_of, tree_digest
+from pytest_dsbench.sandbox.cluster.inputs import require_no_key, send_tar, stamp_of, tree_digest
 from pytest_dsbench.sandbox.remote import Machine, RemoteLink
 from pytest_dsbench.util.clock import queueing
 from pytest_dsbench.util.slots import Slots
@@ -55,6 +55,8 @@ class Node:
         """The name of its own backend, once it has been checked."""
         self.problem = ""
         """Why it is left out, if it is."""
+        self.failures: list[str] = []
+        """Why sandboxes have failed on it, while it could be reached."""
         self.recheck_at = math.inf
         self.checked = threading.Event()
         self._image = settings.image
@@ -111,6 +113,15 @@ class Node:
             self.recheck_at = min(self.recheck_at, time.monotonic())  # If the node lives, it gets a new actor.
             raise NodeGone(one_line(str(error).strip().splitlines()[-1], 300)) from None
 
+    def end_if_hung(self) -> None:
+        """Calls that have no time limit then fail, and the node is checked anew."""
+        with suppress(NodeGone, NodeFault):
+            try:
+                self.call("release", timeout=_CHECK_SECONDS)
+            except TimeoutError:
+                self.recheck_at = time.monotonic()
+                self.close()
+
     def close(self) -> None:
         """End its actor, and with that any sandbox that is still open."""
         ray.kill(self._actor)
@@ -121,8 +132,7 @@ class Node:
 
     def _upload(self, path: Path, digest: str | None) -> Path:
         upload = uuid.uuid4().hex
-        for part in parts_of(path):
-            self.call("append", upload, part)
+        send_tar(path, partial(self.call, "append", upload))
         copy: Path = self.call("unpack", upload, digest)
         return copy
 
@@ -138,6 +148,7 @@ class NodeLink(RemoteLink):
         self._loss = ""
 
     def request(self, data: bytes) -> None:
+        require_no_key(data, "A command, a file or an answer")
         self._unsent = data
 
     def send(self, data: bytes) -> None:
@@ -149,6 +160,10 @@ class NodeLink(RemoteLink):
         unsent, self._unsent = self._unsent, b""
         self._unread = io.BytesIO(self._call("exchange", unsent, timeout, timeout=timeout))
         return self._unread.read(size)
+
+    def blame_node(self, cause: str) -> None:
+        if not self._loss:
+            self._node.failures.append(cause)
 
     def has_current_inputs(self) -> bool:
         return all(stamp_of(path) == stamp for path, stamp in self._stamps.items())

@@ -25,7 +25,9 @@ from pytest_dsbench.util.threads import background
 _SHARE = 1 / 8
 """Of its CPUs and memory, which a sandbox reserves. It mostly waits, and a command waits for the rest of the memory."""
 _POLL_SECONDS = 1.0
-_RECHECK_SECONDS = 300
+_PING_SECONDS, _RECHECK_SECONDS = 10, 300
+_MOST_FAILURES = 3
+"""One fewer than a sandbox has tries, so that its last is on another node."""
 _PATIENCE = "DSBENCH_RAY_WAIT"
 _FULL_SECONDS = 30
 
@@ -91,6 +93,8 @@ class Nodes:
     def free(self, place: Place) -> None:
         with self._lock:
             self._places.discard(place)
+        if len(place.node.failures) >= _MOST_FAILURES and len(self.usable()) > 1:
+            self.leave_out(place.node, f"its sandboxes keep failing: {place.node.failures[-1]}")
         if ray.is_initialized():
             with suppress(RayError):
                 remove_placement_group(place.group)
@@ -198,6 +202,8 @@ class Nodes:
                 self.leave_out(node, problem)
         finally:
             node.checked.set()
+        while not self._closed.wait(_PING_SECONDS) and ray.is_initialized() and self._nodes.get(node.id) is node:
+            node.end_if_hung()
 
     def _report_size(self) -> None:
         with self._lock:
