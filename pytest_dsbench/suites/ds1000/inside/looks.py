@@ -1,7 +1,7 @@
 """What a plot shows, whichever artists drew it. The verified edition's assertions have these as ``looks``."""
 
 from importlib import import_module
-from itertools import product
+from itertools import pairwise, product
 from types import SimpleNamespace
 from typing import Any
 
@@ -88,13 +88,14 @@ def shows_matrix(heatmap: Any, matrix: Any) -> bool:
         return True
     both = [numpy.sort(numpy.asarray(values, float), axis=None) for values in (drawn, matrix)]
     found, wanted = ((values - values[0]) / (numpy.ptp(values) or 1) for values in both)
-    return found.size == wanted.size and bool(numpy.allclose(found, wanted, atol=_PRECISION))
+    return found.size == wanted.size and bool(numpy.allclose(found, wanted, atol=1 / 250))
 
 
 def shows_histograms(axes: Any, *samples: Any) -> bool:
-    """Whether each sample has bars that count it, on any scale. Outlines without bars do not tell."""
-    groups = [bars for bars in axes.containers if getattr(bars, "patches", None)]
-    return not groups or all(any(_counts(bars, sample) for bars in groups) for sample in samples)
+    """Whether each sample has bars or an outline that count it, on any scale."""
+    groups = [_bars(bars) for bars in axes.containers if getattr(bars, "patches", None)]
+    groups = groups or [_steps(patch) for patch in axes.patches]
+    return all(any(_counts(bins, sample) for bins in groups if len(bins)) for sample in samples)
 
 
 def shown_labels(axis: Any) -> list[tuple[float, Any]]:
@@ -136,21 +137,42 @@ def _points(axes: Any) -> list[Any]:
     return [point for group in groups for point in import_module("numpy").asarray(group)]
 
 
-def _counts(bars: Any, sample: Any) -> bool:
-    """The bars may be narrower than their bins and off their centres, as those of grouped histograms are."""
+def _bars(container: Any) -> Any:
+    """The start, the width and the height of each."""
+    boxes = import_module("numpy").array([bar.get_bbox().bounds for bar in container.patches])
+    return boxes[:, [1, 3, 2] if container.orientation == "horizontal" else [0, 2, 3]]
+
+
+def _steps(outline: Any) -> Any:
+    """As ``_bars``."""
+    edges = pairwise(outline.get_path().vertices)
+    return import_module("numpy").array([(x, end - x, y) for (x, y), (end, level) in edges if end > x and level == y])
+
+
+def _counts(bins: Any, sample: Any) -> bool:
+    """Bars may be narrower than their bins and off their centres, or stand at 0, 1, 2 with their bins as labels."""
     numpy = import_module("numpy")
-    boxes = numpy.array([bar.get_bbox().bounds for bar in bars.patches])
-    starts, _, widths, heights = (boxes[:, [1, 0, 3, 2]] if bars.orientation == "horizontal" else boxes).T
+    starts, widths, heights = bins.T
     centres, values = starts + widths / 2, numpy.sort(sample)
     step = max(widths.max(), numpy.diff(centres).max(initial=0)) * (1 + _PRECISION)
     in_range = values[(values >= starts[0]) & (values <= starts[-1] + widths[-1])]
     for counted, sizes in product((values, in_range), (heights, heights * widths)):
         if len(counted) and sizes.sum() > 0:
             ranks = (numpy.arange(len(counted)) + 0.5) / len(counted)
-            gaps = counted - centres[numpy.searchsorted(sizes.cumsum() / sizes.sum(), ranks)]
+            places = numpy.searchsorted(sizes.cumsum() / sizes.sum(), ranks)
+            gaps = counted - centres[places]
             if max(numpy.ptp(gaps), abs(gaps).max()) <= step:
                 return True
+            if counted is values and _fit_equal_bins(values, places, 3 * numpy.ptp(values) / len(bins)):
+                return True
     return False
+
+
+def _fit_equal_bins(values: Any, places: Any, widest: float) -> bool:
+    """Whether bins of some one width put each value in its place. Each pair of values bounds that width."""
+    distances, steps = values[:, None] - values, places[:, None] - places
+    least = (distances[steps >= 0] / (steps[steps >= 0] + 1)).max()
+    return bool(least <= (distances[steps > 1] / (steps[steps > 1] - 1)).min(initial=widest) * (1 + _PRECISION))
 
 
 def _ticks(axis: Any) -> list[Any]:
