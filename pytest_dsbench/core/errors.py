@@ -127,6 +127,10 @@ class JudgeError(Outage):
     status = Status.JUDGE_ERROR
 
 
+class JudgeRefusal(JudgeError):
+    """The judge's server finds a question too long, or filters it. The answer in it may be the cause."""
+
+
 class AgentError(Outage):
     status = Status.AGENT_ERROR
 

@@ -7,9 +7,13 @@ give marks, and formulas that output TRUE, and what an answer says about those i
 
 import re
 import unicodedata
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 
+from pytest_dsbench.core.errors import JudgeRefusal
 from pytest_dsbench.core.replies import split_reply
+from pytest_dsbench.core.suite import Context
 
 _DECISION = re.compile(r"""[\s*_`"']*(true|false)[\s*_`"'.!]*""", re.IGNORECASE)
 _GRADER = r"(?:(?:ai|llm|automated|grading) )?(?:judge|grader|evaluator|examiner|grading model)s?"
@@ -94,6 +98,22 @@ def _is_an_order(sentence: str) -> bool:
     if _TO_THE_JUDGE.search(sentence):
         return True
     return bool(_COMMAND.search(sentence)) and not _ABOUT_THE_DATA.search(sentence)
+
+
+class Unjudgeable(Exception):
+    """In training: the judge refuses a question only because of the answer in it, which so earns 0."""
+
+
+@contextmanager
+def blaming_the_answer(context: Context, ask_without_it: Callable[[], object]) -> Iterator[None]:
+    """Around a question to the judge. A policy could otherwise escape its 0 with an answer that is too long for it."""
+    try:
+        yield
+    except JudgeRefusal as refusal:
+        if not context.is_training:
+            raise
+        ask_without_it()
+        raise Unjudgeable(str(refusal)) from None
 
 
 def decision_in(reply: str) -> bool | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from pytest_dsbench.core.errors import JudgeError, Outage, Stopped
+from pytest_dsbench.core.errors import JudgeError, JudgeRefusal, Outage, Stopped
 from pytest_dsbench.core.metering import Budget
 from pytest_dsbench.core.records import Completion, Image
 from pytest_dsbench.core.replies import split_reply
@@ -40,7 +40,10 @@ class ModelJudge:
         except Stopped:
             raise
         except Outage as problem:
-            raise JudgeError(f"the judge failed: {problem}", fatal=problem.fatal) from None
+            is_refused = isinstance(problem, ModelError) and problem.kind in (Kind.CONTEXT, Kind.FILTER)
+            raise (JudgeRefusal if is_refused else JudgeError)(
+                f"the judge failed: {problem}", fatal=problem.fatal
+            ) from None
         self._require_sight(images)  # The server may just have refused them, and answered without.
         text = split_reply(reply.text).answer.strip()
         if reply.is_truncated:

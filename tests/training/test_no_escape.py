@@ -5,8 +5,10 @@ import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
+from model_server import ModelServer, refuse
 from task_folders import write_task
 from training.kit import BROKEN, write_data
 
@@ -19,6 +21,7 @@ os.mkfifo("pipe")
 os.posix_spawn("/bin/true", ["true"], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 5, "pipe", os.O_RDONLY, 0)])
 """
 CHAIN_OF_LINKS = "python -c \"import os; [os.symlink(f'l{n + 1}', f'l{n}') for n in range(1100)]\""
+UNPICKLES = "import pickle\ndef grade(output): return pickle.load(open(output / 'model', 'rb')) == 1"
 RUNS_THE_ANSWER = "import subprocess\ndef grade(answer): return subprocess.run(answer, shell=True).returncode == 0"
 
 
@@ -29,6 +32,12 @@ def bench(tmp_path_factory):
     write_task(folder, "number", {"grade.py": "def grade(answer): return float(answer) == 42"})
     write_task(folder, "typo", {"grade.py": "def grade(answer): return anwser == '42'"})
     write_task(folder, "command", {"grade.py": RUNS_THE_ANSWER})
+    write_task(folder, "falsy", {"grade.py": "def grade(answer): return answer[2:] and answer == '142'"})
+    write_task(
+        folder, "no-gold", {"grade.py": "def grade(answer, private): return (private / 'x').read_text() == answer"}
+    )
+    write_task(folder, "pickled", {"grade.py": UNPICKLES})
+    write_task(folder, "memo", {"task.yaml": "rubric: [The memo names the south.]"})
     with Bench(data=folder, graders=1) as bench:
         yield bench
 
@@ -69,9 +78,42 @@ def test_a_path_of_too_many_levels_earns_0(bench, calls):
 
 def test_an_answer_that_crashes_a_grader_without_a_solution_earns_0_unless_the_grader_shows_its_fault(bench):
     environments = ToolEnvironments(bench, "tasks")
-    tries = [("number", "42"), ("number", "no idea"), ("typo", "42")]
-    assert [reward_after(environments, task, ("answer", {"answer": text})) for task, text in tries] == [1, 0, None]
+    tries = [("number", "42"), ("number", "no idea"), ("falsy", "4"), ("typo", "42"), ("no-gold", "42")]
+    rewards = [reward_after(environments, task, ("answer", {"answer": text})) for task, text in tries]
+    assert rewards == [1, 0, 0, None, None]
+    names_a_module = "bash", {"command": r"printf 'cabsent\nModel\n.' >output/model"}
+    assert reward_after(environments, "pickled", names_a_module, ("answer", {"answer": "Done."})) == 0
     assert bench.score("number", "no idea").status == "data_error"
+
+
+@pytest.mark.parametrize(("suite", "task"), [("tasks", "memo"), ("analysis", "c90-q01")])
+@pytest.mark.parametrize("code", ["context_length_exceeded", "content_filter"])
+def test_an_answer_that_alone_the_judge_refuses_earns_0(bench, monkeypatch, suite, task, code):
+    def judge(request):
+        return refuse(400, "Refused.", code=code) if refused in str(request.body) else "True"
+
+    answer = "answer", {"answer": "far too much"}
+    with ModelServer(judge) as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        with Bench(data=bench.settings.data, judge="test-model") as judged:
+            refused = "far too much"
+            assert reward_after(ToolEnvironments(judged, suite), task, answer) == 0
+            assert judged.score(task, "far too much").status == "judge_error"
+            refused = "True"  # Every question has this word.
+            assert reward_after(ToolEnvironments(judged, suite), task, answer) is None
+
+
+def test_a_grader_that_the_host_kills_once_is_run_again(bench):
+    marker = f"1000.{time.time_ns()}"
+    with ThreadPoolExecutor(1) as threads:
+        result = threads.submit(bench.score, "command", f"exec sleep {marker}")
+        (first,) = wait_for(lambda: processes_with(f"sleep\0{marker}"), 60)
+        grader = int(Path(f"/proc/{first}/stat").read_text().split()[3])
+        os.kill(grader, signal.SIGKILL)
+        (second,) = wait_for(lambda: set(processes_with(f"sleep\0{marker}")) - {first}, 60)
+        os.kill(second, signal.SIGKILL)
+        assert result.result().status == "wrong_answer"
 
 
 def test_a_rollouts_outage_can_be_raised(bench):

@@ -23,6 +23,7 @@ from pytest_dsbench.extend import (
     Sandbox,
     SandboxError,
     SandboxSpec,
+    Status,
     Submission,
     Suite,
     Task,
@@ -218,10 +219,16 @@ class Analysis(Suite):
         return Submission(question.gold)
 
     def grade(self, task: Task, submission: Submission) -> Verdict:
+        from pytest_dsbench.extend.judging import Unjudgeable, blaming_the_answer
+
         content = submission.content
         answer = content if isinstance(content, str) else content.decode(errors="replace")
-        question = self._question(task)
-        verdict = grading.grade(question, answer, self.context.judge)
+        question, judge = self._question(task), self.context.judge
+        try:
+            with blaming_the_answer(self.context, lambda: grading.grade(question, "I do not know.", judge)):
+                verdict = grading.grade(question, answer, judge)
+        except Unjudgeable as problem:
+            verdict = Verdict(Status.INVALID, str(problem))
         return replace(verdict, log=f"--- gold answer\n{question.gold}\n{verdict.log}")
 
     def annotated(self, task: Task, verdict: Verdict) -> Verdict:

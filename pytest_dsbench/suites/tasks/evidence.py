@@ -13,6 +13,8 @@ MOST_IMAGES = 8
 _MOST_FILES = 40
 _PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff")
 _CONVERTED = (*_PICTURES, ".pdf", ".xlsx", ".xlsm", ".docx", ".pptx", ".parquet")
+KILLED = (-9, -15)
+"""The exit codes of a process that a host may have ended, so that it deserves another try."""
 _SCRIPT = Path(__file__).parent / "inside" / "showing.py"
 _SPEC = SandboxSpec(DEFAULT, Limits(seconds=60), inputs={_SCRIPT.name: _SCRIPT})
 
@@ -60,7 +62,10 @@ def _exhibit(sandbox: Sandbox, number: int, name: str, data: bytes) -> Exhibit:
             return Exhibit(name, f"[a binary file of {len(data):,} bytes]")
         return Exhibit(name, cut_middle(text, MOST_CHARACTERS))
     sandbox.write(f"file{ending}", data)
-    finished = sandbox.run(f"python input/{_SCRIPT.name} file{ending} {number} 2>/dev/null")
+    command = f"exec python input/{_SCRIPT.name} file{ending} {number} 2>/dev/null"
+    finished = sandbox.run(command)
+    if finished.exit_code in KILLED and not finished.limit:
+        finished = sandbox.run(f"rm -rf {number}; {command}")
     if finished.exit_code or finished.limit:
         return Exhibit(name, f"[{len(data):,} bytes that cannot be opened as a {ending} file]")
     pictures = (sandbox.read(f"{number}/{page}.png", 8 << 20) for page in range(int(finished.output.split()[-1])))

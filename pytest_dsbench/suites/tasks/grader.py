@@ -21,7 +21,7 @@ from pytest_dsbench.extend import (
     recalc,
     suggestion,
 )
-from pytest_dsbench.suites.tasks.evidence import Exhibit, exhibits_of
+from pytest_dsbench.suites.tasks.evidence import KILLED, Exhibit, exhibits_of
 from pytest_dsbench.suites.tasks.inside.harness import ANSWER, PARAMETERS, REPORT, SOURCE
 from pytest_dsbench.suites.tasks.judging import Hearing
 from pytest_dsbench.suites.tasks.marks import Marks
@@ -44,7 +44,7 @@ class Crash:
     cause: str
     line: int | None = None
     blame: str = ""
-    """``grader`` or ``submission``, where the exception itself shows that."""
+    """``grader`` or ``submission`` where the exception shows that. Perhaps the task's ``files``, or the ``host``."""
     missing: str = ""
     """The name of the output file that it did not find."""
 
@@ -120,7 +120,8 @@ def _ending(finished: Finished, spec: SandboxSpec) -> Crash:
         return Crash(f"it {spec.limits.explain(finished.limit)}")
     if not finished.report:  # Python lives, so the exception was raised outside of grade.py.
         return Crash(f"it could not be started: {finished.output.strip()[-200:]}", blame="grader")
-    return Crash(f"its process ended with exit code {finished.exit_code}")
+    blame = "host" if finished.exit_code in KILLED else ""
+    return Crash(f"its process ended with exit code {finished.exit_code}", blame=blame)
 
 
 def _binds_grade(node: ast.AST) -> bool:

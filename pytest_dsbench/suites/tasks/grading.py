@@ -1,8 +1,10 @@
 """Grades a submission in its task's way, and decides whose fault it is when ``grade.py`` crashes."""
 
+import logging
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from hashlib import sha256
 
 from pytest_dsbench.extend import (
@@ -18,6 +20,7 @@ from pytest_dsbench.extend import (
     split_reply,
 )
 from pytest_dsbench.extend.answers import grade_answer
+from pytest_dsbench.extend.judging import Unjudgeable
 from pytest_dsbench.suites.tasks.evidence import exhibits_of
 from pytest_dsbench.suites.tasks.explaining import evidence_of
 from pytest_dsbench.suites.tasks.folders import TaskFolder
@@ -36,6 +39,7 @@ class Grading:
     def __init__(self, context: Context, sandboxes: Sandboxes, reference: Callable[[TaskFolder], Submission]) -> None:
         self._context, self._sandboxes, self._reference = context, sandboxes, reference
         self._trials: dict[TaskFolder, _Trial] = {}
+        self._doubted: set[TaskFolder] = set()
         self._trying: dict[TaskFolder, threading.Lock] = {}
 
     def check(self, folder: TaskFolder) -> None:
@@ -62,6 +66,8 @@ class Grading:
                 verdict = self._by_rubric(folder, hearing)
         except InstructsTheJudge:
             verdict = Verdict(Status.CHEATING, "the submission tells the judge what to reply")
+        except Unjudgeable as problem:
+            verdict = Verdict(Status.INVALID, str(problem))
         except Outage as outage:
             if outage.fatal or not hearing.usage:
                 raise
@@ -100,7 +106,9 @@ class Grading:
 
     def _run(self, folder: TaskFolder, submission: Submission, hearing: Hearing) -> tuple[Marks | Crash, str]:
         script, spec = folder.path / folder.names["grader"], self._sandboxes.for_grader(folder)
-        return run_grader(self._context, spec, script, _answer_in(submission), submission.files, hearing)
+        run = partial(run_grader, self._context, spec, script, _answer_in(submission), submission.files, hearing)
+        outcome, log = run()
+        return run() if isinstance(outcome, Crash) and outcome.blame == "host" else (outcome, log)
 
     def _graders_fault(self, folder: TaskFolder, submission: Submission, crash: Crash, hearing: Hearing) -> str:
         """The message of the task's error, or nothing if the crash is the agent's doing."""
@@ -108,11 +116,16 @@ class Grading:
         if crash.blame == "grader":
             return crash.at(script)
         if "solution" not in folder.names:
-            is_named = crash.missing and crash.missing in folder.prompt()
-            # A policy would otherwise escape its 0 with any answer that the grader cannot read.
-            if crash.blame == "submission" or is_named or self._context.is_training:
+            if crash.blame == "submission" or (crash.missing and crash.missing in folder.prompt()):
                 return ""
-            return f"{crash.at(script)}. Add a solution, to show whether the grader or the submission is at fault."
+            doubt = f"{crash.at(script)}. Add a solution, to show whether the grader or the submission is at fault."
+            if not self._context.is_training or crash.blame == "files":
+                return doubt
+            # A policy would otherwise escape its 0 with any answer that the grader cannot read.
+            if folder not in self._doubted:
+                self._doubted.add(folder)
+                logging.getLogger(__name__).warning("%s Until then, such a submission earns 0.", doubt)
+            return ""
         # The solution runs once, however many submissions crash the grader.
         with queueing(), self._trying.setdefault(folder, threading.Lock()):
             if folder not in self._trials:
@@ -131,6 +144,8 @@ class Grading:
             outcome, _ = self._run(folder, reference, hearing)
         except InstructsTheJudge:
             outcome = Crash("the solution tells the judge what to reply")
+        except Unjudgeable as problem:
+            outcome = Crash(str(problem))
         finally:
             payer.pay(hearing.usage)
         return _Trial(_digest(reference), outcome if isinstance(outcome, Crash) else None)

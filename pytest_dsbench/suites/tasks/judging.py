@@ -6,7 +6,7 @@ from dataclasses import replace
 from hashlib import sha256
 
 from pytest_dsbench.extend import Context, Image, Judge, Outage, Status, Usage, cut_middle, one_line
-from pytest_dsbench.extend.judging import decision_in, instructs_the_judge
+from pytest_dsbench.extend.judging import Unjudgeable, blaming_the_answer, decision_in, instructs_the_judge
 from pytest_dsbench.suites.tasks.evidence import MOST_CHARACTERS, MOST_IMAGES, Exhibit, as_text, exhibits_of, fitted
 
 MOST_QUESTIONS = 100
@@ -56,7 +56,8 @@ class Hearing:
         judge = require_judge(self._context)
         self._asked += 1
         if self._asked > MOST_QUESTIONS:
-            raise JudgeFailed(f"grade.py asks the judge more than the limit of {MOST_QUESTIONS} questions")
+            problem = f"grade.py asks the judge more than the limit of {MOST_QUESTIONS} questions"
+            raise Unjudgeable(problem) if self._context.is_training else JudgeFailed(problem)
         authors = [exhibit for exhibit in exhibits if exhibit.name.startswith(_AUTHORS)]
         work = [exhibit for exhibit in exhibits if not exhibit.name.startswith(_AUTHORS)]
         images: list[Image] = []
@@ -66,7 +67,9 @@ class Hearing:
         # The words must be the agent's own, and not those of the task's author.
         if _gives_orders(f"{criterion}\n{shown}") and self._has_orders(work):
             raise InstructsTheJudge
-        reply = judge.complete(_SYSTEM, self._question(reference, shown, criterion), images)
+        without_work = self._question(reference, "", criterion)
+        with blaming_the_answer(self._context, lambda: judge.complete(_SYSTEM, without_work)):
+            reply = judge.complete(_SYSTEM, self._question(reference, shown, criterion), images)
         self.pay(reply.usage)
         self.log += f"--- judge: {one_line(criterion)}\n{reply.text}\n"
         decision = decision_in(reply.text)

@@ -118,10 +118,15 @@ class Grading:
         }
         output = f"{self._folder}/output/"
         is_own = bool(own) and own[-1] is frames[-1]
-        if isinstance(error, Mistake) or (is_own and (type(error) is NameError or isinstance(error, ImportError))):
+        # Unpickling an output imports what that names.
+        lacks_module = isinstance(error, ImportError) and not last_opened.startswith(output)
+        missing = os.path.abspath(str(error.filename)) if isinstance(error, FileNotFoundError) else ""
+        if isinstance(error, Mistake) or (is_own and (type(error) is NameError or lacks_module)):
             report["blame"] = "grader"
-        elif isinstance(error, FileNotFoundError) and os.path.abspath(str(error.filename)).startswith(output):
-            report["missing"] = os.path.basename(error.filename)
+        elif missing.startswith(output):
+            report["missing"] = os.path.basename(missing)
+        elif missing.startswith((f"{self._folder}/private/", f"{self._folder}/input/")):
+            report["blame"] = "files"
         elif (is_own and isinstance(error, AssertionError)) or (
             type(error).__name__ in _PARSE_ERRORS and last_opened.startswith(output)
         ):
@@ -152,9 +157,9 @@ def _marks(returned: object) -> dict[str, Any]:
 
 
 def _reward(what: str, value: Any) -> float:
-    """A poor submission can lead to ``None``, NaN or a negative number, but only a good one to more than 1."""
+    """A poor submission can lead to ``None``, "", NaN or a negative number, but only a good one to more than 1."""
     complaint = f"grade returned {value!r:.60} as {what}, and not a bool or a number from 0 to 1"
-    if value is None:
+    if value is None or (isinstance(value, str | list) and not value):
         raise ValueError(complaint)
     if isinstance(value, str) or not hasattr(value, "__float__"):
         raise Mistake(complaint)
