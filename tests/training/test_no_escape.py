@@ -127,9 +127,8 @@ def test_an_answer_passes_one_that_a_grader_of_ones_own_waits_for(bench):
     marker = f"1000.{time.time_ns()}"
     with ThreadPoolExecutor(1) as threads, Bench(data=bench.settings.data, graders=1) as own:
         own.pools.graders.spare = 1
-        slow = threads.submit(own.score, "command", f"sleep {marker}")
-        wait_for(lambda: processes_with(marker), 60)
+        slow = threads.submit(own.score, "command", f"exec sleep {marker}")
+        (sleeper,) = wait_for(lambda: processes_with(f"sleep\0{marker}"), 60)
         assert own.score("command", "true").reward == 1
         assert not slow.done()
-        for pid in processes_with(marker):
-            os.kill(pid, signal.SIGKILL)
+        os.kill(sleeper, signal.SIGKILL)
