@@ -33,6 +33,10 @@ _URL = re.compile(r"\w{1,20}://\S+")
 _SHORTEST_SECRET = 10
 _SHORTEST_WORD = 12
 _SHORTEST_PASSWORD = 6
+_SHORTEST_GENERATED = 16
+_ASSIGNED_KEY = re.compile(
+    rf"""(?i)(?:key|token|secret|password) *= *["']?(?=[\w+-]*\d)[\w+-]{{{_SHORTEST_GENERATED}}}"""
+)
 
 _keys: set[str] = set()
 _secrets: set[str] = set()
@@ -210,6 +214,16 @@ def redact_error(text: str) -> str:
 def hide_keys(text: str) -> str:
     """Mask only keys, in text that an agent or a judge works with."""
     return _replace(text, _keys)
+
+
+def holds_key(data: bytes) -> bool:
+    """Whether it has a key that is too long to be a placeholder, which honest text may have too."""
+    return any(len(key) >= _SHORTEST_GENERATED and _encoded(key) in data for key in _keys.copy())
+
+
+def assigns_key(text: str) -> bool:
+    """Whether a line gives a generated value to a variable with a key's name. The value need not be known."""
+    return bool(_ASSIGNED_KEY.search(text))
 
 
 def _replace(text: str, secrets: set[str]) -> str:

@@ -20,7 +20,6 @@ from pytest_dsbench.engine.pools import PooledSandbox
 from pytest_dsbench.sandbox.client import WorkerSandbox
 from pytest_dsbench.sandbox.inside.wire import pack
 from pytest_dsbench.util.clock import Clock
-from pytest_dsbench.util.secrets import keep_named_secrets
 from pytest_dsbench.util.threads import spawn
 from support import processes_with, wait_for
 
@@ -90,14 +89,16 @@ def test_a_job_does_not_inherit_the_signals_that_ray_blocks(sandbox):
 def test_a_network_and_a_key_are_refused(sandbox, tmp_path):
     key = os.environ["OPENAI_API_KEY"]
     (tmp_path / "settings.py").write_text(f"KEY = {key!r}")
-    (tmp_path / ".env").write_text(f"OTHER_API_KEY={secrets.token_hex(16)}")
-    keep_named_secrets({"AZURE_OPENAI_KEY": (likely_key := secrets.token_hex(16))})
+    (tmp_path / ".env.local").write_text(f"OTHER_KEY=1{secrets.token_hex(16)}")
+    (tmp_path / ".env.example").write_text("OTHER_API_KEY=your-api-key-goes-here")
+    harmless = {"env": {"GIT_SHA": secrets.token_hex(20)}, "inputs": {"agent": tmp_path / ".env.example"}}
+    assert sandbox(**harmless).run("echo fine").output == "fine\n"
     for spec, cause in (
         ({"network": True}, "Ray's ports"),
         ({"env": {"A": key}}, "A holds a key"),
-        ({"env": {"B": likely_key}}, "B holds a key"),
+        ({"env": {"AZURE_OPENAI_KEY": f"1{secrets.token_hex(16)}"}}, "_KEY holds a key"),
         ({"inputs": {"agent": tmp_path / "settings.py"}}, r"settings\.py holds a key"),
-        ({"inputs": {"agent": tmp_path / ".env"}}, r"\.env holds a key"),
+        ({"inputs": {"agent": tmp_path / ".env.local"}}, r"\.env\.local holds a key"),
     ):
         with pytest.raises(Outage, match=cause) as refusal:
             sandbox(**spec).run("true")
@@ -235,7 +236,7 @@ def test_episodes_that_wait_for_a_place_do_not_hold_up_the_commands_of_those_tha
 
 
 def test_a_node_whose_actor_hangs_gets_a_new_one(bench, sandbox, monkeypatch):
-    shell, command = sandbox(), marked_sleep(2)
+    shell, command = sandbox(), marked_sleep(5)
     call = spawn(lambda: shell.run(f"echo begun; exec {command}"))
     actor = actor_above(sleeper(command))
     os.kill(actor, signal.SIGSTOP)

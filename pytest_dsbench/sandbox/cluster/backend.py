@@ -13,7 +13,7 @@ from pytest_dsbench.core.sandbox import Layer, Limits, Link, SandboxSpec
 from pytest_dsbench.core.settings import Settings
 from pytest_dsbench.sandbox.cluster.connection import connect
 from pytest_dsbench.sandbox.remote import Machine, RemoteBackend
-from pytest_dsbench.util.secrets import hide_keys, redact
+from pytest_dsbench.util.secrets import assigns_key, hide_keys
 from pytest_dsbench.util.threads import spawn
 
 if TYPE_CHECKING:
@@ -139,7 +139,7 @@ def _require_safe(spec: SandboxSpec) -> None:
     if spec.network:
         raise SandboxError(_NO_NETWORK, fatal=True)
     for name, value in spec.env.items():
-        if redact(value) != value:
+        if hide_keys(value) != value or assigns_key(f"{name}={value}"):
             raise SandboxError(
                 f"the sandbox's variable {name} holds a key, which must not reach the cluster's nodes. "
                 "Give the agent's file a `model`, and the key stays here.",

@@ -16,7 +16,7 @@ from typing import Any
 from pytest_dsbench.core.errors import DataError, SandboxError
 from pytest_dsbench.core.settings import cache_dir
 from pytest_dsbench.sandbox.owner import is_gone, this_owner
-from pytest_dsbench.util.secrets import hide_keys, keep_secrets_in
+from pytest_dsbench.util.secrets import assigns_key, holds_key
 
 _PART_BYTES = 8 << 20
 _MOST_SEARCHED_BYTES = 1 << 20
@@ -56,7 +56,7 @@ def send_tar(path: Path, send: Callable[[bytes], object]) -> None:
 
     def readable(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
         if entry.isfile() and entry.size <= _MOST_SEARCHED_BYTES:
-            _search_for_keys(top.parent / entry.name)
+            _require_no_key(top.parent / entry.name)
         entry.uid = entry.gid = 0
         entry.uname = entry.gname = ""
         entry.mode = 0o755 if entry.isdir() or entry.mode & stat.S_IXUSR else 0o644
@@ -73,12 +73,6 @@ def send_tar(path: Path, send: Callable[[bytes], object]) -> None:
     with _reading(), tarfile.open(fileobj=stream, mode="w|") as archive:
         archive.add(top, top.name, filter=readable)
     send(bytes(part))
-
-
-def require_no_key(data: bytes, holder: object) -> None:
-    text = data.decode(errors="replace")
-    if hide_keys(text) != text:
-        raise SandboxError(f"{holder} holds a key, which must not reach the cluster's nodes.", fatal=True)
 
 
 class InputStore:
@@ -127,11 +121,10 @@ class InputStore:
                 shutil.rmtree(path.parent, ignore_errors=True)
 
 
-def _search_for_keys(path: Path) -> None:
+def _require_no_key(path: Path) -> None:
     data = path.read_bytes()
-    if ".env" in (path.stem, path.suffix):  # Its keys need not be in this process's variables.
-        keep_secrets_in(data.decode(errors="replace"))
-    require_no_key(data, path)
+    if holds_key(data) or ("env" in path.name.split(".")[1:] and assigns_key(data.decode(errors="replace"))):
+        raise SandboxError(f"{path} holds a key, which must not reach the cluster's nodes. Move it away.", fatal=True)
 
 
 def _entries(path: str) -> Iterator[tuple[str, os.stat_result]]:

@@ -16,13 +16,14 @@ import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from pytest_dsbench.core.errors import BrokenEnvironment, Outage
+from pytest_dsbench.core.errors import BrokenEnvironment, Outage, SandboxError
 from pytest_dsbench.core.sandbox import Layer, Limits, SandboxSpec
 from pytest_dsbench.core.settings import Settings
 from pytest_dsbench.sandbox.cluster.actor import MOST_CALLS, NodeActor, keys_of, release
-from pytest_dsbench.sandbox.cluster.inputs import require_no_key, send_tar, stamp_of, tree_digest
+from pytest_dsbench.sandbox.cluster.inputs import send_tar, stamp_of, tree_digest
 from pytest_dsbench.sandbox.remote import Machine, RemoteLink
 from pytest_dsbench.util.clock import queueing
+from pytest_dsbench.util.secrets import holds_key
 from pytest_dsbench.util.slots import Slots
 from pytest_dsbench.util.text import one_line
 from pytest_dsbench.util.threads import once
@@ -56,7 +57,7 @@ class Node:
         self.problem = ""
         """Why it is left out, if it is."""
         self.failures: list[str] = []
-        """Why sandboxes have failed on it, while it could be reached."""
+        """Why its latest sandboxes have failed, one after another, while it could be reached."""
         self.recheck_at = math.inf
         self.checked = threading.Event()
         self._image = settings.image
@@ -145,10 +146,11 @@ class NodeLink(RemoteLink):
         self._node, self._name, self._stamps, self._on_close = node, name, stamps, on_close
         self._unsent = b""
         self._unread = io.BytesIO()
-        self._loss = ""
+        self._loss = self._failure = ""
 
     def request(self, data: bytes) -> None:
-        require_no_key(data, "A command, a file or an answer")
+        if holds_key(data):
+            raise SandboxError("a command, a file or an answer holds a key, which must not reach the cluster's nodes")
         self._unsent = data
 
     def send(self, data: bytes) -> None:
@@ -162,14 +164,15 @@ class NodeLink(RemoteLink):
         return self._unread.read(size)
 
     def blame_node(self, cause: str) -> None:
-        if not self._loss:
-            self._node.failures.append(cause)
+        self._failure = cause
 
     def has_current_inputs(self) -> bool:
         return all(stamp_of(path) == stamp for path, stamp in self._stamps.items())
 
     def close(self) -> str:
         said = self._loss
+        if not self._loss:
+            self._node.failures = [*self._node.failures, self._failure] if self._failure else []
         try:
             with suppress(OSError):
                 said = self._call("close", timeout=0 if self._loss else _CLOSE_SECONDS)

@@ -26,6 +26,7 @@ _SHARE = 1 / 8
 """Of its CPUs and memory, which a sandbox reserves. It mostly waits, and a command waits for the rest of the memory."""
 _POLL_SECONDS = 1.0
 _PING_SECONDS, _RECHECK_SECONDS = 10, 300
+_SIMILAR_SIZE = 0.75
 _MOST_FAILURES = 3
 """One fewer than a sandbox has tries, so that its last is on another node."""
 _PATIENCE = "DSBENCH_RAY_WAIT"
@@ -93,8 +94,7 @@ class Nodes:
     def free(self, place: Place) -> None:
         with self._lock:
             self._places.discard(place)
-        if len(place.node.failures) >= _MOST_FAILURES and len(self.usable()) > 1:
-            self.leave_out(place.node, f"its sandboxes keep failing: {place.node.failures[-1]}")
+        self._leave_out_if_broken(place.node)
         if ray.is_initialized():
             with suppress(RayError):
                 remove_placement_group(place.group)
@@ -118,6 +118,13 @@ class Nodes:
 
     def fitting(self, limits: Limits) -> list[Node]:
         return [node for node in self.usable() if not _lacks(node, limits)]
+
+    def _leave_out_if_broken(self, node: Node) -> None:
+        """Unless it is the only one of its size, for then some sandboxes would have none to try."""
+        if len(failures := node.failures) >= _MOST_FAILURES:
+            others = (other for other in self.usable() if other is not node)
+            if any(other.machine.memory_mb >= node.machine.memory_mb * _SIMILAR_SIZE for other in others):
+                self.leave_out(node, f"its sandboxes keep failing: {failures[-1]}")
 
     def _await_place(self, group: Any, limits: Limits, may_wait: bool, avoid: Collection[Node]) -> Place | None:
         """None if Ray has chosen a node that turns out not to do."""
@@ -203,7 +210,8 @@ class Nodes:
         finally:
             node.checked.set()
         while not self._closed.wait(_PING_SECONDS) and ray.is_initialized() and self._nodes.get(node.id) is node:
-            node.end_if_hung()
+            if node.is_usable:
+                node.end_if_hung()
 
     def _report_size(self) -> None:
         with self._lock:
