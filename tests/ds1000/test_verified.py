@@ -97,6 +97,10 @@ def test_a_run_says_its_edition_and_is_never_mixed_with_the_other(project):
     )
 
 
+def test_half_a_character_in_a_plots_answer_is_no_outage(verified):
+    assert verified.score("matplotlib-517", 'plt.plot(x, y, marker="d")  # \ud800').status == "invalid"
+
+
 def test_each_edition_asks_for_its_own_libraries_alone(official, verified):
     for bench, libraries, version in ((official, OFFICIAL, "pandas 1.5"), (verified, VERIFIED, "pandas 3.")):
         suite = bench.suites["ds1000"]

@@ -22,6 +22,7 @@ os.posix_spawn("/bin/true", ["true"], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 5,
 """
 CHAIN_OF_LINKS = "python -c \"import os; [os.symlink(f'l{n + 1}', f'l{n}') for n in range(1100)]\""
 UNPICKLES = "import pickle\ndef grade(output): return pickle.load(open(output / 'model', 'rb')) == 1"
+ASKS_ABOUT_EACH_WORD = "def grade(answer, judge): return all(judge('It is polite.', word) for word in answer.split())"
 RUNS_THE_ANSWER = "import subprocess\ndef grade(answer): return subprocess.run(answer, shell=True).returncode == 0"
 
 
@@ -36,6 +37,11 @@ def bench(tmp_path_factory):
     write_task(
         folder, "no-gold", {"grade.py": "def grade(answer, private): return (private / 'x').read_text() == answer"}
     )
+    for place in ("private", "output"):
+        write_task(
+            folder, f"no-{place}", {"grade.py": f"import numpy\ndef grade({place}): numpy.loadtxt({place} / 'x')"}
+        )
+    write_task(folder, "words", {"grade.py": ASKS_ABOUT_EACH_WORD})
     write_task(folder, "pickled", {"grade.py": UNPICKLES})
     write_task(folder, "memo", {"task.yaml": "rubric: [The memo names the south.]"})
     with Bench(data=folder, graders=1) as bench:
@@ -79,8 +85,9 @@ def test_a_path_of_too_many_levels_earns_0(bench, calls):
 def test_an_answer_that_crashes_a_grader_without_a_solution_earns_0_unless_the_grader_shows_its_fault(bench):
     environments = ToolEnvironments(bench, "tasks")
     tries = [("number", "42"), ("number", "no idea"), ("falsy", "4"), ("typo", "42"), ("no-gold", "42")]
+    tries += [("no-private", "42"), ("no-output", "42")]
     rewards = [reward_after(environments, task, ("answer", {"answer": text})) for task, text in tries]
-    assert rewards == [1, 0, 0, None, None]
+    assert rewards == [1, 0, 0, None, None, None, 0]
     names_a_module = "bash", {"command": r"printf 'cabsent\nModel\n.' >output/model"}
     assert reward_after(environments, "pickled", names_a_module, ("answer", {"answer": "Done."})) == 0
     assert bench.score("number", "no idea").status == "data_error"
@@ -102,6 +109,17 @@ def test_an_answer_that_alone_the_judge_refuses_earns_0(bench, monkeypatch, suit
             assert judged.score(task, "far too much").status == "judge_error"
             refused = "True"  # Every question has this word.
             assert reward_after(ToolEnvironments(judged, suite), task, answer) is None
+
+
+def test_an_answer_that_takes_too_many_questions_earns_0(bench, monkeypatch):
+    monkeypatch.setattr("pytest_dsbench.suites.tasks.grader._MOST_QUESTIONS", 2)
+    with ModelServer(lambda request: "True") as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        with Bench(data=bench.settings.data, judge="test-model") as judged:
+            environments = ToolEnvironments(judged, "tasks")
+            rewards = [reward_after(environments, "words", ("answer", {"answer": "hi " * count})) for count in (2, 3)]
+    assert rewards == [1, 0]
 
 
 def test_a_grader_that_the_host_kills_once_is_run_again(bench):

@@ -26,6 +26,7 @@ from pytest_dsbench.suites.tasks.inside.harness import ANSWER, PARAMETERS, REPOR
 from pytest_dsbench.suites.tasks.judging import Hearing
 from pytest_dsbench.suites.tasks.marks import Marks
 
+_MOST_QUESTIONS = 100
 _HARNESS = Path(__file__).parent / "inside" / "harness.py"
 _START = """
 import os, runpy, sys
@@ -92,13 +93,16 @@ def run_grader(
         for name, data in files.items():
             sandbox.write(f"task/output/{name}", data)
         finished = sandbox.python(_START.format(script=script.name))
-        printed = finished.output
+        printed, questions = finished.output, 0
         while not (finished.exit_code or finished.limit or finished.report):
             report = json.loads(sandbox.read(REPORT, 64 << 20))
             if "marks" in report:
                 return Marks(**report["marks"]), printed
             if "crash" in report:
                 return Crash(**report["crash"]), printed
+            questions += 1
+            if questions > _MOST_QUESTIONS:
+                return Crash(f"it asks the judge more than the limit of {_MOST_QUESTIONS} questions"), printed
             finished = sandbox.python(f"grading.resume({_decide(context, sandbox, report, hearing)})")
             printed += finished.output
     return _ending(finished, spec), printed

@@ -21,7 +21,7 @@ def given(template: str) -> SimpleNamespace:
 def keeping_data(solution: str, template: str) -> str:
     """The solution, such that where it repeats one of the question's assignments it gets the question's value."""
     own = {ast.dump(statement) for statement in _data_statements(template)}
-    lines = solution.encode().splitlines(keepends=True)  # The parser counts columns in bytes.
+    lines = solution.encode(errors="surrogatepass").splitlines(keepends=True)  # The parser counts columns in bytes.
     found = []
     with suppress(SyntaxError, ValueError, RecursionError, MemoryError):  # Running it will tell.
         found = [
@@ -33,7 +33,7 @@ def keeping_data(solution: str, template: str) -> str:
         kept = f"{name} = globals()[{name!r}{breaks}]".encode()
         changed = lines[first][: node.col_offset] + kept + lines[last][node.end_col_offset :]
         lines[first : last + 1] = changed.splitlines(keepends=True)
-    return b"".join(lines).decode()
+    return b"".join(lines).decode(errors="surrogatepass")
 
 
 def _data_statements(template: str) -> list[ast.stmt]:

@@ -9,6 +9,7 @@ import json
 import math
 import os
 import queue
+import re
 import sys
 import threading
 import traceback
@@ -119,19 +120,29 @@ class Grading:
         output = f"{self._folder}/output/"
         is_own = bool(own) and own[-1] is frames[-1]
         # Unpickling an output imports what that names.
-        lacks_module = isinstance(error, ImportError) and not last_opened.startswith(output)
-        missing = os.path.abspath(str(error.filename)) if isinstance(error, FileNotFoundError) else ""
+        reads_output = is_own and last_opened.startswith(output) and "import" not in (own[-1].line or "")
+        lacks_module = isinstance(error, ImportError) and not reads_output
+        missing = _missing_path(error)
         if isinstance(error, Mistake) or (is_own and (type(error) is NameError or lacks_module)):
             report["blame"] = "grader"
         elif missing.startswith(output):
             report["missing"] = os.path.basename(missing)
-        elif missing.startswith((f"{self._folder}/private/", f"{self._folder}/input/")):
+        elif missing.startswith(f"{self._folder}/"):
             report["blame"] = "files"
         elif (is_own and isinstance(error, AssertionError)) or (
             type(error).__name__ in _PARSE_ERRORS and last_opened.startswith(output)
         ):
             report["blame"] = "submission"
         return report
+
+
+def _missing_path(error: BaseException) -> str:
+    """NumPy and PyArrow give it only in their messages."""
+    if not isinstance(error, FileNotFoundError):
+        return ""
+    in_message = re.search(r"""[^\s'"]*/[^\s'"]+""", str(error))
+    path = error.filename or (in_message and in_message[0])
+    return os.path.abspath(str(path)) if path else ""
 
 
 def _marks(returned: object) -> dict[str, Any]:
