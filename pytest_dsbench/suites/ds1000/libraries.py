@@ -81,8 +81,6 @@ _SKLEARN = (
     "feature_selection", "linear_model", "metrics", "model_selection", "pipeline", "preprocessing", "svm", "tree",
 )  # fmt: skip
 _SCIENCE = (*(f"scipy.{name}" for name in _SCIPY), *(f"sklearn.{name}" for name in _SKLEARN))
-_LATE_TORCH = ("torch.distributed.tensor", "torch._dynamo")
-"""A recent PyTorch takes a second to import each, at the first comparison and at the first optimiser."""
 _PLOTS = ("matplotlib.pyplot", "pandas.plotting._matplotlib", "scipy.stats", "seaborn")
 
 
@@ -134,8 +132,10 @@ def _extras(problem: Problem) -> Sequence[Layer]:
 def _preloaded(problem: Problem, solution: str, layers: Collection[Layer]) -> list[str]:
     tests = problem.tests
     frameworks = [layer.modules[0] for layer in _libraries(problem).extras[:2] if layer in layers]
-    if problem.is_verified and "torch" in frameworks:
-        frameworks += _LATE_TORCH
+    if "torch" in frameworks:
+        # Each takes up to a second to import: one at the first comparison, if PyTorch is recent, and one at the first
+        # optimiser.
+        frameworks += ["torch.distributed.tensor", "torch._dynamo"] if problem.is_verified else ["torch._dynamo"]
     if re.search(r"^(import matplotlib\.|from matplotlib import )py(plot|lab)", tests, re.MULTILINE):
         return [*_ALWAYS, *_PLOTS, *frameworks]
     if not frameworks and not {"scipy", "sklearn"}.isdisjoint(imports_in(tests) | imports_in(solution)):
