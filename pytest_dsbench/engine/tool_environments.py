@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import traceback
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future, wait
@@ -37,8 +38,8 @@ class ToolEnvironments:
         suite: A suite's name.
         tests: As for ``RewardFunction``.
         token: The server's token. The default is ``DSBENCH_TOKEN``.
-        on_outage: ``skip`` gives the rollout ``None``. With ``raise``, ``get_reward`` raises ``Outage``: use that
-            beside other reward functions, where TRL adds ``None`` up as 0.
+        on_outage: ``skip`` gives the rollout ``None``. With ``raise``, ``get_reward`` raises ``Outage``. The default
+            raises only in a trainer that has other reward functions, where TRL would add ``None`` up as 0.
 
     Example:
         >>> environments = ToolEnvironments(bench, "ds1000")
@@ -53,9 +54,9 @@ class ToolEnvironments:
         *,
         tests: str | None = None,
         token: str | None = None,
-        on_outage: Literal["raise", "skip"] = "skip",
+        on_outage: Literal["raise", "skip"] | None = None,
     ) -> None:
-        self._raises = raises_on_outage(on_outage)
+        self._raises = None if on_outage is None else raises_on_outage(on_outage)
         self._rollouts: Rollouts | RemoteRollouts
         if isinstance(bench_or_url, Engine):
             self._rollouts = Rollouts(bench_or_url.for_training(tests), suite)
@@ -102,7 +103,7 @@ class ToolEnvironments:
 class _Environment:
     """One rollout at a time. TRL makes a tool of every other public method, and never closes an environment."""
 
-    def __init__(self, rollouts: Rollouts | RemoteRollouts, tools: Mapping[str, Json], *, raises: bool) -> None:
+    def __init__(self, rollouts: Rollouts | RemoteRollouts, tools: Mapping[str, Json], *, raises: bool | None) -> None:
         self._rollouts, self._tools, self._raises = rollouts, tools, raises
         self._play: _Play | None = None
 
@@ -133,7 +134,7 @@ class _Environment:
         """End the rollout and free its sandbox. The reward is from 0 to 1, or ``None`` after an outage."""
         play = self._started()
         reward = play.reward()
-        if reward is None and self._raises:
+        if reward is None and (_would_count_as_0() if self._raises is None else self._raises):
             raise Outage(f"A rollout has no reward. {play.trouble}")
         return reward
 
@@ -194,7 +195,8 @@ def openreward_rewards(environments: Sequence[Any], **columns: object) -> list[f
     """The ``reward_funcs`` for TRL's ``OpenRewardSpec`` on ``dsbench serve``.
 
     The spec's own gives ``None`` to a policy that never submits, which so escapes the penalty. This ends each
-    such episode, which earns 0 and frees its sandbox. Only an outage earns ``None``.
+    such episode, which earns 0 and frees its sandbox. Only an outage earns ``None``. Beside other reward
+    functions, where TRL would add that up as 0, it raises ``Outage``.
 
     Args:
         environments: The spec's environments, which the trainer passes.
@@ -204,7 +206,21 @@ def openreward_rewards(environments: Sequence[Any], **columns: object) -> list[f
         if environment.reward is None:
             # The count lets the server tell whether a call was lost on its way.
             environment._call_ors_tool(GIVE_UP, {"calls": len(environment.rewards)})
-    return [environment.reward for environment in environments]
+    rewards = [environment.reward for environment in environments]
+    if None in rewards and _would_count_as_0():
+        raise Outage("A rollout has no reward. The server could not be reached, or its log has the cause.")
+    return rewards
+
+
+def _would_count_as_0() -> bool:
+    """TRL leaves a rollout out only if all its rewards are ``None``. It passes no trainer, so look at the callers."""
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_code.co_name == "_calculate_rewards":
+            functions = getattr(frame.f_locals.get("self"), "reward_funcs", ())
+            # Each class of environments has a ``get_reward``, which gives None for the others' rollouts.
+            ours = ("get_reward", openreward_rewards.__name__)
+            return any(getattr(function, "__name__", "") not in ours for function in functions)
+    return False
 
 
 def _messages(task: Json, offered: Mapping[str, Json]) -> list[Json]:

@@ -15,7 +15,7 @@ from trl import GRPOConfig, GRPOTrainer
 from trl.chat_template_utils import qwen2_5_chat_template
 from trl.experimental.openreward import OpenRewardSpec
 
-from pytest_dsbench import ToolEnvironments, openreward_rewards
+from pytest_dsbench import Outage, ToolEnvironments, openreward_rewards
 
 
 def call(name, **arguments):
@@ -42,7 +42,7 @@ def train(steps, **keywords):
     class Watched(GRPOTrainer):
         def _calculate_rewards(self, inputs, prompts, completions, *more):
             rewards = super()._calculate_rewards(inputs, prompts, completions, *more)
-            for messages, (reward,) in zip(completions, rewards.tolist(), strict=True):
+            for messages, (*_, reward) in zip(completions, rewards.tolist(), strict=True):
                 outputs = [message["content"] for message in messages if message["role"] == "tool"]
                 rollouts.append({"outputs": outputs, "reward": None if math.isnan(reward) else reward})
             return rewards
@@ -63,18 +63,36 @@ def train(steps, **keywords):
     return {"rollouts": rollouts, "weights moved": not all(map(torch.equal, weights, model.parameters()))}
 
 
+def brevity(completions, **columns):
+    return [1 / len(messages) for messages in completions]
+
+
+def outage_of(**keywords):
+    try:
+        train(1, **keywords)
+    except Outage as outage:
+        return str(outage)
+    return ""
+
+
 def with_tools(bench, url):
     environments = ToolEnvironments(bench, "ds1000")
     found = {"schema": get_json_schema(environments().submit)["function"]}
     for name, task, steps in (("tools", "pandas-000", 2), ("tools in an outage", BROKEN, 1)):
         rows = Dataset.from_list(environments.rows([task]))
         found[name] = train(steps, train_dataset=rows, environment_factory=environments)
+    beside = [outage_of(train_dataset=rows, environment_factory=environments, reward_funcs=brevity)]
 
     spec = OpenRewardSpec(url, env_name="DS1000", split="test", num_tasks=1, api_key=os.environ["DSBENCH_TOKEN"])
     factory = spec.environment_factory
     found["spec"] = train(
         2, train_dataset=spec.train_dataset, environment_factory=factory, reward_funcs=openreward_rewards
     )
+
+    with mock.patch.object(type(factory()), "_call_ors_tool", return_value="error: no connection"):
+        both = [brevity, openreward_rewards]
+        beside.append(outage_of(train_dataset=spec.train_dataset, environment_factory=factory, reward_funcs=both))
+    found["outages beside another reward"] = beside
 
     _, clumsy, late, ended, unheard = batch = [factory() for _ in range(5)]
     for environment in batch:

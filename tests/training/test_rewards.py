@@ -242,6 +242,11 @@ def test_only_an_outage_leaves_a_real_trainers_rollout_without_a_reward(found):
 
 
 @pytest.mark.slow
+def test_an_outage_is_raised_where_a_real_trainer_would_add_it_up_as_0(found):
+    assert [message[:23] for message in found["outages beside another reward"]] == ["A rollout has no reward"] * 2
+
+
+@pytest.mark.slow
 def test_transformers_reads_a_tools_schema_from_its_method(found, bench):
     with bench.episode("pandas-000") as episode:
         submit = episode.tools[-1]
