@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from statistics import fmean
@@ -24,7 +24,7 @@ _GAIN = 1.25
 class Request:
     sent: float
     load: int
-    """Requests under way when it was sent, with itself."""
+    """Requests under way when it was sent, with itself, and without those that were then refused."""
     was_refused: bool = False
 
 
@@ -59,7 +59,8 @@ class Level:
         self.replies += 1
         self._answered.append(request.load)
         if self.replies > self._grows_after:
-            growth = 1 if any(other.was_refused for other in self._recent) else 3
+            # Replies can come all together, before any refusal. So it grows slowly near a known limit.
+            growth = 1 if self._stops or any(other.was_refused for other in self._recent) else 3
             # A queue delays the replies that would show it, so the value stays near what is known to be of use.
             most = min(4 * max(self._known.level, START), MOST)
             self.value = self._ceiling = max(self.value, min(self.value + growth, most))
@@ -67,13 +68,16 @@ class Level:
         if len(self._batch) == _BATCH:
             self._compare_throughput()
 
-    def refused(self, request: Request, under_way: int) -> None:
-        """The server had no room for it, and has ``under_way`` others."""
+    def refused(self, request: Request, under_way: Collection[Request]) -> None:
+        """The server had no room for it."""
         request.was_refused = True
+        for other in under_way:
+            if other.sent > request.sent:
+                other.load = max(1, other.load - 1)
         if sum(other.was_refused for other in self._recent) < _OVERLOAD:
             return
         # What has worked lately is a floor, so an outage, which refuses any number, costs no level.
-        worked = max([under_way, *list(self._answered)[-max(self._ceiling, _BATCH) :]])
+        worked = max([len(under_way), *list(self._answered)[-max(self._ceiling, _BATCH) :]])
         self._stop_at(min(worked or START, self._ceiling))
         if not under_way:
             self._grows_after = self._stops = 0
@@ -169,7 +173,7 @@ class Throttle:
         """The server had no room for it. True if it is at work on earlier ones, so that room will come."""
         with self._lock:
             self.rate_limited += 1
-            self._level.refused(request, len(self._under_way))
+            self._level.refused(request, self._under_way)
             self._admit()
             return any(other.sent < request.sent for other in self._under_way)
 

@@ -39,9 +39,9 @@ class Slots:
     client is willing to have under way, and not how fast a busy machine lets it send them.
     """
 
-    def __init__(self, script, size, seconds, *, queues=False, expects=0):
+    def __init__(self, script, size, seconds, *, queues=False, expects=0, retry_after=1):
         self.script, self.size, self.seconds, self.queues = script, size, seconds, queues
-        self.expects, self._last_arrival = expects, 0.0
+        self.expects, self.retry_after, self._last_arrival = expects, retry_after, 0.0
         self.refused = self.most = self.present = 0
         self.spans = []
         self._free = threading.Semaphore(size)
@@ -52,7 +52,7 @@ class Slots:
             self._last_arrival = time.monotonic()
             if self.present >= self.size and not self.queues:
                 self.refused += 1
-                return refuse(429, "Too many requests at once.", headers={"Retry-After": "1"})
+                return refuse(429, "Too many requests at once.", headers={"Retry-After": str(self.retry_after)})
             self.present += 1
             self.most = max(self.most, self.present)
         with self._free:

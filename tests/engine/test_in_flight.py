@@ -78,12 +78,14 @@ def test_the_concurrency_is_reached_and_kept_in_the_whole_run(quiz, agent, where
 
 @pytest.mark.slow
 def test_auto_fills_a_server_that_refuses_and_loses_no_task(quiz):
-    slots = Slots(solve, 60, 1.5, expects=48)
+    slots = Slots(solve, 60, 1.5, expects=48, retry_after=0)
     with ModelServer(slots) as server:
         run = finish(quiz, "--agent=priced", env=server.env)
     assert run.statuses == RIGHT
     assert slots.most >= 48
-    assert slots.refused <= 60
+    # If all replies come at once, the 104 tasks that do not fit may each be refused before the first refusal is heard.
+    # A client that does not fall back gets about 250. test_limits.py has the rate, on a simulated clock.
+    assert slots.refused <= 150
 
 
 @pytest.mark.parametrize("option", [(), ("--dsbench-concurrency=24",)], ids=["auto", "fixed"])

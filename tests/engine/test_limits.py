@@ -13,11 +13,14 @@ from pytest_dsbench.util.machine import cpu_count, memory_mb
 from pytest_dsbench.util.slots import Slots
 
 
-def simulate(slots, reply, *, queues, tasks=1000, refuses=lambda now: False):
-    """``reply(number)`` gives a reply's seconds and tokens. ``refuses`` stands for causes other than load."""
+def simulate(slots, reply, *, queues, tasks=1000, refuses=lambda now: False, lag=0):
+    """``reply(number)`` gives a reply's seconds and tokens. ``refuses`` stands for causes other than load.
+
+    A refusal takes ``lag`` seconds to arrive, so replies that come together can all be heard before it.
+    """
     level, events, line = Level(), [], deque()
     seen = SimpleNamespace(refused=0, work=0.0, limits=[], now=0.0)
-    left, places, working = deque(range(tasks)), 0, 0
+    left, places, working, under_way = deque(range(tasks)), 0, 0, set()
 
     def start(number, request):
         seconds, tokens = reply(number)
@@ -26,22 +29,30 @@ def simulate(slots, reply, *, queues, tasks=1000, refuses=lambda now: False):
     while left or events:
         while left and places < level.value:
             places, number = places + 1, left.popleft()
-            level.sent(request := Request(seen.now, working + len(line) + 1))
+            seen.now += 1e-6
+            level.sent(request := Request(seen.now, len(under_way) + 1))
+            under_way.add(request)
             if refuses(seen.now) or not (queues or working < slots):
                 seen.refused += 1
-                level.refused(request, working + len(line))
-                heapq.heappush(events, (seen.now + 2, number, None))
+                heapq.heappush(events, (seen.now + lag, number, request))
             elif working < slots:
                 working += 1
                 start(number, request)
             else:
                 line.append((number, request))
-        seen.now, number, ended = heapq.heappop(events)
+        due, number, ended = heapq.heappop(events)
+        seen.now = max(seen.now, due)
+        if isinstance(ended, Request):
+            under_way.remove(ended)
+            level.refused(ended, under_way)
+            heapq.heappush(events, (seen.now + 2, number, None))
+            continue
         places -= 1
         if ended is None:
             left.appendleft(number)
             continue
         request, seconds, tokens = ended
+        under_way.remove(request)
         if line:
             start(*line.popleft())
         else:
@@ -65,13 +76,14 @@ def replies(kind, seed):
 
 
 @pytest.mark.parametrize("kind", ["even", "by tokens", "random"])
-@pytest.mark.parametrize(("slots", "queues"), [(1, False), (4, False), (60, False), (1, True), (4, True), (60, True)])
-def test_a_server_is_kept_full_with_few_refusals(kind, slots, queues):
+@pytest.mark.parametrize("slots", [1, 4, 30, 60])
+@pytest.mark.parametrize(("queues", "lag"), [(False, 0), (False, 0.3), (True, 0)])
+def test_a_server_is_kept_full_with_few_refusals(kind, slots, queues, lag):
     for seed in range(3):
-        seen = simulate(slots, replies(kind, seed), queues=queues, tasks=2000 if slots == 60 else 300)
+        seen = simulate(slots, replies(kind, seed), queues=queues, tasks=2000 if slots > 4 else 300, lag=lag)
         assert seen.fill >= 0.8
         assert seen.refused <= len(seen.limits) / 4
-        if slots < 60:
+        if slots <= 4:
             assert sorted(seen.limits)[len(seen.limits) // 2] <= (128 if queues else 2 * slots)
 
 
